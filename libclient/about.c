@@ -43,6 +43,11 @@ uint32_t epd_wave_size(const struct epd_job *job)
 	return job->platform.info.wave_size;
 }
 
+uint32_t epd_multiprocessors(const struct epd_job *job)
+{
+	return job->platform.info.multiprocessors;
+}
+
 void *epd_stream(const struct epd_job *job)
 {
 	return job->platform.info.stream;

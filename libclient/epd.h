@@ -24,6 +24,7 @@ struct epd_contexts;
 struct epd_region;
 struct epd_library;
 struct epd_kernel;
+struct epd_graph;
 
 const char *epd_version(void);
 const char *epd_strerror(int status);
@@ -127,6 +128,8 @@ int epd_world(const struct epd_job *job);
 const char *epd_platform(const struct epd_job *job);
 const char *epd_device_name(const struct epd_job *job);
 uint32_t epd_wave_size(const struct epd_job *job);
+/* SMs or compute units; 1 on the CPU. */
+uint32_t epd_multiprocessors(const struct epd_job *job);
 enum epd_memory epd_heap_memory(const struct epd_job *job);
 /* How puts reach `peer`: "store", "soft" and so on, or "none" if it is no rank. */
 const char *epd_peer_path(const struct epd_job *job, int peer);
@@ -194,6 +197,8 @@ int epd_nic_check(struct epd_job *job);
 void *epd_stream(const struct epd_job *job);
 /* Waits for that stream, then gives epd_fault_get's status. */
 int epd_sync(struct epd_job *job);
+/* The same for any stream of the job's device. NULL is the runtime's default stream. */
+int epd_sync_on(struct epd_job *job, void *stream);
 
 /* Zeroed memory on the job's device, for kernels' own use: not a put's source or a get's target. */
 int epd_scratch_alloc(struct epd_job *job, size_t bytes, void **pointer);
@@ -206,8 +211,18 @@ int epd_kernel_find(struct epd_library *library, const char *name,
 /* On the job's stream. On the CPU, it returns when the kernel has finished. */
 int epd_launch(struct epd_job *job, const struct epd_kernel *kernel, uint32_t blocks,
 	       uint32_t threads, const void *args, size_t args_size);
+int epd_launch_on(struct epd_job *job, void *stream, const struct epd_kernel *kernel,
+		  uint32_t blocks, uint32_t threads, const void *args, size_t args_size);
 /* For EPD_LAUNCH: turns a runtime's complaint, or NULL, into a status. */
 int epd_launch_failed(const char *reason);
+
+/* Between these two, what is launched on the job's stream is recorded and not run. */
+int epd_graph_begin(struct epd_job *job);
+int epd_graph_end(struct epd_job *job, struct epd_graph **graph);
+/* On the job's stream. */
+int epd_graph_launch(struct epd_graph *graph);
+/* Accepts NULL. */
+void epd_graph_free(struct epd_graph *graph);
 
 #ifdef __cplusplus
 }

@@ -115,7 +115,7 @@ int epd_drop_dead_peers(struct epd_job *job)
 
 	REQUIRE_JOB(job);
 	pthread_mutex_lock(&job->changing);
-	status = PLATFORM_CALL(&job->platform, sync);
+	status = job_sync(job);
 	for (int rank = 0; rank < job->world && !status; rank++)
 		if (state_of(job, rank) == EPD_RANK_DIED || state_of(job, rank) == EPD_RANK_LEFT)
 			status = drop_peer(job, rank);

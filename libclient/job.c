@@ -7,6 +7,7 @@
 
 #include "libclient/contexts.h"
 #include "libclient/forks.h"
+#include "libclient/graph.h"
 #include "libclient/heap.h"
 #include "libclient/launch.h"
 #include "libclient/nics.h"
@@ -191,6 +192,7 @@ static void job_free(struct epd_job *job)
 		contexts_free(job->sets[id]);
 	nics_unmap_doorbells(job);
 	regions_free_all(job);
+	graphs_free_all(job);
 	libraries_unload_all(job);
 	scratch_free_all(job);
 	for (int rank = 0; job->peers && rank < job->world; rank++)
@@ -245,7 +247,7 @@ int epd_leave(struct epd_job *job)
 
 	if (!job || job_is_inherited(job))
 		return 0;
-	status = PLATFORM_CALL(&job->platform, sync);
+	status = graphs_abandon_recording(job) ?: job_sync(job);
 	deadline = clock_now() + job->timeout_ns;
 	for (int id = 0; id < EPD_MAX_SETS; id++)
 		if (job->sets[id])

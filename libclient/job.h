@@ -76,6 +76,8 @@ struct epd_job {
 	struct epd_contexts *sets[EPD_MAX_SETS];
 	struct epd_region *regions[EPD_MAX_REGIONS];
 	LIST_HEAD(, epd_library) libraries;
+	LIST_HEAD(, epd_graph) graphs;
+	bool recording; /* a graph, on the job's stream */
 	LIST_HEAD(, scratch) scratch;
 	struct traffic *past_traffic; /* by peer, through contexts that are gone */
 	uint64_t changes_seen;
@@ -110,6 +112,16 @@ static inline struct epd_report_page *job_report(const struct epd_job *job)
 static inline const struct memory *job_peer_heap(const struct epd_job *job, int peer)
 {
 	return peer == job->rank ? &job->heap : &job->peers[peer].heap;
+}
+
+static inline bool job_is_recording(const struct epd_job *job)
+{
+	return __atomic_load_n(&job->recording, __ATOMIC_RELAXED);
+}
+
+static inline int job_sync(const struct epd_job *job)
+{
+	return PLATFORM_CALL(&job->platform, sync, job->platform.info.stream);
 }
 
 /* Ends a call that holds `changing`. */

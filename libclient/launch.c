@@ -69,8 +69,25 @@ int epd_kernel_find(struct epd_library *library, const char *name, const struct 
 	return status ? fail(status, "there is no kernel '%s': %s", name, failure_text()) : 0;
 }
 
+int library_load_own(struct epd_job *job, const char *name, struct epd_library **library)
+{
+	char stem[PATH_MAX];
+
+	platform_own_file(name, stem, sizeof(stem));
+	return epd_library_load(job, stem, library);
+}
+
 int epd_launch(struct epd_job *job, const struct epd_kernel *kernel, uint32_t blocks,
 	       uint32_t threads, const void *args, size_t args_size)
+{
+	REQUIRE_JOB(job);
+	REQUIRE(kernel);
+	REQUIRE(args);
+	return epd_launch_on(job, epd_stream(job), kernel, blocks, threads, args, args_size);
+}
+
+int epd_launch_on(struct epd_job *job, void *stream, const struct epd_kernel *kernel,
+		  uint32_t blocks, uint32_t threads, const void *args, size_t args_size)
 {
 	REQUIRE_JOB(job);
 	REQUIRE(kernel);
@@ -79,7 +96,8 @@ int epd_launch(struct epd_job *job, const struct epd_kernel *kernel, uint32_t bl
 		return fail(EPD_ERR_INVALID,
 			    "a launch has at least 1 block of 1 to %d threads, not %u of %u",
 			    MAX_BLOCK_THREADS, blocks, threads);
-	return PLATFORM_CALL(&job->platform, launch, kernel, blocks, threads, args, args_size);
+	return PLATFORM_CALL(&job->platform, launch, stream, kernel, blocks, threads, args,
+			     args_size);
 }
 
 int epd_launch_failed(const char *reason)
@@ -90,5 +108,14 @@ int epd_launch_failed(const char *reason)
 int epd_sync(struct epd_job *job)
 {
 	REQUIRE_JOB(job);
-	return PLATFORM_CALL(&job->platform, sync) ?: epd_fault_get(job, NULL);
+	return epd_sync_on(job, epd_stream(job));
+}
+
+int epd_sync_on(struct epd_job *job, void *stream)
+{
+	REQUIRE_JOB(job);
+	if (stream == epd_stream(job) && job_is_recording(job))
+		return fail(EPD_ERR_INVALID,
+			    "a stream cannot be waited for while it records; call epd_graph_end");
+	return PLATFORM_CALL(&job->platform, sync, stream) ?: epd_fault_get(job, NULL);
 }

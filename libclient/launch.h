@@ -4,6 +4,8 @@
 
 #include "libclient/job.h"
 
+/* Loads kernels that come with libepd. */
+int library_load_own(struct epd_job *job, const char *name, struct epd_library **library);
 void libraries_unload_all(struct epd_job *job);
 
 #endif

@@ -42,6 +42,11 @@ __attribute__((constructor)) static void find_library_folder(void)
 		*basename(library_folder) = '\0';
 }
 
+void platform_own_file(const char *name, char *path, size_t size)
+{
+	snprintf(path, size, "%sepd/%s", library_folder, name);
+}
+
 const char *platform_name(uint64_t number)
 {
 	return number < N_PLATFORMS ? platforms[number].name : "unknown";
@@ -60,11 +65,12 @@ int platform_check(const struct module_ops *ops, int status)
 /* A module is never unloaded: the runtime behind it has threads and exit handlers. */
 static int try_platform(uint64_t number, bool insist, struct choice *choice)
 {
-	char path[PATH_MAX + NAME_MAX];
+	char name[NAME_MAX], path[PATH_MAX + NAME_MAX];
 	void *module;
 	int status;
 
-	snprintf(path, sizeof(path), "%sepd/platform-%s.so", library_folder, platform_name(number));
+	snprintf(name, sizeof(name), "platform-%s.so", platform_name(number));
+	platform_own_file(name, path, sizeof(path));
 	module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
 	if (!module)
 		return fail(EPD_ERR_PLATFORM,

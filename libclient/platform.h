@@ -15,6 +15,8 @@ struct platform {
 int platform_open(struct platform *platform, const char *name, int device);
 void platform_close(struct platform *platform);
 
+/* The path of a file in the folder of modules and kernels beside libepd. */
+void platform_own_file(const char *name, char *path, size_t size);
 const char *platform_name(uint64_t number);
 const char *platform_library_suffix(const struct platform *platform);
 

@@ -36,16 +36,14 @@ void settings_launch_id(char *id, size_t size)
 		snprintf(id + strlen(id), size - strlen(id), "%.64s/", getenv(variables[i]) ?: "");
 }
 
-/* Takes a struct from older or newer headers. What a newer one adds must be left at zero. */
-static int copy_sized(const void *given, void *options, size_t known, const char *initializer)
+int settings_copy_sized(const void *given, void *options, size_t known, const char *remedy)
 {
 	size_t size = given ? *(const size_t *)given : 0;
 
 	if (!given)
 		return 0;
 	if (size < known || size > MAX_OPTIONS_BYTES)
-		return fail(EPD_ERR_INVALID, "the options have a size of %zu; start from %s()",
-			    size, initializer);
+		return fail(EPD_ERR_INVALID, "the options have a size of %zu; %s", size, remedy);
 	for (size_t at = known; at < size; at++)
 		if (((const char *)given)[at])
 			return fail(EPD_ERR_VERSION,
@@ -86,7 +84,8 @@ int settings_for_join(const struct epd_join_options *given, struct epd_join_opti
 	int status;
 
 	*options = epd_join_defaults();
-	status = copy_sized(given, options, sizeof(*options), "epd_join_defaults");
+	status = settings_copy_sized(given, options, sizeof(*options),
+				     "start from epd_join_defaults()");
 	if (status)
 		return status;
 	options->name = setting_or_variable(options->name, "EPD_JOB");
@@ -125,7 +124,8 @@ int settings_for_contexts(const struct epd_contexts_options *given, int world,
 	int status;
 
 	*options = epd_contexts_defaults();
-	status = copy_sized(given, options, sizeof(*options), "epd_contexts_defaults");
+	status = settings_copy_sized(given, options, sizeof(*options),
+				     "start from epd_contexts_defaults()");
 	if (status)
 		return status;
 	if (options->depth < 1 || options->depth > EPD_MAX_DEPTH)

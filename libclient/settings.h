@@ -13,6 +13,12 @@ enum {
 /* `setting` if given, else the variable if it is not empty, else NULL. */
 const char *setting_or_variable(const char *setting, const char *variable);
 
+/*
+ * Takes a struct that starts with its size, from older or newer headers. What a newer one adds must
+ * be left at zero. If `given` is NULL, `options` stay as they are.
+ */
+int settings_copy_sized(const void *given, void *options, size_t known, const char *remedy);
+
 /* Checks only what a rank needs to reach the others; the rest is reported to them as well. */
 int settings_for_join(const struct epd_join_options *given, struct epd_join_options *options);
 int settings_for_contexts(const struct epd_contexts_options *given, int world,

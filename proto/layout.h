@@ -1,6 +1,6 @@
 /*
  * The pages that a rank shares with its daemon. These offsets are compiled into users' kernels:
- * any change to this file or to view.h raises EPD_LAYOUT_VERSION.
+ * moving or redefining anything here or in view.h raises EPD_LAYOUT_VERSION.
  */
 #ifndef EPD_PROTO_LAYOUT_H
 #define EPD_PROTO_LAYOUT_H

@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define MODULE_ABI_VERSION 2
+#define MODULE_ABI_VERSION 3
 #define MODULE_SYMBOL "epd_module"
 
 enum {
@@ -22,6 +22,7 @@ struct device_info {
 	char name[DEVICE_NAME_BYTES];
 	int index;
 	uint32_t wave_size;
+	uint32_t multiprocessors;
 	void *stream;
 	char pci_address[PCI_ADDRESS_BYTES]; /* as in sysfs, "0000:1b:00.0"; empty if unknown */
 	/* A NIC's writes may reach a running kernel out of order, a signal before its data. */
@@ -80,9 +81,15 @@ struct module_ops {
 	void (*library_unload)(struct device *device, void *library);
 	int (*kernel_find)(struct device *device, void *library, const char *name,
 			   const void **kernel);
-	int (*launch)(struct device *device, const void *kernel, uint32_t blocks, uint32_t threads,
-		      const void *args, size_t args_size);
-	int (*sync)(struct device *device);
+	int (*launch)(struct device *device, void *stream, const void *kernel, uint32_t blocks,
+		      uint32_t threads, const void *args, size_t args_size);
+	int (*sync)(struct device *device, void *stream);
+
+	/* Between these two, launches on the device's own stream are recorded and not run. */
+	int (*graph_begin)(struct device *device);
+	int (*graph_end)(struct device *device, void **graph);
+	int (*graph_launch)(struct device *device, void *graph);
+	void (*graph_free)(struct device *device, void *graph);
 };
 
 #define MODULE_DEFINITION __attribute__((visibility("default"))) const struct module_ops epd_module

@@ -99,7 +99,10 @@ enum epd_group {
 	EPD_ANYONE, /* as an owner only */
 };
 
-/* One context. Kernels may read the first five fields, and set `timeout_ns` in their copy. */
+/*
+ * One context. Kernels may read the first five fields, and set `timeout_ns` and `unrecorded` in
+ * their copy.
+ */
 struct epd_view {
 	int32_t rank;
 	int32_t world;
@@ -116,7 +119,7 @@ struct epd_view {
 	uint32_t explicit_contexts;
 	uint32_t depth;
 	uint32_t atomics_by_store;
-	uint32_t unused;
+	uint32_t unrecorded; /* if not 0, a call that fails leaves no record: the caller copes */
 };
 
 EPD_ASSERT_SIZE(epd_queue, 512);

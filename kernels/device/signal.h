@@ -28,7 +28,7 @@ EPD_DEVICE int epd_signal(const struct epd_view *view, enum epd_group group, uin
 }
 
 EPD_DEVICE int epd_signal_wait_at(const struct epd_view *view, uint64_t offset, uint64_t value,
-				  int peer)
+				  int peer, uint64_t *waited_ns)
 {
 	const uint64_t *signal = (const uint64_t *)(view->heap + offset);
 	struct epd_wait wait = epd_wait_begin(
@@ -39,6 +39,9 @@ EPD_DEVICE int epd_signal_wait_at(const struct epd_view *view, uint64_t offset, 
 		wait.record.found = epd_word_load(signal, EPD_SCOPE_SYSTEM);
 		status = epd_wait_step(view, &wait,
 				       wait.record.found >= value ? EPD_OK : EPD_PENDING);
+		/* In the loop, since afterwards a lane waits for its slowest sibling. */
+		if (waited_ns && wait.started_ns)
+			*waited_ns = epd_clock_ns() - wait.started_ns;
 	} while (status == EPD_PENDING);
 	epd_order_flag_before_data();
 	return status ? status : epd_see_signaled_data(view, &view->queues[peer]);
@@ -61,7 +64,7 @@ EPD_DEVICE int epd_signal_wait_all(const struct epd_view *view, enum epd_group g
 		status = epd_check_word(view, &signals[i], peer);
 		if (!status)
 			status = epd_signal_wait_at(view, epd_heap_offset(view, &signals[i]), value,
-						    peer);
+						    peer, NULL);
 	}
 	return epd_group_status(group, status);
 }
@@ -73,8 +76,20 @@ EPD_DEVICE int epd_signal_wait(const struct epd_view *view, enum epd_group group
 	int status = epd_check_word(view, signal, peer);
 
 	if (!status && epd_group_index(group) == 0)
-		status = epd_signal_wait_at(view, epd_heap_offset(view, signal), value, peer);
+		status = epd_signal_wait_at(view, epd_heap_offset(view, signal), value, peer, NULL);
 	return epd_group_status(group, status);
+}
+
+/* The same by one thread, who learns how long it took. */
+EPD_DEVICE int epd_signal_wait_timed(const struct epd_view *view, const uint64_t *signal,
+				     uint64_t value, int peer, uint64_t *waited_ns)
+{
+	int status = epd_check_word(view, signal, peer);
+
+	*waited_ns = 0;
+	return status ? status
+		      : epd_signal_wait_at(view, epd_heap_offset(view, signal), value, peer,
+					   waited_ns);
 }
 
 #endif

@@ -42,6 +42,11 @@
 							   EPD_WAVE_SIZE};                         \
 	static void name##_body(const type args)
 
+#define EPD_KERNEL_OF(name, type, threads) EPD_KERNEL(name, type)
+/* All lanes of a block run on one thread. */
+#define EPD_SHARED static __thread
+#define EPD_UNROLL
+
 #define EPD_LAUNCH(job, kernel, blocks, threads, args)                                             \
 	epd_launch(job, (const struct epd_kernel *)&(kernel), blocks, threads, &(args),            \
 		   sizeof(args))
@@ -111,6 +116,11 @@ EPD_DEVICE uint64_t epd_lanes_shuffle(uint64_t lanes, uint64_t value, uint32_t f
 				  : epd_cpu_meet(EPD_CPU_SHUFFLE, lanes, value, from, value);
 }
 
+EPD_DEVICE uint32_t epd_lanes_shuffle32(uint64_t lanes, uint32_t value, uint32_t from)
+{
+	return (uint32_t)epd_lanes_shuffle(lanes, value, from);
+}
+
 EPD_DEVICE uint64_t epd_lanes_match(uint64_t lanes, uint64_t key)
 {
 	return EPD_WAVE_SIZE == 1 ? 1 : epd_cpu_meet(EPD_CPU_MATCH, lanes, key, 0, 1);
@@ -129,6 +139,12 @@ EPD_DEVICE void epd_block_sync(void)
 EPD_DEVICE uint64_t *epd_block_scratch(void)
 {
 	return epd_cpu_self ? epd_cpu_self->scratch : &epd_cpu_own_scratch;
+}
+
+EPD_DEVICE uint32_t epd_shared_add(uint32_t *counter, uint32_t amount)
+{
+	*counter += amount;
+	return *counter - amount;
 }
 
 /* Accesses carry the order here, because ThreadSanitizer does not follow fences. */
@@ -210,6 +226,15 @@ EPD_DEVICE struct epd_wide epd_wide_load(const struct epd_wide *from)
 EPD_DEVICE void epd_wide_store(struct epd_wide *to, struct epd_wide value)
 {
 	*to = value;
+}
+
+#define epd_bulk_load epd_wide_load
+#define epd_bulk_store epd_wide_store
+
+EPD_DEVICE void epd_prefetch(const void *from, uint32_t bytes)
+{
+	(void)from;
+	(void)bytes;
 }
 
 /* Each thread takes one stretch, which suits a cache better than a GPU's interleaving. */

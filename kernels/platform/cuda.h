@@ -71,6 +71,11 @@ EPD_DEVICE uint64_t epd_lanes_shuffle(uint64_t lanes, uint64_t value, uint32_t f
 	return __shfl_sync((uint32_t)lanes, value, from);
 }
 
+EPD_DEVICE uint32_t epd_lanes_shuffle32(uint64_t lanes, uint32_t value, uint32_t from)
+{
+	return __shfl_sync((uint32_t)lanes, value, from);
+}
+
 EPD_DEVICE uint64_t epd_lanes_match(uint64_t lanes, uint64_t key)
 {
 	return __match_any_sync((uint32_t)lanes, key);
@@ -84,6 +89,11 @@ EPD_DEVICE void epd_lanes_sync(uint64_t lanes)
 EPD_DEVICE void epd_block_sync(void)
 {
 	__syncthreads();
+}
+
+EPD_DEVICE uint32_t epd_shared_add(uint32_t *counter, uint32_t amount)
+{
+	return atomicAdd(counter, amount);
 }
 
 EPD_DEVICE uint64_t epd_word_load(const uint64_t *word, enum epd_scope scope)
@@ -157,6 +167,32 @@ EPD_DEVICE struct epd_wide epd_wide_load(const struct epd_wide *from)
 EPD_DEVICE void epd_wide_store(struct epd_wide *to, struct epd_wide value)
 {
 	*(ulonglong2 *)to = make_ulonglong2(value.low, value.high);
+}
+
+EPD_DEVICE struct epd_wide epd_bulk_load(const struct epd_wide *from)
+{
+	struct epd_wide value;
+
+	asm volatile("ld.global.L1::no_allocate.v2.u64 {%0, %1}, [%2];"
+		     : "=l"(value.low), "=l"(value.high)
+		     : "l"(__cvta_generic_to_global(from)));
+	return value;
+}
+
+EPD_DEVICE void epd_bulk_store(struct epd_wide *to, struct epd_wide value)
+{
+	asm volatile("st.global.L1::no_allocate.v2.u64 [%0], {%1, %2};"
+		     :
+		     : "l"(__cvta_generic_to_global(to)), "l"(value.low), "l"(value.high));
+}
+
+EPD_DEVICE void epd_prefetch(const void *from, uint32_t bytes)
+{
+#if __CUDA_ARCH__ >= 900
+	asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;"
+		     :
+		     : "l"(__cvta_generic_to_global(from)), "r"(bytes));
+#endif
 }
 
 EPD_DEVICE uint32_t epd_lowest_bit(uint64_t bits)

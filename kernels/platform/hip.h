@@ -84,13 +84,15 @@ EPD_DEVICE uint64_t epd_lanes_ballot(uint64_t lanes, bool vote)
 }
 
 /* Lanes share a program counter, so those in the mask are here already. */
-EPD_DEVICE uint64_t epd_lanes_shuffle(uint64_t /* lanes */, uint64_t value, uint32_t from)
+EPD_DEVICE uint32_t epd_lanes_shuffle32(uint64_t /* lanes */, uint32_t value, uint32_t from)
 {
-	int place = (int)(from * sizeof(uint32_t));
-	uint32_t low = (uint32_t)__builtin_amdgcn_ds_bpermute(place, (int)value);
-	uint32_t high = (uint32_t)__builtin_amdgcn_ds_bpermute(place, (int)(value >> 32));
+	return (uint32_t)__builtin_amdgcn_ds_bpermute((int)(from * sizeof(value)), (int)value);
+}
 
-	return low | (uint64_t)high << 32;
+EPD_DEVICE uint64_t epd_lanes_shuffle(uint64_t lanes, uint64_t value, uint32_t from)
+{
+	return epd_lanes_shuffle32(lanes, (uint32_t)value, from) |
+	       (uint64_t)epd_lanes_shuffle32(lanes, (uint32_t)(value >> 32), from) << 32;
 }
 
 /* One round for each distinct key. Every lane stays until the last, to keep the ballots whole. */
@@ -120,6 +122,12 @@ EPD_DEVICE void epd_block_sync(void)
 	__builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
 	__builtin_amdgcn_s_barrier();
 	__builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+}
+
+EPD_DEVICE uint32_t epd_shared_add(uint32_t *counter, uint32_t amount)
+{
+	return __hip_atomic_fetch_add(counter, amount, __ATOMIC_RELAXED,
+				      __HIP_MEMORY_SCOPE_WORKGROUP);
 }
 
 EPD_DEVICE uint64_t epd_word_load(const uint64_t *word, enum epd_scope scope)
@@ -187,6 +195,24 @@ EPD_DEVICE struct epd_wide epd_wide_load(const struct epd_wide *from)
 EPD_DEVICE void epd_wide_store(struct epd_wide *to, struct epd_wide value)
 {
 	*(epd_hip_pair *)to = epd_hip_pair{value.low, value.high};
+}
+
+typedef __attribute__((address_space(1))) epd_hip_pair epd_hip_global_pair;
+
+EPD_DEVICE struct epd_wide epd_bulk_load(const struct epd_wide *from)
+{
+	epd_hip_pair both = *(const epd_hip_global_pair *)from;
+
+	return {both.x, both.y};
+}
+
+EPD_DEVICE void epd_bulk_store(struct epd_wide *to, struct epd_wide value)
+{
+	*(epd_hip_global_pair *)to = epd_hip_pair{value.low, value.high};
+}
+
+EPD_DEVICE void epd_prefetch(const void * /* from */, uint32_t /* bytes */)
+{
 }
 
 EPD_DEVICE uint64_t epd_clock_ns(void)

@@ -3,17 +3,24 @@
  * Each platform defines:
  *
  *   EPD_DEVICE, EPD_KERNEL(name, type), EPD_LAUNCH    functions, kernels and launches
+ *   EPD_KERNEL_OF(name, type, threads)                a kernel whose blocks have no more threads
+ *   EPD_UNROLL                                        before a loop of a constant length
  *   EPD_DEVICE_COLD                                   a function that is never inlined
  *   EPD_PLATFORM_NAME, EPD_WAVE_SIZE
  *   epd_thread, epd_block_threads, epd_block, epd_blocks, epd_lane
- *   epd_lanes_active, _ballot, _shuffle, _match, _sync    among the lanes in a mask
+ *   epd_lanes_active, _ballot, _shuffle, _shuffle32, _match, _sync    among a mask of lanes
  *   epd_block_sync, epd_block_scratch
+ *   EPD_SHARED, epd_shared_add                            a block's variable, and its atomic
  *   epd_word_load, _store, _add, _or, _and, _max, _cas    atomic, and with no order of their own
  *   epd_io_store                                          to a NIC's doorbell page
  *   epd_fence_release, epd_fence_acquire, epd_fence_full
  *   epd_wide_load, epd_wide_store                         16 aligned bytes
+ *   epd_bulk_load, epd_bulk_store                         the same in global memory, used once
+ *   epd_prefetch                                          a hint; 16-byte aligned
  *   epd_copy_wide                                         the aligned body of a copy
  *   epd_lowest_bit, epd_count_bits, epd_clock_ns, epd_pause
+ *
+ * numbers.h adds BF16 and FP8.
  */
 #ifndef EPD_PLATFORM_PLATFORM_H
 #define EPD_PLATFORM_PLATFORM_H

@@ -13,8 +13,8 @@ static void check_doorbell_rings(const struct rig *rig, struct echo *page)
 	RIG_OK(rig, map_doorbell, page, rig->page_bytes, (void **)&args.echo);
 	RIG_OK(rig, library_load, "probes.hip.hsaco", &library);
 	RIG_OK(rig, kernel_find, library, "echo_arguments", &kernel);
-	RIG_OK(rig, launch, kernel, 1, 1, &args, sizeof(args));
-	CHECK(!rig->ops->sync(rig->device));
+	RIG_OK(rig, launch, rig->info.stream, kernel, 1, 1, &args, sizeof(args));
+	CHECK(!rig->ops->sync(rig->device, rig->info.stream));
 	CHECK_EQUAL(page->words[0], args.words[0]);
 	RIG_CALL(rig, library_unload, library);
 	RIG_CALL(rig, unmap_doorbell, page);

@@ -1,10 +1,11 @@
 /* The CPU platform's module: device memory is plain memory, and kernels are shared libraries. */
 #include <dlfcn.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
-#include "kernels/platform/module/cpu_grid.h"
+#include "kernels/platform/module/cpu_stream.h"
 #include "proto/failure.h"
 #include "proto/module.h"
 
@@ -34,14 +35,18 @@ static void read_model_name(char *name, size_t size)
 
 static int cpu_open(int index, struct device **device, struct device_info *info)
 {
-	*device = NULL;
-	*info = (struct device_info){.wave_size = 1};
+	*device = calloc(1, sizeof(**device));
+	if (!*device)
+		return fail_no_memory();
+	*info = (struct device_info){.wave_size = 1, .multiprocessors = 1};
 	read_model_name(info->name, sizeof(info->name));
 	return 0;
 }
 
 static void cpu_close(struct device *device)
 {
+	cpu_graph_free(device, device->recording);
+	free(device);
 }
 
 static int cpu_alloc(struct device *device, size_t length, struct device_export *export,
@@ -101,23 +106,6 @@ static int cpu_kernel_find(struct device *device, void *library, const char *nam
 	return *kernel ? 0 : fail(EPD_ERR_PLATFORM, "%s", dlerror());
 }
 
-static int cpu_launch(struct device *device, const void *handle, uint32_t blocks, uint32_t threads,
-		      const void *args, size_t args_size)
-{
-	const struct epd_cpu_kernel *kernel = handle;
-
-	if (args_size != kernel->args_size)
-		return fail(EPD_ERR_INVALID, "the kernel takes %zu bytes of arguments, not %zu",
-			    kernel->args_size, args_size);
-	return grid_run(kernel, blocks, threads, args);
-}
-
-/* A launch has finished by the time it returns. */
-static int cpu_sync(struct device *device)
-{
-	return 0;
-}
-
 /* No `import` or `export_dmabuf`: a CPU rank's heap is host memory, which libepd shares itself. */
 MODULE_DEFINITION = {
 	.abi_version = MODULE_ABI_VERSION,
@@ -138,4 +126,8 @@ MODULE_DEFINITION = {
 	.kernel_find = cpu_kernel_find,
 	.launch = cpu_launch,
 	.sync = cpu_sync,
+	.graph_begin = cpu_graph_begin,
+	.graph_end = cpu_graph_end,
+	.graph_launch = cpu_graph_launch,
+	.graph_free = cpu_graph_free,
 };

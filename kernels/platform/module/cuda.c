@@ -6,6 +6,7 @@
 
 enum {
 	ALLOCATION_PINNED = 1,
+	ATTRIBUTE_MULTIPROCESSORS = 16,
 	ATTRIBUTE_RDMA_WITH_VIRTUAL_MEMORY = 110,
 	ATTRIBUTE_RDMA_WRITES_ORDERING = 118,
 	ATTRIBUTE_DMABUF = 124,
@@ -21,7 +22,6 @@ enum {
 	X(push, cuCtxPushCurrent_v2, , void *)                                                     \
 	X(pop, cuCtxPopCurrent_v2, , void **)                                                      \
 	X(current_device, cuCtxGetDevice, , int *)                                                 \
-	X(attribute, cuDeviceGetAttribute, , int *, int, int)                                      \
 	X(alloc, cuMemAlloc_v2, , void **, size_t)                                                 \
 	X(copy, cuMemcpyAsync, , void *, const void *, size_t, void *)
 
@@ -98,7 +98,7 @@ static int read_attribute(struct device *device, int attribute)
 {
 	int value;
 
-	return cuda.attribute.call(&value, attribute, device->handle) ? 0 : value;
+	return gpu.attribute.call(&value, attribute, device->handle) ? 0 : value;
 }
 
 static int cuda_alloc(struct device *device, size_t length, struct device_export *export,
@@ -150,6 +150,7 @@ static int cuda_export_dmabuf(struct device *device, void *address, size_t lengt
 
 const struct gpu_vendor vendor = {
 	.wave_size = 32,
+	.multiprocessors_attribute = ATTRIBUTE_MULTIPROCESSORS,
 	.may_be_present = cuda_may_be_present,
 	.bind = cuda_bind,
 	.error_text = cuda_error_text,

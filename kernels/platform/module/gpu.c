@@ -15,10 +15,7 @@ enum {
 	STREAM_NON_BLOCKING = 1,
 	REGISTER_PORTABLE = 1,
 	REGISTER_MAPPED = 2,
-	CAPTURE_RELAXED = 2,
 };
-#define LAUNCH_BUFFER ((void *)1)
-#define LAUNCH_BUFFER_SIZE ((void *)2)
 
 struct gpu_calls gpu;
 
@@ -28,12 +25,6 @@ static struct {
 	int status;
 	char reason[FAILURE_TEXT_BYTES];
 } binding = {.once = PTHREAD_ONCE_INIT};
-
-/* The caller's state, put aside for one call. */
-struct visit {
-	int previous_device;
-	int capture_mode;
-};
 
 int gpu_check(const char *call, int error)
 {
@@ -69,17 +60,17 @@ static int gpu_count(bool insist, int *count)
 }
 
 /* Relaxed capture keeps our calls from spoiling a graph that another thread is capturing. */
-static int visit_begin(struct device *device, struct visit *visit)
+int visit_begin(struct device *device, struct visit *visit)
 {
 	int status = vendor.enter(device, &visit->previous_device);
 
-	visit->capture_mode = CAPTURE_RELAXED;
+	visit->capture_mode = GPU_CAPTURE_RELAXED;
 	if (!status && (status = GPU_TRY(gpu.swap_capture_mode, &visit->capture_mode)))
 		vendor.leave(visit->previous_device);
 	return status;
 }
 
-static int visit_end(struct visit *visit, int status)
+int visit_end(struct visit *visit, int status)
 {
 	gpu.swap_capture_mode.call(&visit->capture_mode);
 	vendor.leave(visit->previous_device);
@@ -132,6 +123,9 @@ static int gpu_open(int index, struct device **out, struct device_info *info)
 		status = GPU_TRY(gpu.device_get, &device->handle, device->index);
 	if (!status)
 		status = GPU_TRY(gpu.device_name, info->name, sizeof(info->name), device->handle);
+	if (!status)
+		status = GPU_TRY(gpu.attribute, (int *)&info->multiprocessors,
+				 vendor.multiprocessors_attribute, device->handle);
 	if (!status && vendor.open)
 		status = vendor.open(device);
 	if (status) {
@@ -328,26 +322,6 @@ static int gpu_kernel_find(struct device *device, void *library, const char *nam
 		       ?: visit_end(&visit, GPU_TRY(gpu.module_function, kernel, library, name));
 }
 
-static int gpu_launch(struct device *device, const void *kernel, uint32_t blocks, uint32_t threads,
-		      const void *args, size_t args_size)
-{
-	void *list[] = {LAUNCH_BUFFER, (void *)args, LAUNCH_BUFFER_SIZE, &args_size,
-			vendor.launch_list_end};
-	struct visit visit;
-
-	return visit_begin(device, &visit)
-		       ?: visit_end(&visit, GPU_TRY(gpu.launch, kernel, blocks, 1, 1, threads, 1, 1,
-						    0, device->kernel_stream, NULL, list));
-}
-
-static int gpu_sync(struct device *device)
-{
-	struct visit visit;
-
-	return visit_begin(device, &visit)
-		       ?: visit_end(&visit, GPU_TRY(gpu.stream_sync, device->kernel_stream));
-}
-
 MODULE_DEFINITION = {
 	.abi_version = MODULE_ABI_VERSION,
 	.is_gpu = true,
@@ -370,4 +344,8 @@ MODULE_DEFINITION = {
 	.kernel_find = gpu_kernel_find,
 	.launch = gpu_launch,
 	.sync = gpu_sync,
+	.graph_begin = gpu_graph_begin,
+	.graph_end = gpu_graph_end,
+	.graph_launch = gpu_graph_launch,
+	.graph_free = gpu_graph_free,
 };

@@ -8,6 +8,10 @@
 
 #include "proto/module.h"
 
+enum {
+	GPU_CAPTURE_RELAXED = 2
+};
+
 /* CUmemAllocationProp, and hipMemAllocationProp from ROCm 6 on. */
 struct gpu_allocation_properties {
 	int type;
@@ -32,6 +36,7 @@ struct gpu_access {
 	X(device_count, cuDeviceGetCount, hipGetDeviceCount, int *)                                \
 	X(device_get, cuDeviceGet, hipDeviceGet, int *, int)                                       \
 	X(device_name, cuDeviceGetName, hipDeviceGetName, char *, int, int)                        \
+	X(attribute, cuDeviceGetAttribute, hipDeviceGetAttribute, int *, int, int)                 \
 	X(pci_address, cuDeviceGetPCIBusId, hipDeviceGetPCIBusId, char *, int, int)                \
 	X(memory_info, cuMemGetInfo_v2, hipMemGetInfo, size_t *, size_t *)                         \
 	X(free, cuMemFree_v2, hipFree, void *)                                                     \
@@ -45,6 +50,13 @@ struct gpu_access {
 	X(stream_sync, cuStreamSynchronize, hipStreamSynchronize, void *)                          \
 	X(swap_capture_mode, cuThreadExchangeStreamCaptureMode,                                    \
 	  hipThreadExchangeStreamCaptureMode, int *)                                               \
+	X(capture_begin, cuStreamBeginCapture_v2, hipStreamBeginCapture, void *, int)              \
+	X(capture_end, cuStreamEndCapture, hipStreamEndCapture, void *, void **)                   \
+	X(capture_free, cuGraphDestroy, hipGraphDestroy, void *)                                   \
+	X(graph_create, cuGraphInstantiateWithFlags, hipGraphInstantiateWithFlags, void **,        \
+	  void *, unsigned long long)                                                              \
+	X(graph_launch, cuGraphLaunch, hipGraphLaunch, void *, void *)                             \
+	X(graph_free, cuGraphExecDestroy, hipGraphExecDestroy, void *)                             \
 	X(module_load, cuModuleLoad, hipModuleLoad, void **, const char *)                         \
 	X(module_unload, cuModuleUnload, hipModuleUnload, void *)                                  \
 	X(module_function, cuModuleGetFunction, hipModuleGetFunction, const void **, void *,       \
@@ -107,6 +119,24 @@ struct device {
 	void *copy_stream; /* apart, so that copies pass a spinning kernel */
 };
 
+/* The caller's state, put aside for one call. */
+struct visit {
+	int previous_device;
+	int capture_mode;
+};
+
+int visit_begin(struct device *device, struct visit *visit);
+/* Gives `status` back. */
+int visit_end(struct visit *visit, int status);
+
+int gpu_launch(struct device *device, void *stream, const void *kernel, uint32_t blocks,
+	       uint32_t threads, const void *args, size_t args_size);
+int gpu_sync(struct device *device, void *stream);
+int gpu_graph_begin(struct device *device);
+int gpu_graph_end(struct device *device, void **graph);
+int gpu_graph_launch(struct device *device, void *graph);
+void gpu_graph_free(struct device *device, void *graph);
+
 int gpu_virtual_alloc(struct device *device, struct gpu_allocation_properties properties,
 		      size_t length, struct device_export *export, struct device_memory *memory);
 int gpu_virtual_import(struct device *device, const struct device_export *export,
@@ -115,6 +145,7 @@ void gpu_virtual_free(struct device_memory *memory);
 
 struct gpu_vendor {
 	uint32_t wave_size;
+	int multiprocessors_attribute;
 	bool (*may_be_present)(void);
 	int (*bind)(void); /* called once */
 	const char *(*error_text)(int error);

@@ -21,6 +21,7 @@ enum {
 	FIRST_VIRTUAL_VERSION = 70100000,
 	ROCM_6_VERSION = 60000000,
 	ALLOCATION_UNCACHED = 0x40000000,
+	ATTRIBUTE_MULTIPROCESSORS = 63,
 	MALLOC_FINE_GRAINED = 1,
 	MALLOC_UNCACHED = 3,
 	COPY_BY_ADDRESS = 4,
@@ -288,6 +289,7 @@ static int hip_export_dmabuf(struct device *device, void *address, size_t length
 
 const struct gpu_vendor vendor = {
 	.wave_size = 64,
+	.multiprocessors_attribute = ATTRIBUTE_MULTIPROCESSORS,
 	.may_be_present = hip_may_be_present,
 	.bind = hip_bind,
 	.error_text = hip_error_text,

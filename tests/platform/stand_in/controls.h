@@ -30,6 +30,7 @@
 enum {
 	STAND_IN_DEVICES = 3, /* by default */
 	STAND_IN_DEVICE_BYTES = 256 << 20,
+	STAND_IN_MULTIPROCESSORS = 304,
 };
 
 /* The library exports this as "stand_in_controls". */

@@ -104,6 +104,14 @@ hipError_t hipDeviceComputeCapability(int *major, int *minor, hipDevice_t device
 	return hipSuccess;
 }
 
+hipError_t hipDeviceGetAttribute(int *pi, hipDeviceAttribute_t attr, int deviceId)
+{
+	MAY_FAIL();
+	INSIST(is_device(deviceId) && attr == hipDeviceAttributeMultiprocessorCount);
+	*pi = STAND_IN_MULTIPROCESSORS;
+	return hipSuccess;
+}
+
 hipError_t hipGetDevice(int *deviceId)
 {
 	MAY_FAIL();

@@ -31,7 +31,26 @@ struct ihipStream_t {
 	pthread_mutex_t lock;
 	struct work pending[MAX_PENDING];
 	size_t n_pending;
+	hipGraph_t capturing;
 };
+
+struct ihipGraph {
+	struct work launches[MAX_PENDING];
+	size_t n_launches;
+};
+
+struct hipGraphExec {
+	struct ihipGraph graph;
+};
+
+static struct work copy_launch(struct work work)
+{
+	void *args = malloc(work.kernel->args_size);
+
+	INSIST(args);
+	work.args = memcpy(args, work.args, work.kernel->args_size);
+	return work;
+}
 
 static hipError_t enqueue(const char *call, hipStream_t stream, struct work work)
 {
@@ -156,8 +175,60 @@ hipError_t hipModuleLaunchKernel(hipFunction_t f, unsigned int gridDimX, unsigne
 	INSIST(extra[0] == HIP_LAUNCH_PARAM_BUFFER_POINTER);
 	INSIST(extra[2] == HIP_LAUNCH_PARAM_BUFFER_SIZE && extra[4] == HIP_LAUNCH_PARAM_END);
 	INSIST(*(size_t *)extra[3] == work.kernel->args_size);
-	work.args = malloc(work.kernel->args_size);
-	INSIST(work.args);
-	memcpy(work.args, extra[1], work.kernel->args_size);
-	return enqueue(__func__, stream, work);
+	work.args = extra[1];
+	if (!stream->capturing)
+		return enqueue(__func__, stream, copy_launch(work));
+	INSIST(stream->capturing->n_launches < MAX_PENDING);
+	stream->capturing->launches[stream->capturing->n_launches++] = copy_launch(work);
+	return hipSuccess;
+}
+
+hipError_t hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode mode)
+{
+	MAY_FAIL();
+	INSIST(mode == hipStreamCaptureModeRelaxed && !stream->capturing);
+	stream->capturing = calloc(1, sizeof(*stream->capturing));
+	INSIST(stream->capturing);
+	return hipSuccess;
+}
+
+hipError_t hipStreamEndCapture(hipStream_t stream, hipGraph_t *pGraph)
+{
+	INSIST(stream->capturing);
+	*pGraph = stream->capturing;
+	stream->capturing = NULL;
+	return hipSuccess;
+}
+
+hipError_t hipGraphInstantiateWithFlags(hipGraphExec_t *pGraphExec, hipGraph_t graph,
+					unsigned long long flags)
+{
+	MAY_FAIL();
+	*pGraphExec = calloc(1, sizeof(**pGraphExec));
+	INSIST(*pGraphExec && !flags);
+	for (size_t i = 0; i < graph->n_launches; i++)
+		(*pGraphExec)->graph.launches[i] = copy_launch(graph->launches[i]);
+	(*pGraphExec)->graph.n_launches = graph->n_launches;
+	return hipSuccess;
+}
+
+hipError_t hipGraphLaunch(hipGraphExec_t graphExec, hipStream_t stream)
+{
+	MAY_FAIL();
+	for (size_t i = 0; i < graphExec->graph.n_launches; i++)
+		enqueue(__func__, stream, copy_launch(graphExec->graph.launches[i]));
+	return hipSuccess;
+}
+
+hipError_t hipGraphDestroy(hipGraph_t graph)
+{
+	for (size_t i = 0; i < graph->n_launches; i++)
+		free(graph->launches[i].args);
+	free(graph);
+	return hipSuccess;
+}
+
+hipError_t hipGraphExecDestroy(hipGraphExec_t graphExec)
+{
+	return hipGraphDestroy(&graphExec->graph);
 }

@@ -1,0 +1,146 @@
+/*
+ * BF16 and FP8. Conversions round to the nearest, and ties to even. FP8 is e4m3fnuz on gfx942 and
+ * e4m3fn elsewhere; a CPU build may define EPD_FP8_FNUZ as 1. It saturates, infinities too.
+ */
+#ifndef EPD_PLATFORM_NUMBERS_H
+#define EPD_PLATFORM_NUMBERS_H
+
+#include <epd/platform/platform.h>
+
+#ifndef EPD_FP8_FNUZ
+#ifdef __gfx942__
+#define EPD_FP8_FNUZ 1
+#else
+#define EPD_FP8_FNUZ 0
+#endif
+#endif
+#define EPD_FP8_MAX_OF(fnuz) ((fnuz) ? 240.0F : 448.0F)
+#define EPD_FP8_MAX EPD_FP8_MAX_OF(EPD_FP8_FNUZ)
+
+enum {
+	EPD_FLOAT_MANTISSA_BITS = 23,
+	EPD_FLOAT_BIAS = 127,
+	EPD_FLOAT_MAGNITUDE = 0x7fffffff,
+	EPD_FLOAT_INFINITY = 0x7f800000,
+	EPD_BF16_NAN = 0x7fff,
+};
+
+EPD_DEVICE uint32_t epd_float_bits(float value)
+{
+	uint32_t bits;
+
+	__builtin_memcpy(&bits, &value, sizeof(bits));
+	return bits;
+}
+
+EPD_DEVICE float epd_float_of(uint32_t bits)
+{
+	float value;
+
+	__builtin_memcpy(&value, &bits, sizeof(value));
+	return value;
+}
+
+/* Of two BF16 values in one word, the first. */
+EPD_DEVICE float epd_bf16_low(uint32_t pair)
+{
+	return epd_float_of(pair << 16);
+}
+
+EPD_DEVICE float epd_bf16_high(uint32_t pair)
+{
+	return epd_float_of(pair & 0xffff0000);
+}
+
+/* Shifts right, to the nearest and ties to even. */
+EPD_DEVICE uint32_t epd_round_off(uint32_t bits, uint32_t dropped)
+{
+	return (bits + (1U << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
+}
+
+EPD_DEVICE uint32_t epd_bf16_encode(float value)
+{
+	uint32_t bits = epd_float_bits(value);
+
+	if ((bits & EPD_FLOAT_MAGNITUDE) > EPD_FLOAT_INFINITY)
+		return EPD_BF16_NAN;
+	return epd_round_off(bits, 16);
+}
+
+EPD_DEVICE uint32_t epd_bf16_pack(float low, float high)
+{
+#ifdef __CUDA_ARCH__
+	uint32_t pair;
+
+	asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+	return pair;
+#else
+	return epd_bf16_encode(low) | epd_bf16_encode(high) << 16;
+#endif
+}
+
+/* Either format, with no help from the hardware. e4m3fnuz has its NaN where -0 would be. */
+EPD_DEVICE uint32_t epd_fp8_encode(float value, bool fnuz)
+{
+	const uint32_t mantissa_bits = 3, sign_bit = 0x80, fn_nan = 0x7f, bias = fnuz ? 8 : 7;
+	uint32_t bits = epd_float_bits(value) & EPD_FLOAT_MAGNITUDE;
+	uint32_t largest = epd_float_bits(EPD_FP8_MAX_OF(fnuz));
+	uint32_t least_normal = (EPD_FLOAT_BIAS + 1 - bias) << EPD_FLOAT_MANTISSA_BITS;
+	/* The last bit of this number is worth one subnormal step, so adding it rounds to those. */
+	uint32_t rounder = least_normal +
+			   ((EPD_FLOAT_MANTISSA_BITS - mantissa_bits) << EPD_FLOAT_MANTISSA_BITS);
+	uint32_t code;
+
+	if (bits > EPD_FLOAT_INFINITY)
+		return fnuz ? sign_bit : fn_nan;
+	if (bits < least_normal)
+		code = epd_float_bits(epd_float_of(bits) + epd_float_of(rounder)) - rounder;
+	else
+		code = epd_round_off(bits < largest ? bits : largest,
+				     EPD_FLOAT_MANTISSA_BITS - mantissa_bits) -
+		       ((EPD_FLOAT_BIAS - bias) << mantissa_bits);
+	return fnuz && !code ? 0 : code | (epd_float_bits(value) >> 24 & sign_bit);
+}
+
+/* Two values in the platform's format, the first in the low byte. */
+EPD_DEVICE uint32_t epd_fp8_pack(float low, float high)
+{
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+	uint16_t pair;
+
+	asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+	return pair;
+#elif defined(__gfx942__) || defined(__gfx950__)
+	/* The instruction does not saturate. Comparisons, unlike min and max, keep a NaN. */
+	low = __builtin_fabsf(low) > EPD_FP8_MAX ? __builtin_copysignf(EPD_FP8_MAX, low) : low;
+	high = __builtin_fabsf(high) > EPD_FP8_MAX ? __builtin_copysignf(EPD_FP8_MAX, high) : high;
+	return (uint32_t)__builtin_amdgcn_cvt_pk_fp8_f32(low, high, 0, false);
+#else
+	return epd_fp8_encode(low, EPD_FP8_FNUZ) | epd_fp8_encode(high, EPD_FP8_FNUZ) << 8;
+#endif
+}
+
+/* The hardware's approximations, for normal numbers. */
+EPD_DEVICE float epd_log2(float value)
+{
+#if defined(__CUDA_ARCH__)
+	return __log2f(value);
+#elif defined(__HIP_DEVICE_COMPILE__)
+	return __builtin_amdgcn_logf(value);
+#else
+	return __builtin_log2f(value);
+#endif
+}
+
+EPD_DEVICE float epd_exp2(float value)
+{
+#if defined(__CUDA_ARCH__)
+	return exp2f(value);
+#elif defined(__HIP_DEVICE_COMPILE__)
+	return __builtin_amdgcn_exp2f(value);
+#else
+	return __builtin_exp2f(value);
+#endif
+}
+
+#endif
