@@ -1,6 +1,7 @@
 # What users get: headers, libepd and its modules, the daemon and the tools.
 
 INCLUDE := $(BUILD)/include/epd
+PUBLIC_HEADERS := $(addprefix $(INCLUDE)/,epd.h moe.h)
 HEADERS := $(INCLUDE)/epd.h $(addprefix $(INCLUDE)/proto/,io.h layout.h status.h view.h wqe.h) \
 	$(patsubst kernels/%,$(INCLUDE)/%,$(wildcard kernels/*.h kernels/device/*.h kernels/platform/*.h))
 GENERATED := $(BUILD)/obj/proto/control.pb-c
@@ -9,10 +10,10 @@ LIBEPD := $(BUILD)/lib/libepd.so
 MODULES := $(PLATFORMS:%=$(BUILD)/lib/epd/platform-%.so)
 MODULE_SOURCE := kernels/platform/module
 
-programs: $(HEADERS) $(addprefix $(BUILD)/bin/,epd epctl epbench) $(LIBEPD) $(MODULES) \
+programs: $(HEADERS) $(PUBLIC_HEADERS) $(addprefix $(BUILD)/bin/,epd epctl epbench) $(LIBEPD) $(MODULES) \
 	$(BUILD)/lib/pkgconfig/epd.pc $(call kernel_files,$(BUILD)/lib/epd/epbench)
 
-$(INCLUDE)/epd.h: libclient/epd.h
+$(PUBLIC_HEADERS): $(INCLUDE)/%: libclient/%
 	@install -D -m 644 $< $@
 $(INCLUDE)/proto/%: proto/%
 	@install -D -m 644 $< $@
@@ -24,7 +25,7 @@ $(GENERATED).c $(GENERATED).h &: proto/control.proto
 	protoc-c --proto_path=proto --c_out=$(@D) $<
 $(GENERATED).o: $(GENERATED).c
 	$(COMPILE) -c -o $@ $<
-$(BUILD)/obj/%.o: %.c | $(HEADERS) $(GENERATED).h
+$(BUILD)/obj/%.o: %.c | $(HEADERS) $(PUBLIC_HEADERS) $(GENERATED).h
 	@mkdir -p $(@D)
 	$(COMPILE) $(OWN_FLAGS) -c -o $@ $<
 

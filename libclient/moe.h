@@ -1,0 +1,252 @@
+/*
+ * Expert-parallel dispatch and combine. docs/moe.md is the manual.
+ *
+ * R = ranks, E = experts, L = E / R rounded up (rank r owns experts r * L and up), K = top-k,
+ * T = this rank's tokens, M = the token cap, H = the hidden size, N = rows received.
+ *
+ * Pointers are those that kernels use. Rows are aligned to 16 bytes, or to 8 where their length is
+ * no multiple of 16. An array with no elements may be NULL. Each struct starts with its own size.
+ *
+ * Calls are enqueued on `stream`, and those on one buffer must be ordered with each other. Every
+ * rank makes the same calls in the same order, but for those marked "local". A call that refuses
+ * its arguments still releases the other ranks. What a kernel finds wrong, such as a bad expert or
+ * a dead peer, is a fault that epd_sync_on and epd_fault_get give.
+ */
+#ifndef EPD_MOE_H
+#define EPD_MOE_H
+
+#include <epd/epd.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct epd_moe;
+
+enum {
+	EPD_MOE_MAX_RANKS = 2048,
+	EPD_MOE_MAX_EXPERTS = 2048,
+	EPD_MOE_MAX_TOPK = 32,
+	EPD_MOE_MAX_TOKENS = 1000000, /* of a rank, in one call */
+	EPD_MOE_MAX_HIDDEN = 1 << 20,
+	EPD_MOE_MAX_BLOCKS = 128, /* of a high-throughput call */
+	EPD_MOE_DEFAULT_BLOCKS = 20,
+	EPD_MOE_SCALE_BLOCK = 128, /* channels that share a scale */
+};
+
+enum epd_moe_index {
+	EPD_MOE_INT64,
+	EPD_MOE_INT32,
+};
+
+enum epd_moe_format {
+	EPD_MOE_BF16,
+	EPD_MOE_FP8,
+	EPD_MOE_FP8_ROUNDED, /* scales are powers of two */
+	EPD_MOE_FP8_UE8M0,   /* and only their exponents are kept, four to an int32 */
+};
+
+struct epd_moe_shape {
+	uint32_t hidden; /* a multiple of 8 */
+	uint32_t experts;
+	uint32_t topk;
+	uint32_t token_cap; /* only for low latency */
+};
+
+struct epd_moe_options {
+	size_t size;
+	uint64_t bytes;	     /* taken from the heap: the most that the size functions below give */
+	uint64_t timeout_ns; /* 0: the job's */
+	struct epd_contexts *contexts; /* NULL: the job's own. All ranks must be its peers */
+	const char *kernels; /* the stem of another build of the kernels. NULL: libepd's own */
+	/* Of a low-latency kernel. 0: one for each SM, shared out among a process's ranks on a GPU
+	 */
+	uint32_t ll_blocks;
+	bool shrink; /* mask a rank that is dead or past the deadline, rather than fail */
+	uint8_t unused[3];
+};
+
+/* The heap that low-latency calls of this shape need, in any format and on any path. */
+int epd_moe_ll_bytes(const struct epd_moe_shape *shape, uint32_t ranks, bool shrink,
+		     uint64_t *bytes);
+/* The heap with which high-throughput calls run at full speed. They work with far less. */
+int epd_moe_ht_bytes(const struct epd_moe_shape *shape, uint32_t ranks, uint32_t ranks_per_node,
+		     uint32_t blocks, bool shrink, uint64_t *bytes);
+
+/* Collective, on the host. A job may have several buffers. */
+int epd_moe_create(struct epd_job *job, const struct epd_moe_options *options,
+		   struct epd_moe **moe);
+/*
+ * Local; for when the buffer's streams are idle. It waits until the living ranks have finished the
+ * calls that this one made. epd_leave frees a buffer too. Accepts NULL.
+ */
+int epd_moe_destroy(struct epd_moe *moe);
+
+/* Whether FP8 is e4m3fnuz (at most 240) and not e4m3fn (448). */
+bool epd_moe_fp8_is_fnuz(const struct epd_moe *moe);
+/* Groups of ranks that reach each other by `store`, numbered by their lowest rank. */
+uint32_t epd_moe_nodes(const struct epd_moe *moe);
+
+/* Local. Only a buffer with `shrink` lets a rank be masked; a rank cannot mask itself. */
+int epd_moe_mask_set(struct epd_moe *moe, int rank, bool masked, void *stream);
+int epd_moe_mask_clear(struct epd_moe *moe, void *stream);
+/* Local. Writes [R] values: 1 if masked. */
+int epd_moe_mask_get(struct epd_moe *moe, int32_t *masks, void *stream);
+
+/* ---- Low latency ---- */
+
+/* The size of a handle: memory of the caller's, which dispatch fills and combine reads. */
+int epd_moe_ll_handle_bytes(const struct epd_moe_shape *shape, uint32_t ranks, uint64_t *bytes);
+
+struct epd_moe_ll_dispatch_args {
+	size_t size;
+	struct epd_moe_shape shape;
+	uint32_t tokens;
+	enum epd_moe_index index;
+	enum epd_moe_format format;
+	uint32_t unused;
+	const void *x;	      /* BF16 [T, H] */
+	const void *topk_idx; /* [T, K]; -1 is no expert. An expert named twice gets one row */
+
+	void *out;	  /* [L, R * M, H], of which an expert's first `counts` rows are written */
+	void *out_scales; /* FP8: [L, S, R * M]. S floats for H / 128 rounded up; UE8M0: S / 4 int32
+			   */
+	int32_t *counts;  /* [L] */
+	void *handle;	  /* aligned to 16 bytes */
+
+	/* These may be NULL. */
+	int32_t *source_tokens; /* [L, R * M]: each row's token on its source rank */
+	int64_t *ranges;	/* [L, R]: each source's first row << 32 | its count */
+	int32_t *total_counts;	/* [L]; `counts` are added */
+	int64_t *wait_ns;	/* [R]; the time spent waiting for each rank is added */
+};
+
+struct epd_moe_ll_combine_args {
+	size_t size;
+	struct epd_moe_shape shape; /* as in the dispatch, and so is `tokens` */
+	uint32_t tokens;
+	enum epd_moe_index index;
+	bool logfmt; /* 10 bits a value on the wire, where a block's magnitudes are below 1 */
+	/* x lies in the heap or a region, and stays as it is until the receive. Excludes `logfmt`
+	 */
+	bool zero_copy;
+	uint8_t unused[6];
+	const void *x;		   /* BF16 [L, R * M, H], with rows as in the dispatch's `out` */
+	uint64_t x_stride;	   /* elements from row to row, a multiple of 8. 0: H */
+	const void *topk_idx;	   /* [T, K]: -1, or experts that the token was dispatched to */
+	const float *topk_weights; /* [T, K] */
+	const void *handle;
+
+	void *out;	  /* BF16 [T, H]: the weighted sum */
+	int64_t *wait_ns; /* as for dispatch */
+};
+
+/*
+ * With `ticket` NULL these send and receive. Otherwise they only send, and epd_moe_ll_receive
+ * finishes the call; until then all its arrays but the dispatch's inputs and a copied x stay in
+ * use. A call must have been received before the next but one, of either mode, is made.
+ */
+int epd_moe_ll_dispatch(struct epd_moe *moe, const struct epd_moe_ll_dispatch_args *args,
+			uint64_t *ticket, void *stream);
+int epd_moe_ll_combine(struct epd_moe *moe, const struct epd_moe_ll_combine_args *args,
+		       uint64_t *ticket, void *stream);
+int epd_moe_ll_receive(struct epd_moe *moe, uint64_t ticket, void *stream);
+
+/* ---- High throughput ---- */
+
+struct epd_moe_layout_args {
+	size_t size;
+	uint32_t experts;
+	uint32_t topk;
+	uint32_t tokens;
+	enum epd_moe_index index;
+	const void *topk_idx; /* [T, K] */
+
+	int32_t *tokens_per_rank;   /* [R] */
+	int32_t *tokens_per_node;   /* [nodes], or NULL */
+	int32_t *tokens_per_expert; /* [E] */
+	uint8_t *token_in_rank;	    /* [T, R]: 0 or 1 */
+};
+
+/* Local. */
+int epd_moe_layout(struct epd_moe *moe, const struct epd_moe_layout_args *args, void *stream);
+
+/* The size of a plan: memory of the caller's that holds a routing, for any number of later calls.
+ */
+int epd_moe_ht_plan_bytes(uint32_t tokens, uint32_t ranks, uint64_t *bytes);
+
+struct epd_moe_ht_plan_args {
+	size_t size;
+	uint32_t experts;
+	uint32_t tokens;
+	uint32_t expert_alignment; /* rounds up the experts' counts. 0: 1 */
+	uint32_t blocks; /* the most to use. 0: EPD_MOE_DEFAULT_BLOCKS, or the device's SMs */
+	const uint8_t *token_in_rank;
+	const int32_t *tokens_per_expert;
+
+	void *plan; /* aligned to 16 bytes */
+	/* These may be NULL. */
+	int32_t *expert_rows; /* [L] */
+	int32_t *rank_prefix; /* [R, R]: [i][r] counts the rows that r gets from ranks 0 to i */
+};
+
+/* Exchanges the counts. */
+int epd_moe_ht_plan(struct epd_moe *moe, const struct epd_moe_ht_plan_args *args, void *stream);
+/*
+ * Local. Waits as epd_sync_on does, then gives the latest plan's N and, unless NULL, its [L] counts
+ * in host memory. A caller that has room for the worst case needs no such wait.
+ */
+int epd_moe_ht_counts(struct epd_moe *moe, uint32_t *rows, int32_t *expert_rows, void *stream);
+
+struct epd_moe_ht_dispatch_args {
+	size_t size;
+	struct epd_moe_shape shape; /* with a `topk` of 0, no indices or weights travel */
+	uint32_t tokens;
+	uint32_t rows; /* that the outputs have room for: N or more */
+	enum epd_moe_index index;
+	enum epd_moe_format format; /* of x: BF16 or FP8. Nothing is cast */
+	uint32_t scale_words;	    /* S: 4-byte words that travel with each token. May be 0 */
+	uint32_t blocks;	    /* as for the plan, and the same on every rank */
+	const void *plan;
+	const void *x;		   /* [T, H] */
+	const void *scales;	   /* [T, S] */
+	uint64_t scale_strides[2]; /* in words, of tokens and of words. Both 0: S and 1 */
+	const void *topk_idx;	   /* [T, K] */
+	const float *topk_weights; /* [T, K] */
+
+	void *out;		/* [rows, H], by source rank and then source token */
+	void *out_scales;	/* [rows, S] */
+	void *out_idx;		/* [rows, K]: local experts, else -1; all -1 past row N */
+	float *out_weights;	/* [rows, K]: 0 where the index is -1 */
+	int32_t *source_tokens; /* [rows], which combine needs. A replay may leave it NULL */
+};
+
+int epd_moe_ht_dispatch(struct epd_moe *moe, const struct epd_moe_ht_dispatch_args *args,
+			void *stream);
+
+struct epd_moe_ht_combine_args {
+	size_t size;
+	uint32_t hidden;
+	uint32_t topk; /* 0: no weights travel */
+	uint32_t tokens;
+	uint32_t rows; /* of the inputs: N or more */
+	uint32_t blocks;
+	uint32_t unused;
+	const void *plan;
+	const int32_t *source_tokens;
+	const void *x;		   /* BF16 [rows, H] */
+	const float *topk_weights; /* [rows, K] */
+	const void *biases[2];	   /* BF16 [T, H], or NULL */
+
+	void *out;	    /* BF16 [T, H]: the sum of a token's rows and the biases */
+	float *out_weights; /* [T, K]: the sum of its weights */
+};
+
+int epd_moe_ht_combine(struct epd_moe *moe, const struct epd_moe_ht_combine_args *args,
+		       void *stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
