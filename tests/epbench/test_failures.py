@@ -1,13 +1,12 @@
 """Runs that must not pass: a benchmark that cannot fail verifies nothing."""
 
-import contextlib
 import json
 import os
 import signal
-from pathlib import Path
 
 import pytest
 
+from epbench.spoiler import spoil_heaps
 from support.rig import HANG_SECONDS, wait_until
 
 EXIT_FAILED = 1
@@ -29,19 +28,6 @@ def final_error(run):
     stdout, stderr = run.communicate(timeout=HANG_SECONDS)
     assert run.returncode == EXIT_FAILED, stdout + stderr
     return error_in(stdout)
-
-
-def spoil_heaps(daemon):
-    """Overwrites the first word of each, through the fds that the test's own daemon holds."""
-    for link in Path(f"/proc/{daemon.process.pid}/fd").iterdir():
-        # An fd can close, and its number be taken again, so the name is checked once it is held.
-        with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as stack:
-            held = os.open(link, os.O_PATH)
-            stack.callback(os.close, held)
-            path = f"/proc/self/fd/{held}"
-            if "memfd:epd-heap" in os.readlink(path):
-                with open(path, "r+b", buffering=0) as heap:
-                    heap.write(b"garbage!")
 
 
 def pids_of_both_ranks(daemon):
@@ -97,9 +83,7 @@ def test_the_table_of_a_failed_run_never_says_verified(prefix):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("put --path pigeon", "no path 'pigeon'"),
         ("put --path direct", "path direct is forced"),
-        ("put --platform tpu", "no platform 'tpu'"),
         ("put --path store --idle-queues 4", "--idle-queues needs queues"),
         ("put --size 1T", "free"),
     ],

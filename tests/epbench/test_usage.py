@@ -15,6 +15,8 @@ EXIT_USAGE = 2
         ("put get", "unexpected argument 'get'"),
         ("put --fast", "no option --fast"),
         ("put -z", "no option -z"),
+        ("put --path pigeon", "no path 'pigeon'"),
+        ("put --platform tpu", "no platform 'tpu'"),
         ("put --size", "--size needs a value"),
         ("put --size 0", "--size must be"),
         ("put --size 4X", "'4X'"),

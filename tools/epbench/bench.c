@@ -5,7 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/clock.h"
 #include "tools/common/tool.h"
+
+#define SPIN_NS NS_PER_MS /* before a waiting thread starts to nap */
+#define NAP_NS (50 * NS_PER_US)
 
 enum {
 	GPU_WAVES = 1024,
@@ -18,14 +22,14 @@ int bench_run_rank(const struct run *run, int rank)
 		.run = run,
 		.config = run->config,
 		.rank = rank,
+		.devices = 1,
 		.neighbours = {(rank + 1) % run->world, (rank + run->world - 1) % run->world},
 		.host_spans = calloc(MAX_SPANS, sizeof(struct span))};
-	int devices = 1;
-	int status = bench.host_spans
-			     ? bench_adopt(epd_platform_find(run->config->platform, NULL, &devices))
-			     : fail_no_memory();
+	int status = bench.host_spans ? bench_adopt(epd_platform_find(run->config->platform, NULL,
+								      &bench.devices))
+				      : fail_no_memory();
 
-	bench.device = rank % devices;
+	bench.device = rank % bench.devices;
 	status = status ?: run->config->command->run(&bench);
 	/* Nobody leaves before all have checked their data, and so all hear of a failure. */
 	status = status ?: bench_meet(&bench);
@@ -67,11 +71,12 @@ struct epd_contexts_options bench_contexts_options(const struct bench *bench)
 	return options;
 }
 
-int bench_load_kernels(struct epd_job *job, struct epd_library **library)
+int bench_load_kernels(const struct bench *bench, struct epd_job *job, struct epd_library **library)
 {
-	char stem[PATH_MAX];
+	char name[NAME_MAX], stem[PATH_MAX];
 
-	TRY(tool_locate("lib/epd/epbench", stem, sizeof(stem)));
+	snprintf(name, sizeof(name), "lib/epd/%s", bench->config->command->kernels);
+	TRY(tool_locate(name, stem, sizeof(stem)));
 	return bench_adopt(epd_library_load(job, stem, library));
 }
 
@@ -91,7 +96,7 @@ int bench_join(struct bench *bench, uint64_t heap_size, const struct epd_context
 	EPD_TRY(epd_view_get(epd_job_contexts(bench->job), &bench->view));
 	EPD_TRY(epd_scratch_alloc(bench->job, MAX_SPANS * sizeof(struct span),
 				  (void **)&bench->spans));
-	return bench_load_kernels(bench->job, &bench->library);
+	return bench_load_kernels(bench, bench->job, &bench->library);
 }
 
 bool bench_on_gpu(const struct bench *bench)
@@ -127,6 +132,29 @@ int bench_launch(struct bench *bench, const char *name, uint32_t waves, uint32_t
 int bench_meet(struct bench *bench)
 {
 	return bench_adopt(epd_allgather(bench->job, NULL, NULL, 0));
+}
+
+static int spin_for_threads(const struct run *run)
+{
+	uint64_t world = (uint64_t)run->world, start = clock_now();
+	uint64_t *arrivals = &run->threads->arrivals;
+	uint64_t all = (__atomic_fetch_add(arrivals, 1, __ATOMIC_ACQ_REL) / world + 1) * world;
+
+	while (__atomic_load_n(arrivals, __ATOMIC_ACQUIRE) < all) {
+		if (__atomic_load_n(&run->report->status, __ATOMIC_RELAXED))
+			return fail(EPD_ERR_PEER_DEAD, "another rank has failed");
+		if (clock_now() - start > SPIN_NS)
+			clock_sleep(NAP_NS);
+	}
+	return 0;
+}
+
+int bench_meet_closely(struct bench *bench)
+{
+	if (!bench->run->threads)
+		return bench_meet(bench);
+	/* Some may have napped at the first meeting. All are awake for the second. */
+	return spin_for_threads(bench->run) ?: spin_for_threads(bench->run);
 }
 
 int bench_read_spans(struct bench *bench, uint64_t count, uint64_t *total_ns)

@@ -1,4 +1,4 @@
-/* One rank of a benchmark. Kernels never wait for other ranks, which meet only on the host. */
+/* One rank of a benchmark. */
 #ifndef EPD_EPBENCH_BENCH_H
 #define EPD_EPBENCH_BENCH_H
 
@@ -7,11 +7,17 @@
 #include "tools/epbench/kernels/args.h"
 #include "tools/epbench/report.h"
 
+/* Where ranks that are threads of one process meet. */
+struct spin_barrier {
+	uint64_t arrivals;
+};
+
 struct run {
 	const struct config *config;
 	struct report *report;
 	uint64_t started_ns;
 	int world;
+	struct spin_barrier *threads; /* NULL if ranks are processes */
 };
 
 struct bench {
@@ -20,6 +26,7 @@ struct bench {
 	int rank;
 	int neighbours[2];
 	int device;
+	int devices;
 	struct epd_job *job;
 	struct epd_library *library;
 	struct epd_view view;
@@ -65,7 +72,8 @@ struct epd_join_options bench_join_options(const struct bench *bench, uint64_t h
 struct epd_contexts_options bench_contexts_options(const struct bench *bench);
 int bench_join(struct bench *bench, uint64_t heap_size,
 	       const struct epd_contexts_options *contexts);
-int bench_load_kernels(struct epd_job *job, struct epd_library **library);
+int bench_load_kernels(const struct bench *bench, struct epd_job *job,
+		       struct epd_library **library);
 
 bool bench_on_gpu(const struct bench *bench);
 bool bench_on_queues(const struct bench *bench);
@@ -75,6 +83,8 @@ uint32_t bench_waves(const struct bench *bench);
 int bench_launch(struct bench *bench, const char *name, uint32_t waves, uint32_t extra_blocks,
 		 const void *args, size_t args_size);
 int bench_meet(struct bench *bench);
+/* The same, but threads leave within a microsecond of each other, and wait with no deadline. */
+int bench_meet_closely(struct bench *bench);
 
 /* Fetches the first `count` spans. `*total_ns`, if wanted, is from the first start to the last end.
  */

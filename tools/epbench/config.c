@@ -1,3 +1,4 @@
+/* A new benchmark is a row of `commands`, and a new flag a row of `flags`; `help` names both. */
 #include "tools/epbench/config.h"
 
 #include <getopt.h>
@@ -20,7 +21,7 @@ enum {
 
 static const char help[] =
 	"Usage: epbench put|get|atomic|post|setup [OPTION]...\n"
-	"Starts ranks against $EPD_SOCKET, each sending to the next, and checks every byte.\n"
+	"Starts ranks against $EPD_SOCKET, times what they send, and checks every byte.\n"
 	"\n"
 	"  put, get  rate, the engine's own rate, and latency, each beside its floor\n"
 	"  atomic    rate and latency of fetch-add and compare-swap\n"
@@ -44,76 +45,171 @@ static const char help[] =
 	"\n"
 	"Exit codes: 0 verified, 1 wrong data or a failed rank, 2 wrong usage, 3 no daemon.\n";
 
-static const struct command commands[] = {
-	{"put", bench_put, "wi", 2},	      {"get", bench_get, "wi", 2},
-	{"atomic", bench_atomic, "w", 2},     {"post", bench_post, "wqu", 1, true},
-	{"setup", bench_setup, "q", 2, true},
-};
-
-#define NOT_FOR_ALL "wqiu"
-
-static const struct option flags[] = {
-	{"ranks", required_argument, NULL, 'r'},    {"path", required_argument, NULL, 'p'},
-	{"platform", required_argument, NULL, 'P'}, {"size", required_argument, NULL, 's'},
-	{"depth", required_argument, NULL, 'd'},    {"iters", required_argument, NULL, 'n'},
-	{"seconds", required_argument, NULL, 't'},  {"waves", required_argument, NULL, 'w'},
-	{"queues", required_argument, NULL, 'q'},   {"idle-queues", required_argument, NULL, 'i'},
-	{"sustained", no_argument, NULL, 'u'},	    {"processes", no_argument, NULL, 'x'},
-	{"json", no_argument, NULL, 'j'},	    {"version", no_argument, NULL, 'V'},
-	{"help", no_argument, NULL, 'h'},	    {0},
-};
-
-static int apply_flag(struct config *config, int found, char **argv)
+static const char *wanted_path(const struct config *config)
 {
-	switch (found) {
-	case 'r':
-		return text_to_number("--ranks", optarg, 1, MAX_RANKS, &config->ranks);
-	case 's':
-		return text_to_bytes("--size", optarg, 1, MAX_SIZE, &config->size);
-	case 'd':
-		return text_to_number("--depth", optarg, 1, EPD_MAX_DEPTH, &config->depth);
-	case 'n':
-		return text_to_number("--iters", optarg, 1, MAX_ITERS, &config->iters);
-	case 't':
-		return text_to_nanoseconds("--seconds", optarg, &config->run_ns);
-	case 'w':
-		return text_to_number("--waves", optarg, 1, MAX_WAVES, &config->waves);
-	case 'q':
-		return text_to_number("--queues", optarg, 1, EPD_MAX_SET_QUEUES, &config->queues);
-	case 'i':
-		return text_to_number("--idle-queues", optarg, 0, EPD_MAX_SET_QUEUES,
-				      &config->idle_queues);
-	case 'p':
-		config->path = optarg;
-		return 0;
-	case 'P':
-		config->platform = optarg;
-		return 0;
-	case 'u':
-		config->sustained = true;
-		return 0;
-	case 'x':
-		config->processes = true;
-		return 0;
-	case 'j':
-		config->json = true;
-		return 0;
-	case 'V':
-	case 'h':
-		fputs(found == 'h' ? help : "epbench " EPD_VERSION "\n", stdout);
-		exit(tool_exit_code(0));
-	default:
-		return text_bad_flag(found, argv);
+	const char *path = config->path ?: getenv("EPD_PATH");
+
+	return path && *path ? path : "auto";
+}
+
+static int settle_transfer(struct config *config)
+{
+	config->size = config->size ?: WORD_SIZE;
+	return 0;
+}
+
+static int settle_words(struct config *config)
+{
+	if (config->size && config->size != WORD_SIZE)
+		return fail(EPD_ERR_INVALID, "%s always sends %d bytes; leave --size out",
+			    config->command->name, WORD_SIZE);
+	return 0;
+}
+
+static int settle_queues(struct config *config)
+{
+	if (!strcasecmp(wanted_path(config), "auto"))
+		config->path = "queue";
+	return settle_words(config);
+}
+
+static int settle_post(struct config *config)
+{
+	if (!strcasecmp(wanted_path(config), "store"))
+		return fail(EPD_ERR_INVALID,
+			    "post measures queues, and path store has none; use queue");
+	return settle_queues(config);
+}
+
+static const struct command commands[] = {
+	{"put", bench_put, settle_transfer, "waves idle-queues", 2, "epbench"},
+	{"get", bench_get, settle_transfer, "waves idle-queues", 2, "epbench"},
+	{"atomic", bench_atomic, settle_words, "waves", 2, "epbench"},
+	{"post", bench_post, settle_post, "waves queues sustained", 1, "epbench"},
+	{"setup", bench_setup, settle_queues, "queues", 2, "epbench"},
+};
+
+/* What a flag sets. */
+enum flag_kind {
+	FLAG_SWITCH,  /* a bool */
+	FLAG_NUMBER,  /* a uint64_t from `least` to `most` */
+	FLAG_BYTES,   /* the same, with a suffix such as K */
+	FLAG_SECONDS, /* a uint64_t of nanoseconds */
+	FLAG_NAME,    /* a string, which is one of `choices` */
+	FLAG_CHOICE,  /* an enum: the position in `choices` */
+};
+
+struct flag {
+	const char *name;
+	enum flag_kind kind;
+	size_t offset;
+	uint64_t least;
+	uint64_t most;
+	const char *choices; /* with spaces between */
+};
+
+#define AT(field) offsetof(struct config, field)
+
+static const struct flag flags[] = {
+	{"--ranks", FLAG_NUMBER, AT(ranks), 1, MAX_RANKS},
+	{"--path", FLAG_NAME, AT(path), .choices = "auto store queue direct relay proxy soft"},
+	{"--platform", FLAG_NAME, AT(platform), .choices = "cpu cuda hip"},
+	{"--size", FLAG_BYTES, AT(size), 1, MAX_SIZE},
+	{"--depth", FLAG_NUMBER, AT(depth), 1, EPD_MAX_DEPTH},
+	{"--iters", FLAG_NUMBER, AT(iters), 1, MAX_ITERS},
+	{"--seconds", FLAG_SECONDS, AT(run_ns)},
+	{"--waves", FLAG_NUMBER, AT(waves), 1, MAX_WAVES},
+	{"--queues", FLAG_NUMBER, AT(queues), 1, EPD_MAX_SET_QUEUES},
+	{"--idle-queues", FLAG_NUMBER, AT(idle_queues), 0, EPD_MAX_SET_QUEUES},
+	{"--sustained", FLAG_SWITCH, AT(sustained)},
+	{"--processes", FLAG_SWITCH, AT(processes)},
+	{"--json", FLAG_SWITCH, AT(json)},
+};
+
+enum {
+	N_COMMANDS = sizeof(commands) / sizeof(commands[0]),
+	N_FLAGS = sizeof(flags) / sizeof(flags[0]),
+	FIRST_FLAG = 256, /* what getopt_long gives for flags[0]: past every letter */
+};
+
+/* The position of `word` among `words`, or -1. */
+static int find_word(const char *words, const char *word)
+{
+	for (int position = 0; *words; position++) {
+		size_t length = strcspn(words, " ");
+
+		if (length == strlen(word) && !strncasecmp(words, word, length))
+			return position;
+		words += length + (words[length] == ' ');
 	}
+	return -1;
+}
+
+static const char *bare_name(const struct flag *flag)
+{
+	return flag->name + strlen("--");
+}
+
+static int apply_flag(struct config *config, const struct flag *flag, const char *text)
+{
+	void *field = (char *)config + flag->offset;
+	int choice = flag->choices ? find_word(flag->choices, text) : 0;
+
+	if (choice < 0)
+		return fail(EPD_ERR_INVALID, "there is no %s '%.64s'; %s is one of: %s",
+			    bare_name(flag), text, flag->name, flag->choices);
+	switch (flag->kind) {
+	case FLAG_NUMBER:
+		return text_to_number(flag->name, text, flag->least, flag->most, field);
+	case FLAG_BYTES:
+		return text_to_bytes(flag->name, text, flag->least, flag->most, field);
+	case FLAG_SECONDS:
+		return text_to_nanoseconds(flag->name, text, field);
+	case FLAG_SWITCH:
+		*(bool *)field = true;
+		break;
+	case FLAG_NAME:
+		*(const char **)field = text;
+		break;
+	case FLAG_CHOICE:
+		*(unsigned *)field = (unsigned)choice;
+		break;
+	}
+	return 0;
+}
+
+static int apply_flags(struct config *config, int argc, char **argv, bool *given)
+{
+	struct option options[] = {[N_FLAGS] = {"version", no_argument, NULL, 'V'},
+				   {"help", no_argument, NULL, 'h'},
+				   {0}};
+	int found;
+
+	for (int i = 0; i < N_FLAGS; i++)
+		options[i] = (struct option){bare_name(&flags[i]),
+					     flags[i].kind == FLAG_SWITCH ? no_argument
+									  : required_argument,
+					     NULL, FIRST_FLAG + i};
+	while ((found = getopt_long(argc, argv, ":h", options, NULL)) != -1) {
+		if (found == 'h' || found == 'V') {
+			fputs(found == 'h' ? help : "epbench " EPD_VERSION "\n", stdout);
+			exit(tool_exit_code(0));
+		}
+		if (found < FIRST_FLAG)
+			return text_bad_flag(found, argv);
+		TRY(apply_flag(config, &flags[found - FIRST_FLAG], optarg));
+		given[found - FIRST_FLAG] = true;
+	}
+	return 0;
 }
 
 static int find_command(struct config *config, char **words)
 {
 	if (!words[0])
-		return fail(EPD_ERR_INVALID, "name a benchmark: put, get, atomic, post or setup");
+		return fail(EPD_ERR_INVALID, "name a benchmark, such as put; see --help");
 	if (words[1])
 		return fail(EPD_ERR_INVALID, "unexpected argument '%s'; see --help", words[1]);
-	for (size_t i = 0; i < sizeof(commands) / sizeof(commands[0]); i++) {
+	for (size_t i = 0; i < N_COMMANDS; i++) {
 		if (!strcmp(words[0], commands[i].name)) {
 			config->command = &commands[i];
 			return 0;
@@ -122,38 +218,25 @@ static int find_command(struct config *config, char **words)
 	return fail(EPD_ERR_INVALID, "there is no benchmark '%s'; see --help", words[0]);
 }
 
-/* `given` has a bit for each entry of `flags`. */
-static int check_flags(struct config *config, unsigned given)
+/* A flag that no command calls its own is for all of them. */
+static bool command_takes(const struct command *command, const struct flag *flag)
 {
-	const struct command *command = config->command;
-	const char *path = config->path ?: getenv("EPD_PATH") ?: "";
-
-	for (unsigned i = 0; flags[i].name; i++)
-		if (given >> i & 1 && strchr(NOT_FOR_ALL, flags[i].val) &&
-		    !strchr(command->own_flags, flags[i].val))
-			return fail(EPD_ERR_INVALID, "--%s does not go with %s", flags[i].name,
-				    command->name);
-	if (config->size != WORD_SIZE && command->run != bench_put && command->run != bench_get)
-		return fail(EPD_ERR_INVALID, "%s always sends %d bytes; leave --size out",
-			    command->name, WORD_SIZE);
-	if (command->run == bench_post && !strcasecmp(path, "store"))
-		return fail(EPD_ERR_INVALID,
-			    "post measures queues, and path store has none; use queue");
-	if (command->needs_queues && (!*path || !strcasecmp(path, "auto")))
-		config->path = "queue";
-	return 0;
+	for (size_t i = 0; i < N_COMMANDS; i++)
+		if (find_word(commands[i].own_flags, bare_name(flag)) >= 0)
+			return find_word(command->own_flags, bare_name(flag)) >= 0;
+	return true;
 }
 
 int config_parse(struct config *config, int argc, char **argv)
 {
-	int status = 0, found, index = 0;
-	unsigned given = 0;
+	bool given[N_FLAGS] = {0};
 
-	*config = (struct config){.size = WORD_SIZE};
-	while (!status && (found = getopt_long(argc, argv, ":h", flags, &index)) != -1) {
-		status = apply_flag(config, found, argv);
-		given |= 1U << index;
-	}
-	status = status ?: find_command(config, argv + optind);
-	return status ?: check_flags(config, given);
+	*config = (struct config){0};
+	TRY(apply_flags(config, argc, argv, given));
+	TRY(find_command(config, argv + optind));
+	for (size_t i = 0; i < N_FLAGS; i++)
+		if (given[i] && !command_takes(config->command, &flags[i]))
+			return fail(EPD_ERR_INVALID, "%s does not go with %s", flags[i].name,
+				    config->command->name);
+	return config->command->settle(config);
 }

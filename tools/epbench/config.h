@@ -6,13 +6,16 @@
 #include <stdint.h>
 
 struct bench;
+struct config;
 
 struct command {
 	const char *name;
 	int (*run)(struct bench *bench);
-	const char *own_flags; /* the letters of those that not every command takes */
+	/* Refuses flags that do not go together, and fills in defaults. */
+	int (*settle)(struct config *config);
+	const char *own_flags; /* those that not every command takes, with spaces between */
 	uint64_t ranks;
-	bool needs_queues;
+	const char *kernels; /* the stem of their file in lib/epd */
 };
 
 struct config {

@@ -28,11 +28,13 @@ static void *rank_in_thread(void *argument)
 	return NULL;
 }
 
-static int run_threads(const struct run *run)
+static int run_threads(struct run *run)
 {
 	struct rank_thread *threads = calloc((size_t)run->world, sizeof(*threads));
 	int started = 0, status = threads ? 0 : fail_no_memory();
+	struct spin_barrier barrier = {0};
 
+	run->threads = &barrier;
 	while (!status && started < run->world) {
 		threads[started] = (struct rank_thread){.run = run, .rank = started};
 		errno = pthread_create(&threads[started].thread, NULL, rank_in_thread,
@@ -42,6 +44,7 @@ static int run_threads(const struct run *run)
 	}
 	while (started)
 		pthread_join(threads[--started].thread, NULL);
+	run->threads = NULL;
 	free(threads);
 	return status;
 }
@@ -58,16 +61,18 @@ static int run_processes(struct run *run)
 
 static int start_ranks(struct run *run)
 {
+	const struct config *config = run->config;
 	const char *platform = "cpu";
 	int status = tool_mark_launch();
 
 	/* A process that has touched a GPU cannot fork ranks, so it looks only if it need not. */
-	if (!status && !run->config->processes &&
-	    epd_platform_find(run->config->platform, &platform, NULL))
+	if (!status && !config->processes && epd_platform_find(config->platform, &platform, NULL))
 		status = fail(EPD_ERR_PLATFORM, "%s", epd_last_error());
 	if (status)
 		return status;
-	return strcmp(platform, "cpu") != 0 ? run_threads(run) : run_processes(run);
+	if (!strcmp(platform, "cpu"))
+		return run_processes(run);
+	return run_threads(run);
 }
 
 /* Sets `*rank` if a launcher has started this process as one of several. */
@@ -102,7 +107,6 @@ int main(int argc, char **argv)
 			  MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	if (run.report == MAP_FAILED)
 		return tool_exit_code(fail_no_memory());
-	run.report->ranks = (uint64_t)run.world;
 	if (rank >= 0)
 		bench_run_rank(&run, rank);
 	else
@@ -111,6 +115,7 @@ int main(int argc, char **argv)
 		tool_say("%s", failure_text());
 		report_failure(run.report, status);
 	}
+	run.report->ranks = (uint64_t)run.world;
 	if (rank <= 0 && tool_exit_code(report_print(run.report, &config)))
 		return EXIT_FAILURE;
 	if (run.report->status == EPD_ERR_NO_DAEMON)

@@ -11,7 +11,6 @@
 #define ECHO_YIELD_AFTER_NS (8 * NS_PER_US) /* as the engine does */
 
 enum {
-	MAX_SAMPLES = 1 << 18,
 	DEFAULT_ROUNDS = 12,
 	N_SAMPLE_SETS = 4,
 };
@@ -37,7 +36,7 @@ static int compare(const void *one, const void *other)
 	       (*(const double *)one < *(const double *)other);
 }
 
-static double percentile(struct samples *samples, size_t percent)
+double samples_percentile(struct samples *samples, size_t percent)
 {
 	size_t count = samples->count < MAX_SAMPLES ? samples->count : MAX_SAMPLES;
 
@@ -49,11 +48,12 @@ static void summarize(struct measurement *measurement)
 {
 	struct result *result = &measurement->result;
 
-	result->p50_us = percentile(&measurement->latencies_us, 50);
-	result->p99_us = percentile(&measurement->latencies_us, 99);
-	result->value = measurement->own.count ? percentile(&measurement->own, 50) : result->p50_us;
+	result->p50_us = samples_percentile(&measurement->latencies_us, 50);
+	result->p99_us = samples_percentile(&measurement->latencies_us, 99);
+	result->value =
+		measurement->own.count ? samples_percentile(&measurement->own, 50) : result->p50_us;
 	for (int i = 0; i < 2; i++) {
-		double median = percentile(&measurement->baselines[i], 50);
+		double median = samples_percentile(&measurement->baselines[i], 50);
 
 		if (median > result->baseline) {
 			result->baseline = median;
@@ -63,8 +63,7 @@ static void summarize(struct measurement *measurement)
 	}
 }
 
-/* All ranks must do the same rounds, so rank 0's clock decides. It also starts a round together. */
-static int agree_on_time(struct bench *bench, uint64_t deadline, bool *is_up)
+int measure_agree_on_time(struct bench *bench, uint64_t deadline, bool *is_up)
 {
 	bool mine = clock_now() >= deadline, *all = calloc((size_t)bench->run->world, sizeof(*all));
 	int status = all ? bench_adopt(epd_allgather(bench->job, &mine, all, sizeof(mine)))
@@ -75,7 +74,7 @@ static int agree_on_time(struct bench *bench, uint64_t deadline, bool *is_up)
 	return status;
 }
 
-static uint64_t share_of_time(struct bench *bench)
+uint64_t measure_deadline(struct bench *bench)
 {
 	uint64_t now = clock_now(), end = bench->run->started_ns + bench->config->run_ns;
 	uint32_t shares = bench->measurements_left > 1 ? bench->measurements_left-- : 1;
@@ -88,7 +87,7 @@ static uint64_t share_of_time(struct bench *bench)
 static int run_rounds(struct bench *bench, struct measurement *measurement, struct samples **sets)
 {
 	const struct config *config = bench->config;
-	uint64_t deadline = share_of_time(bench), *done = &measurement->result.checked;
+	uint64_t deadline = measure_deadline(bench), *done = &measurement->result.checked;
 	uint64_t total = config->iters
 				 ?: config->run_ns ? UINT64_MAX
 						   : DEFAULT_ROUNDS * measurement->per_round;
@@ -100,7 +99,7 @@ static int run_rounds(struct bench *bench, struct measurement *measurement, stru
 									: measurement->per_round;
 		bool is_up;
 
-		TRY(agree_on_time(bench, deadline, &is_up));
+		TRY(measure_agree_on_time(bench, deadline, &is_up));
 		if (is_up && round)
 			break;
 		/* The warm-up is dropped only for a round that is as good a sample. */
@@ -121,7 +120,6 @@ int measure(struct bench *bench, struct measurement *measurement)
 					       &measurement->baselines[1],
 					       &measurement->latencies_us};
 	double *values = calloc((size_t)N_SAMPLE_SETS * MAX_SAMPLES, sizeof(double));
-	struct report *report = bench->run->report;
 	int status;
 
 	if (!values)
@@ -131,7 +129,7 @@ int measure(struct bench *bench, struct measurement *measurement)
 	status = run_rounds(bench, measurement, sets);
 	if (!status && bench->rank == 0) {
 		summarize(measurement);
-		report->results[report->n_results++] = measurement->result;
+		report_add(bench->run->report, &measurement->result);
 	}
 	free(values);
 	return status;

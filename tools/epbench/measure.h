@@ -4,9 +4,13 @@
 
 #include "tools/epbench/bench.h"
 
+enum {
+	MAX_SAMPLES = 1 << 18
+};
+
 /* The latest samples; older ones are overwritten. */
 struct samples {
-	double *values;
+	double *values; /* [MAX_SAMPLES] */
 	size_t count;
 };
 
@@ -24,6 +28,8 @@ struct measurement {
 };
 
 void samples_add(struct samples *samples, double value);
+/* Sorts them, so add no more afterwards. */
+double samples_percentile(struct samples *samples, size_t percent);
 /* The length of each of the first `count` spans, in microseconds. */
 int samples_add_spans(struct samples *samples, struct bench *bench, uint64_t count);
 
@@ -32,6 +38,11 @@ int samples_add_spans(struct samples *samples, struct bench *bench, uint64_t cou
  * medians. The first round only warms up, unless it is the only one.
  */
 int measure(struct bench *bench, struct measurement *measurement);
+
+/* For a benchmark with a loop of its own: when the next measurement's share of --seconds ends. */
+uint64_t measure_deadline(struct bench *bench);
+/* Collective. All ranks must do the same rounds, so rank 0's clock decides. */
+int measure_agree_on_time(struct bench *bench, uint64_t deadline, bool *is_up);
 
 /* Adds samples of the floor of a trip through the engine, in microseconds. */
 int measure_round_trips(struct bench *bench, struct samples *samples, uint64_t count);

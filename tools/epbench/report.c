@@ -1,8 +1,15 @@
 #include "tools/epbench/report.h"
 
+#include <assert.h>
 #include <stdio.h>
 
 #include "tools/common/output.h"
+
+void report_add(struct report *report, const struct result *result)
+{
+	assert(report->n_results < MAX_RESULTS);
+	report->results[report->n_results++] = *result;
+}
 
 void report_failure(struct report *report, int status)
 {
@@ -28,18 +35,36 @@ static json_t *text_or_null(const char *text)
 	return *text ? output_text(text) : json_null();
 }
 
+/* A field whose value is NULL is left out. */
 static json_t *result_to_json(const struct result *result)
 {
-	return json_pack(
-		"{s:s, s:o*, s:o*, s:o*, s:o*, s:f, s:s, s:o*, s:s*, s:o*, s:o*, s:o*, s:o}",
-		"name", result->name, "size", count_or_none(result->size), "waves",
-		count_or_none(result->waves), "queues", count_or_none(result->queues), "depth",
-		count_or_none(result->depth), "value", result->value, "unit", result->unit,
-		"baseline", real_or_none(result->baseline), "baseline_name",
-		result->baseline > 0 ? result->baseline_name : NULL, "ratio",
-		real_or_none(result->baseline > 0 ? result->value / result->baseline : 0), "p50_us",
-		real_or_none(result->p50_us), "p99_us", real_or_none(result->p99_us), "checked",
-		output_count(result->checked));
+	bool compared = result->baseline > 0;
+	const struct {
+		const char *key;
+		json_t *value;
+	} fields[] = {
+		{"name", json_string(result->name)},
+		{"size", count_or_none(result->size)},
+		{"waves", count_or_none(result->waves)},
+		{"queues", count_or_none(result->queues)},
+		{"depth", count_or_none(result->depth)},
+		{"rounds", count_or_none(result->rounds)},
+		{"value", json_real(result->value)},
+		{"unit", json_string(result->unit)},
+		{"baseline", real_or_none(result->baseline)},
+		{"baseline_name", compared ? json_string(result->baseline_name) : NULL},
+		{"ratio", compared ? real_or_none(result->value / result->baseline) : NULL},
+		{"p50_us", real_or_none(result->p50_us)},
+		{"p99_us", real_or_none(result->p99_us)},
+		{"gb_per_s", real_or_none(result->gb_per_s)},
+		{"checked", output_count(result->checked)},
+	};
+	json_t *object = json_object();
+
+	for (size_t i = 0; i < sizeof(fields) / sizeof(fields[0]); i++)
+		if (fields[i].value)
+			json_object_set_new(object, fields[i].key, fields[i].value);
+	return object;
 }
 
 static int print_table(const struct report *report, const struct config *config,
@@ -51,10 +76,12 @@ static int print_table(const struct report *report, const struct config *config,
 		{"waves", "WAVES", COLUMN_NUMBER},
 		{"queues", "QUEUES", COLUMN_NUMBER},
 		{"depth", "DEPTH", COLUMN_NUMBER},
+		{"rounds", "ROUNDS", COLUMN_NUMBER},
 		{"value", "VALUE", COLUMN_NUMBER},
 		{"unit", "UNIT"},
 		{"p50_us", "P50 us", COLUMN_NUMBER},
 		{"p99_us", "P99 us", COLUMN_NUMBER},
+		{"gb_per_s", "GB/s", COLUMN_NUMBER},
 		{"ratio", "RATIO", COLUMN_NUMBER},
 		{"baseline", "BASELINE", COLUMN_NUMBER},
 		{"baseline_name", "WHICH IS"},
@@ -68,6 +95,8 @@ static int print_table(const struct report *report, const struct config *config,
 	printf("%s: %ju rank%s on %s (%s), path %s\n", config->command->name,
 	       (uintmax_t)report->ranks, report->ranks > 1 ? "s" : "", report->hardware,
 	       report->platform, report->path);
+	if (*report->shape)
+		printf("%s\n%s\n", report->shape, report->method);
 	status = output_table(columns, results, "no results");
 	for (uint32_t i = 0; i < report->n_results; i++)
 		checked += report->results[i].checked;
@@ -85,12 +114,13 @@ int report_print(const struct report *report, const struct config *config)
 
 	for (uint32_t i = 0; i < report->n_results; i++)
 		json_array_append_new(results, result_to_json(&report->results[i]));
-	whole = json_pack("{s:s, s:o, s:o, s:o, s:o, s:b, s:o, s:o}", "benchmark",
+	whole = json_pack("{s:s, s:o, s:o, s:o, s:o, s:s*, s:s*, s:b, s:o, s:o}", "benchmark",
 			  config->command->name, "hardware", text_or_null(report->hardware),
 			  "platform", text_or_null(report->platform), "path",
-			  text_or_null(report->path), "ranks", output_count(report->ranks),
-			  "verified", !report->status, "error", text_or_null(report->error),
-			  "results", results);
+			  text_or_null(report->path), "ranks", output_count(report->ranks), "shape",
+			  *report->shape ? report->shape : NULL, "method",
+			  *report->method ? report->method : NULL, "verified", !report->status,
+			  "error", text_or_null(report->error), "results", results);
 	status = config->json || !whole ? output_json(whole) : print_table(report, config, results);
 	json_decref(whole);
 	return status;

@@ -6,8 +6,9 @@
 #include "tools/epbench/config.h"
 
 enum {
-	MAX_RESULTS = 16,
+	MAX_RESULTS = 64,
 	LABEL_BYTES = 128,
+	LINE_BYTES = 256,
 };
 
 /* What is 0 or empty does not apply. */
@@ -19,10 +20,12 @@ struct result {
 	double baseline;
 	double p50_us;
 	double p99_us;
+	double gb_per_s;
 	uint64_t size;
 	uint64_t waves;
 	uint64_t queues;
 	uint64_t depth;
+	uint64_t rounds;  /* that were timed */
 	uint64_t checked; /* operations whose data was */
 };
 
@@ -30,6 +33,8 @@ struct report {
 	char hardware[LABEL_BYTES];
 	char platform[LABEL_BYTES];
 	char path[LABEL_BYTES];
+	char shape[LINE_BYTES];
+	char method[LINE_BYTES];
 	uint64_t ranks;
 	int status; /* of the first rank to fail */
 	char error[FAILURE_TEXT_BYTES];
@@ -37,6 +42,8 @@ struct report {
 	struct result results[MAX_RESULTS];
 };
 
+/* For rank 0. */
+void report_add(struct report *report, const struct result *result);
 /* Any rank may call this; the first one's status and failure_text() are kept. */
 void report_failure(struct report *report, int status);
 int report_print(const struct report *report, const struct config *config);

@@ -17,7 +17,7 @@ static int check_queues(const struct bench *outer, struct epd_job *job, size_t b
 	struct post_args args = {.seed = bench_seed(outer, 0)};
 	int status;
 
-	TRY(bench_load_kernels(job, &bench.library));
+	TRY(bench_load_kernels(&bench, job, &bench.library));
 	EPD_TRY(epd_view_get(epd_job_contexts(job), &args.view));
 	EPD_TRY(epd_alloc(job, bytes, (void **)&args.to));
 	TRY(bench_launch(&bench, "touch_queues", 1, 0, &args, sizeof(args)));
