@@ -30,18 +30,19 @@ download_by_fresh_lists() {
 	download "${own[@]}"
 }
 
-copy_modules() {
-	local version file name
-	version=$(basename root/lib/modules/*)
-	depmod -b root "$version"
-	mkdir modules
-	modprobe -d root -S "$version" --show-depends -a "${MODULES[@]}" |
-		awk '$1 == "insmod" && !seen[$2]++ { print $2 }' |
-		while read -r file; do
-			name=$(basename "$file" .xz)
-			xz -dcf "$file" >"modules/$name"
-			echo "$name" >>modules/order
-		done
+# copy_module NAME, after those that it needs. depmod would unpack each of 4,000 modules to say which.
+copy_module() {
+	local name=${1//-/_} pattern file needed
+	pattern=${name//_/[-_]}.ko
+	if [ -e "modules/$name.ko" ] || grep -q "/$pattern$" root/lib/modules/*/modules.builtin; then
+		return
+	fi
+	file=$(find root/lib/modules -name "$pattern*")
+	xz -dcf "${file:?the kernel has no module $name}" >"modules/$name.ko"
+	for needed in $(modinfo -F depends "modules/$name.ko" | tr , ' '); do
+		copy_module "$needed"
+	done
+	echo "$name.ko" >>modules/order
 }
 
 mkdir -p "$1"
@@ -58,7 +59,10 @@ if ! { download || download_by_fresh_lists; } >log 2>&1; then
 fi
 dpkg-deb -x linux-image-*.deb root
 [ -d root/lib ] || ln -s usr/lib root/lib
-copy_modules
+mkdir modules
+for module in "${MODULES[@]}"; do
+	copy_module "$module"
+done
 rm -rf "$folder/modules"
 mv modules "$folder"
 cp root/boot/vmlinuz-* "$folder/vmlinuz"
