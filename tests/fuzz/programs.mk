@@ -4,7 +4,7 @@ FUZZ_TARGETS := $(addprefix $(BUILD)/tests/fuzz-,control wqes addresses)
 .PHONY: fuzzers fuzz-targets
 fuzzers:
 	@$(MAKE) --no-print-directory BUILD=$(BUILD)/fuzz CC=$(LLVM)/clang PLATFORMS=cpu \
-		SANITIZE=fuzzer-no-link,address,undefined CFLAGS='-O1 -g' fuzz-targets
+		SANITIZE=fuzzer-no-link,address,undefined CFLAGS='$(SANITIZED_CFLAGS)' fuzz-targets
 fuzz-targets: $(FUZZ_TARGETS)
 
 $(BUILD)/tests/fuzz-control: FUZZ_LIBS := -Wl,--wrap=identity_of -luv -lprotobuf-c -libverbs -lmlx5

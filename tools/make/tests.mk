@@ -1,6 +1,8 @@
 # Test programs. Each folder of tests/ is a suite, and adds its own in a programs.mk.
 
 TEST_SUPPORT := $(call objects,$(wildcard tests/support/*.c))
+# A sanitizer's report needs only line numbers, and the rest of -g is a quarter of the build's time.
+SANITIZED_CFLAGS ?= -O1 -g1
 LINK_TEST = $(LINK) -o $@ $(filter %.o %.a,$^) $(LINK_LIBEPD)
 
 # $(call test_program,name,sources,libraries) builds $(BUILD)/tests/name.
@@ -20,4 +22,4 @@ sanitized-asan: SANITIZERS := address,undefined
 sanitized-tsan: SANITIZERS := thread
 sanitized-asan sanitized-tsan: sanitized-%:
 	@$(MAKE) --no-print-directory BUILD=$(BUILD)/$* SANITIZE=$(SANITIZERS) PLATFORMS=cpu \
-		CFLAGS='-O1 -g' programs test-programs
+		CFLAGS='$(SANITIZED_CFLAGS)' programs test-programs
