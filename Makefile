@@ -8,6 +8,8 @@
 VERSION := 0.1.0
 BUILD ?= build
 JOBS ?= $(shell nproc)
+# Of pytest, with one to spare since tests often wait. With 0, they run in pytest's own process.
+WORKERS ?= $(shell echo $$(($(JOBS) < 8 ? $(JOBS) + 1 : 8)))
 
 # Python is the system's, since that is where the packages put pytest.
 PYTHON ?= /usr/bin/python3
@@ -36,12 +38,12 @@ demo:
 	@$(BUILD)/bin/epctl run --private -- tools/scripts/demo.sh $(BUILD)
 
 deps:
-	@$(INSTALL_MISSING) build test guest hip fuzz lint
+	@$(INSTALL_MISSING) build test workers guest hip fuzz lint
 
 test:
-	@$(INSTALL_MISSING) build test guest hip fuzz
+	@$(INSTALL_MISSING) build test workers guest hip fuzz
 	+@$(SUBMAKE) -s $(GUEST_IMAGE) all test-programs $(if $(NO_SANITIZERS),,sanitized) $(FUZZERS)
-	@$(PYTEST) --tier=ci
+	@$(PYTEST) --tier=ci --numprocesses=$(WORKERS) --dist=loadgroup
 
 test-gpu test-long: test-%:
 	@$(INSTALL_MISSING) build test $(if $(filter long,$*),guest fuzz)

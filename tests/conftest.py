@@ -9,6 +9,8 @@ from support.rig import Daemon, Prefix
 
 TESTS = Path(__file__).parent
 SANITIZED_BUILDS = ["asan", "tsan"]
+# Each shares a costly fixture, and so stays on one worker. They are long, so they start first.
+GROUPS = ["guest", "ordering/test_disassembly.py"]
 
 
 def pytest_addoption(parser):
@@ -29,6 +31,11 @@ def tier_of(item):
     return next((tier for tier in ("gpu", "long") if item.get_closest_marker(tier)), "ci")
 
 
+def group_of(item):
+    return next((group for group in GROUPS if item.path.is_relative_to(TESTS / group)), None)
+
+
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
 def pytest_collection_modifyitems(config, items):
     def wanted(item):
         flavour = getattr(item, "callspec", None) and item.callspec.params.get("prefix")
@@ -39,12 +46,14 @@ def pytest_collection_modifyitems(config, items):
         in_suite = config.getoption("only") in (None, item.path.parent.name)
         return in_suite and tier_of(item) == config.getoption("tier")
 
-    items[:] = filter(wanted, items)
+    items[:] = sorted(filter(wanted, items), key=lambda item: not group_of(item))
+    for item in filter(group_of, items):
+        item.add_marker(pytest.mark.xdist_group(group_of(item)))
 
 
 def pytest_unconfigure(config):
     stats = getattr(config.pluginmanager.get_plugin("terminalreporter"), "stats", None)
-    if stats:
+    if stats and not hasattr(config, "workerinput"):
         passed, failed, errors, skipped = (
             len(stats.get(outcome, [])) for outcome in ("passed", "failed", "error", "skipped")
         )

@@ -50,7 +50,7 @@ def machine(tmp_path):
 
 
 def test_with_nothing_missing_it_does_and_says_nothing(machine):
-    result = machine.deps("build", "test", "guest", "hip", "fuzz", "lint")
+    result = machine.deps("build", "test", "workers", "guest", "hip", "fuzz", "lint")
     assert (result.stdout, result.stderr, machine.calls()) == ("", "", [])
 
 

@@ -7,6 +7,7 @@ packages_of() {
 	build) echo gcc g++ libc6-dev libuv1-dev libprotobuf-c-dev protobuf-c-compiler \
 		libsmartcols-dev libjansson-dev libibverbs-dev ibverbs-providers ;;
 	test) echo python3 python3-pytest pkgconf binutils spin ;;
+	workers) echo python3-pytest-xdist ;;
 	guest) echo qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 perftest ;;
 	# Where ROCm is installed, its own hipcc and headers are used.
 	hip) [ -x "${ROCM_PATH:-/opt/rocm}/bin/hipcc" ] ||
@@ -14,7 +15,7 @@ packages_of() {
 	fuzz) echo clang-22 libclang-rt-22-dev ;;
 	lint) echo clang-format-22 clang-tidy-22 shellcheck python3-venv ;;
 	*)
-		echo "deps.sh: there is no group '$1'; use build, test, guest, hip, fuzz or lint" >&2
+		echo "deps.sh: there is no group '$1'; use build, test, workers, guest, hip, fuzz or lint" >&2
 		exit 2
 		;;
 	esac
