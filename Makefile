@@ -42,7 +42,7 @@ deps:
 
 test:
 	@$(INSTALL_MISSING) build test workers guest hip fuzz
-	+@$(SUBMAKE) -s $(GUEST_IMAGE) all test-programs $(if $(NO_SANITIZERS),,sanitized) $(FUZZERS)
+	+@$(SUBMAKE) -s WITHOUT_GPU=1 $(GUEST_IMAGE) all test-programs $(if $(NO_SANITIZERS),,sanitized) $(FUZZERS)
 	@$(PYTEST) --tier=ci --numprocesses=$(WORKERS) --dist=loadgroup
 
 test-gpu test-long: test-%:

@@ -6,6 +6,8 @@ $(eval $(call test_program,stress,tests/ordering/stress.c,))
 $(eval $(call kernel_rules,$(STRESS_KERNELS),$(STRESS_SOURCE),$(STRESS_HEADERS)))
 $(eval $(call kernel_rules,$(STRESS_KERNELS)-wave%,$(STRESS_SOURCE),$(STRESS_HEADERS)))
 $(STRESS_KERNELS)-wave%$(SUFFIX_cpu): WAVE_FLAG = -DEPD_WAVE_SIZE=$*
+# Inlined as in the product, where the compiler is freest to reorder.
+$(STRESS_KERNELS)$(SUFFIX_cpu): OUTLINE :=
 
 test-programs: $(call kernel_files,$(STRESS_KERNELS)) \
 	$(foreach lanes,$(if $(SANITIZE),,32 64),$(STRESS_KERNELS)-wave$(lanes)$(SUFFIX_cpu))

@@ -43,17 +43,31 @@ SUFFIX_hip := .hip.hsaco
 SUFFIX_cuda := .cuda.fatbin
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
-kernel_files = $(foreach platform,$(PLATFORMS),$(1)$(SUFFIX_$(platform)))
+
+# The tests' kernels would take minutes to build with every call inlined, so only those that run on
+# a GPU are. With WITHOUT_GPU, an outlined build for every target, which nothing loads, stands in.
+OUTLINED_HEADER := tests/support/outlined.h
+OUTLINE = -include $(OUTLINED_HEADER)
+for_tests = $(if $(filter $(BUILD)/tests/%,$(1)),$(2))
+only_compiled = $(and $(WITHOUT_GPU),$(filter-out cpu,$(2)),$(call for_tests,$(1),.outlined))
+kernel_files = $(foreach platform,$(PLATFORMS),$(1)$(SUFFIX_$(platform))$(call only_compiled,$(1),$(platform)))
 
 # $(call kernel_rules,output stem,source,the source's own headers). Each may be a % pattern.
 define kernel_rules
-$(1)$(SUFFIX_cpu): $(2) $(3) $$(HEADERS)
+$(1)$(SUFFIX_cpu): $(2) $(3) $$(HEADERS) $(call for_tests,$(1),$(OUTLINED_HEADER))
 	@mkdir -p $$(@D)
-	$$(COMPILE_CPU) $$(WAVE_FLAG) -shared -o $$@ $$<
+	$$(COMPILE_CPU) $$(WAVE_FLAG) $(call for_tests,$(1),$$(OUTLINE)) -shared -o $$@ $$<
 $(1)$(SUFFIX_hip): $(2) $(3) $$(HEADERS)
 	@mkdir -p $$(@D)
 	$$(COMPILE_HIP) --cuda-device-only -c -o $$@ $$<
 $(1)$(SUFFIX_cuda): $(2) $(3) $$(HEADERS)
 	@mkdir -p $$(@D)
 	$$(COMPILE_CUDA) -fatbin -o $$@ $$<
+$(1)$(SUFFIX_hip).outlined: $(2) $(3) $$(HEADERS) $(OUTLINED_HEADER)
+	@mkdir -p $$(@D)
+	$$(COMPILE_HIP) $$(OUTLINE) --cuda-device-only -c -o $$@ $$<
+# Relocatable, or ptxas would compile each function again for each kernel.
+$(1)$(SUFFIX_cuda).outlined: $(2) $(3) $$(HEADERS) $(OUTLINED_HEADER)
+	@mkdir -p $$(@D)
+	$$(COMPILE_CUDA) $$(OUTLINE) -rdc=true -fatbin -o $$@ $$<
 endef
