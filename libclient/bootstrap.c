@@ -142,6 +142,8 @@ static const char *step_call(uint32_t step)
 		return "epd_join";
 	if (step <= STEP_CONNECT)
 		return "epd_contexts_create";
+	if (step == STEP_MOE)
+		return "epd_moe_create";
 	return step == STEP_ALLOC ? "epd_alloc" : "epd_allgather";
 }
 

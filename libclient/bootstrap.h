@@ -18,6 +18,7 @@ enum step {
 	STEP_CONNECT,
 	STEP_ALLOC,
 	STEP_ALLGATHER,
+	STEP_MOE,
 };
 
 enum {

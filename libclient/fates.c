@@ -2,6 +2,7 @@
 
 #include "libclient/contexts.h"
 #include "libclient/device_state.h"
+#include "libclient/moe/buffer.h"
 #include "libclient/tcp_frame.h"
 #include "proto/failure.h"
 
@@ -119,5 +120,5 @@ int epd_drop_dead_peers(struct epd_job *job)
 	for (int rank = 0; rank < job->world && !status; rank++)
 		if (state_of(job, rank) == EPD_RANK_DIED || state_of(job, rank) == EPD_RANK_LEFT)
 			status = drop_peer(job, rank);
-	return job_unlock(job, status);
+	return job_unlock(job, moe_forget_dropped_peers(job) ?: status);
 }

@@ -10,6 +10,7 @@
 #include "libclient/graph.h"
 #include "libclient/heap.h"
 #include "libclient/launch.h"
+#include "libclient/moe/buffer.h"
 #include "libclient/nics.h"
 #include "libclient/paths.h"
 #include "libclient/region.h"
@@ -192,6 +193,7 @@ static void job_free(struct epd_job *job)
 		contexts_free(job->sets[id]);
 	nics_unmap_doorbells(job);
 	regions_free_all(job);
+	moe_free_all(job);
 	graphs_free_all(job);
 	libraries_unload_all(job);
 	scratch_free_all(job);

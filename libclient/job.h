@@ -76,6 +76,8 @@ struct epd_job {
 	struct epd_contexts *sets[EPD_MAX_SETS];
 	struct epd_region *regions[EPD_MAX_REGIONS];
 	LIST_HEAD(, epd_library) libraries;
+	LIST_HEAD(, epd_moe) moe_buffers;
+	struct epd_library *moe_library;
 	LIST_HEAD(, epd_graph) graphs;
 	bool recording; /* a graph, on the job's stream */
 	LIST_HEAD(, scratch) scratch;

@@ -41,6 +41,21 @@ static void region_free(struct epd_region *region)
 	free(region);
 }
 
+bool regions_cover(struct epd_job *job, const void *start, uint64_t bytes)
+{
+	bool covered = false;
+
+	pthread_mutex_lock(&job->tables);
+	for (int slot = 0; slot < EPD_MAX_REGIONS && !covered; slot++) {
+		struct epd_region_entry entry = region_entry(job->regions[slot], &job->platform);
+
+		covered = bytes <= entry.length &&
+			  (uintptr_t)start - entry.start <= entry.length - bytes;
+	}
+	pthread_mutex_unlock(&job->tables);
+	return covered;
+}
+
 void regions_free_all(struct epd_job *job)
 {
 	for (int slot = 0; slot < EPD_MAX_REGIONS; slot++)

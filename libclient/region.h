@@ -8,6 +8,8 @@
 struct epd_region_entry region_entry(const struct epd_region *region, const struct platform *user);
 
 /* Frees this side only. */
+/* Whether one region holds all of these bytes. */
+bool regions_cover(struct epd_job *job, const void *start, uint64_t bytes);
 void regions_free_all(struct epd_job *job);
 
 #endif

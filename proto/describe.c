@@ -6,6 +6,7 @@
 #include <epd/proto/status.h>
 #include <epd/proto/wqe.h>
 
+#include "proto/describe_moe.h"
 #include "proto/shared.h"
 
 struct name {
@@ -187,8 +188,12 @@ void record_describe(const struct epd_record *record, char *text, size_t size)
 {
 	char activity[256], waited[48] = "";
 
-	(record->activity < EPD_FAULT_CQE ? describe_wait : describe_fault)(record, activity,
-									    sizeof(activity));
+	if (record->activity < EPD_FAULT_CQE)
+		describe_wait(record, activity, sizeof(activity));
+	else if (record->activity < EPD_FAULT_MOE_LOST)
+		describe_fault(record, activity, sizeof(activity));
+	else
+		describe_moe_fault(record, activity, sizeof(activity));
 	if (record->waited_ns)
 		snprintf(waited, sizeof(waited), " after %.3f s", (double)record->waited_ns / 1e9);
 	snprintf(text, size, "%s%s: %s", status_name((int)record->status), waited, activity);

@@ -63,6 +63,14 @@ enum epd_activity {
 	EPD_FAULT_NO_QUEUE,
 	EPD_FAULT_NO_ATOMICS,
 	EPD_FAULT_DROPPED,
+	EPD_FAULT_MOE_LOST,	/* the call's number, - */
+	EPD_FAULT_MOE_GIVEN_UP, /* the same; the peer has lost this rank */
+	EPD_FAULT_MOE_TERM,	/* this rank's value, the peer's; `place` says of what */
+	EPD_FAULT_MOE_EXPERT,	/* the number of experts, the index; `place` is the token */
+	EPD_FAULT_MOE_NOT_SENT, /* -, the expert; `place` is the token */
+	EPD_FAULT_MOE_ROWS,	/* the rows that come, those that there is room for */
+	EPD_FAULT_MOE_HANDLE,
+	EPD_FAULT_MOE_ORDER,
 };
 
 /* A fault or a long wait. `status` is written last; 0 means that the record is empty. */

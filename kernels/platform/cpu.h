@@ -46,6 +46,8 @@
 /* All lanes of a block run on one thread. */
 #define EPD_SHARED static __thread
 #define EPD_UNROLL
+#define EPD_ROLLED
+#define EPD_BLOCK_THREADS (EPD_WAVE_SIZE == 1 ? 1 : 2 * EPD_WAVE_SIZE)
 
 #define EPD_LAUNCH(job, kernel, blocks, threads, args)                                             \
 	epd_launch(job, (const struct epd_kernel *)&(kernel), blocks, threads, &(args),            \

@@ -11,6 +11,8 @@
 	extern "C" __global__ void __launch_bounds__(threads) name(const type args)
 #define EPD_SHARED __shared__
 #define EPD_UNROLL _Pragma("unroll")
+#define EPD_ROLLED _Pragma("unroll 1")
+#define EPD_BLOCK_THREADS 512
 
 enum {
 	EPD_COPY_UNROLL = 4

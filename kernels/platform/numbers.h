@@ -41,6 +41,18 @@ EPD_DEVICE float epd_float_of(uint32_t bits)
 	return value;
 }
 
+/* `most` is no NaN, and stays if `other` is one. */
+EPD_DEVICE float epd_max_of(float most, float other)
+{
+#if defined(__CUDA_ARCH__)
+	return fmaxf(most, other);
+#elif defined(__HIP_DEVICE_COMPILE__)
+	return __builtin_fmaxf(most, other);
+#else
+	return other > most ? other : most;
+#endif
+}
+
 /* Of two BF16 values in one word, the first. */
 EPD_DEVICE float epd_bf16_low(uint32_t pair)
 {

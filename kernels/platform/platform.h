@@ -4,12 +4,12 @@
  *
  *   EPD_DEVICE, EPD_KERNEL(name, type), EPD_LAUNCH    functions, kernels and launches
  *   EPD_KERNEL_OF(name, type, threads)                a kernel whose blocks have no more threads
- *   EPD_UNROLL                                        before a loop of a constant length
+ *   EPD_UNROLL, EPD_ROLLED                            before a loop
  *   EPD_DEVICE_COLD                                   a function that is never inlined
  *   EPD_PLATFORM_NAME, EPD_WAVE_SIZE
- *   epd_thread, epd_block_threads, epd_block, epd_blocks, epd_lane
- *   epd_lanes_active, _ballot, _shuffle, _shuffle32, _match, _sync    among a mask of lanes
- *   epd_block_sync, epd_block_scratch
+ *   EPD_BLOCK_THREADS                                 a good size for a block that has its SM to
+ * itself epd_thread, epd_block_threads, epd_block, epd_blocks, epd_lane epd_lanes_active, _ballot,
+ * _shuffle, _shuffle32, _match, _sync    among a mask of lanes epd_block_sync, epd_block_scratch
  *   EPD_SHARED, epd_shared_add                            a block's variable, and its atomic
  *   epd_word_load, _store, _add, _or, _and, _max, _cas    atomic, and with no order of their own
  *   epd_io_store                                          to a NIC's doorbell page

@@ -21,8 +21,8 @@ def symbols(library, which):
     return {line.split()[-1] for line in output_of("nm", "-D", which, library).splitlines()}
 
 
-def test_it_exports_exactly_the_functions_of_its_header(library):
-    header = (SOURCE / "libclient/epd.h").read_text()
+def test_it_exports_exactly_the_functions_of_its_headers(library):
+    header = "".join((SOURCE / "libclient" / name).read_text() for name in ("epd.h", "moe.h"))
     declared = re.findall(r"^(?!static|typedef)\w[^(\n]*\b(epd_\w+)\(", header, re.M)
     assert "epd_join" in declared
     due = {f"{name}@@EPD_0.1" for name in declared}

@@ -33,7 +33,7 @@ $(LIBPROTO): $(call objects,$(wildcard proto/*.c)) $(GENERATED).o
 	@rm -f $@
 	$(AR) rcs $@ $^
 
-$(LIBEPD).0: $(call objects,$(wildcard libclient/*.c)) $(LIBPROTO) libclient/libepd.map
+$(LIBEPD).0: $(call objects,$(wildcard libclient/*.c libclient/moe/*.c)) $(LIBPROTO) libclient/libepd.map
 	@mkdir -p $(@D)
 	$(LINK) -shared -o $@ $(filter-out %.map,$^) -lprotobuf-c \
 		-Wl,-soname,$(@F),--version-script=libclient/libepd.map,-z,defs
@@ -62,3 +62,8 @@ $(BUILD)/bin/epbench: $(call objects,$(wildcard tools/epbench/*.c tools/common/*
 	$(LINK) -o $@ $^ $(LINK_LIBEPD) -lsmartcols -ljansson
 
 $(eval $(call kernel_rules,$(BUILD)/lib/epd/epbench,tools/epbench/kernels/epbench.hip,$(wildcard tools/epbench/kernels/*.h)))
+
+MOE_SOURCE := kernels/moe/moe.hip
+MOE_HEADERS := $(wildcard kernels/moe/*.h) proto/moe.h $(INCLUDE)/moe.h
+$(eval $(call kernel_rules,$(BUILD)/lib/epd/moe,$(MOE_SOURCE),$(MOE_HEADERS)))
+programs: $(call kernel_files,$(BUILD)/lib/epd/moe)

@@ -1,0 +1,124 @@
+/* How a high-throughput dispatch or combine begins and ends. */
+#ifndef EPD_MOE_HT_CALL_H
+#define EPD_MOE_HT_CALL_H
+
+#include "kernels/moe/ht_channel.h"
+
+/* The call's terms, which are a refusal unless the plan suits the arguments. */
+EPD_DEVICE struct moe_terms moe_ht_terms(const struct moe_ht *ht)
+{
+	struct moe_plan head = *ht->plan;
+	struct moe_terms terms = ht->terms;
+
+	terms.of[MOE_TERM_ROUTING] = head.call;
+	if (head.tokens != ht->tokens || head.ranks != moe_world(&ht->buffer))
+		terms.of[MOE_TERM_KIND] = MOE_REFUSED;
+	return terms;
+}
+
+/* A source's rows, as far as the caller's arrays have room for them. */
+EPD_DEVICE struct moe_span moe_rows_from(const struct moe_ht *ht, uint32_t source)
+{
+	const uint32_t *firsts = moe_first_rows(ht->plan) + source;
+	uint32_t end = moe_min(firsts[1], ht->rows);
+
+	return {moe_min(firsts[0], end), end};
+}
+
+/* Members read each other's outgoing headers, to find where to write the rows that they forward. */
+EPD_DEVICE void moe_ht_announce(const struct moe_ht *ht, struct moe_terms terms, bool may_land)
+{
+	const struct moe_buffer *buffer = &ht->buffer;
+	bool refused = terms.of[MOE_TERM_KIND] == MOE_REFUSED;
+	uint32_t rows = refused ? 0 : moe_first_rows(ht->plan)[moe_world(buffer)];
+
+	if (epd_thread() == 0 && refused)
+		moe_fault(buffer->state, EPD_ERR_INVALID, EPD_FAULT_MOE_HANDLE, moe_rank(buffer), 0,
+			  0, 0);
+	if (epd_thread() == 0 && rows > ht->rows)
+		moe_fault(buffer->state, EPD_ERR_RANGE, EPD_FAULT_MOE_ROWS, moe_rank(buffer), 0,
+			  rows, ht->rows);
+	MOE_FOR_EACH(peer, moe_world(buffer))
+	{
+		struct moe_span span = refused ? moe_span{0, 0} : moe_rows_from(ht, peer);
+		uint64_t landing = (uintptr_t)ht->out - (uintptr_t)buffer->view.heap +
+				   (uint64_t)span.first * ht->row_bytes;
+
+		buffer->mailboxes[peer].outgoing[moe_parity()] = {
+			terms, ht->tokens, span.end - span.first,
+			may_land ? landing : MOE_NO_LANDING};
+	}
+	epd_block_sync();
+	MOE_FOR_EACH(peer, moe_world(buffer))
+	if (!moe_absent(peer))
+		moe_announce_to(buffer, peer, &buffer->mailboxes[peer].outgoing[moe_parity()]);
+	epd_block_sync();
+}
+
+/* Channels are handed out as blocks start, so the same ones run on every rank. False: no call. */
+EPD_DEVICE bool moe_channel_open(struct moe_channel *channel, const struct moe_ht *ht,
+				 bool may_land)
+{
+	const struct moe_buffer *buffer = &ht->buffer;
+	struct moe_ranks *ranks = moe_ranks_get();
+	struct moe_terms terms = moe_ht_terms(ht);
+	uint32_t culprit = 0, most = 0;
+	uint64_t taken = 0;
+
+	if (epd_thread() == 0 && moe_number_of(buffer->state, MOE_NEXT))
+		taken = epd_word_add(&buffer->state->channels_taken, 1, EPD_SCOPE_DEVICE);
+	*channel = {ht, (uint32_t)epd_group_any(EPD_BLOCK, taken), 0, 0, 0, 0};
+	if (channel->index == 0) {
+		if (!moe_await(buffer, MOE_RELEASED, MOE_NEXT, NULL))
+			return false;
+		moe_ht_announce(ht, terms, may_land);
+	}
+	moe_await(buffer, MOE_ARRIVED, MOE_NEXT, NULL);
+	moe_compare_terms(buffer, terms);
+	epd_block_sync();
+	MOE_FOR_EACH(peer, moe_world(buffer))
+	{
+		ranks->order[peer] = (uint16_t)ht->nodes.order[peer];
+		ranks->tokens[peer] = moe_absent(peer) ? 0 : moe_header_from(buffer, peer)->tokens;
+		culprit = moe_absent(peer) ? peer + 1 : culprit;
+	}
+	moe_settle(channel, culprit);
+	if (moe_absent(moe_rank(buffer)))
+		channel->culprit = moe_rank(buffer) + 1;
+	for (uint32_t peer = 0; peer < moe_world(buffer); peer++)
+		most = moe_max(most, ranks->tokens[peer]);
+	channel->rounds = moe_rounds_for(ht, most);
+	epd_block_sync();
+	return true;
+}
+
+/* True in the last block, which must then call moe_finish. */
+EPD_DEVICE bool moe_channel_close(struct moe_channel *channel)
+{
+	const struct moe_ht *ht = channel->ht;
+	const struct moe_buffer *buffer = &ht->buffer;
+	struct moe_steps *ours = moe_steps_from(channel, moe_rank(buffer));
+
+	/* The caller's arrays are its own again only once members and NICs have done with them. */
+	if (!channel->culprit)
+		moe_meet(channel);
+	MOE_FOR_EACH(peer, moe_world(buffer))
+	{
+		if (channel->culprit && !buffer->shrink) {
+			uint64_t value =
+				moe_step_value(moe_accusation(buffer, channel->culprit - 1));
+
+			moe_signal(buffer, &ours->filled, value, peer, false);
+			moe_signal(buffer, &ours->emptied, value, peer, false);
+		} else if (ht->x_in_heap && channel->staged && !buffer->peers[peer].heap) {
+			moe_flush(buffer->state, peer);
+		}
+	}
+	if (!moe_is_last_block(buffer->state))
+		return false;
+	if (epd_thread() == 0)
+		epd_word_store(&buffer->state->channels_taken, 0, EPD_SCOPE_DEVICE);
+	return true;
+}
+
+#endif

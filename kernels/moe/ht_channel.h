@@ -1,0 +1,309 @@
+/*
+ * A high-throughput block is a channel. It takes one part of every rank's tokens, a chunk a round,
+ * and deals only with the same channel of other ranks, so blocks need not be resident together.
+ *
+ * Within a node, a member puts a slab on its board, all meet, and each reads the others' boards.
+ * Between nodes, a rank has a link to one member of each other node, its gateway there. The ranks
+ * whose tokens pass through a member are its clients, and it is its own client 0.
+ *
+ * Without shrink, a channel that cannot go on tells all ranks whose fault that is, and ends.
+ */
+#ifndef EPD_MOE_HT_CHANNEL_H
+#define EPD_MOE_HT_CHANNEL_H
+
+#include "kernels/moe/ht_plan.h"
+#include "kernels/moe/rows.h"
+
+struct moe_channel {
+	const struct moe_ht *ht;
+	uint32_t index;
+	uint32_t rounds;   /* of the rank with the most tokens */
+	uint32_t meetings; /* of the node, so far */
+	uint32_t staged;   /* slabs that have gone through the outbox */
+	uint32_t culprit;  /* a rank, plus 1, once the channel has failed */
+};
+
+/* Kept in the block, since a load after each acquire would go all the way to memory. */
+struct moe_ranks {
+	uint32_t tokens[EPD_MOE_MAX_RANKS];
+	uint16_t order[EPD_MOE_MAX_RANKS];
+	uint32_t outbox_peers[MOE_MAX_OUTBOX_SLABS];
+};
+MOE_SHARED(moe_ranks)
+
+EPD_DEVICE uint32_t moe_member(const struct moe_ht *ht, uint32_t member)
+{
+	return moe_ranks_get()->order[ht->nodes.first + member];
+}
+
+/* The ranks outside a node are dealt to its members in turn, from the next node on. */
+EPD_DEVICE uint32_t moe_client(const struct moe_ht *ht, uint32_t member, uint32_t stream)
+{
+	uint32_t world = moe_world(&ht->buffer), place = stream * ht->nodes.size + member;
+
+	return place < world ? moe_ranks_get()->order[(ht->nodes.first + place) % world] : MOE_NONE;
+}
+
+struct moe_gateway {
+	uint32_t rank;
+	uint32_t stream;	/* ours, there */
+	struct moe_span places; /* of its node */
+};
+
+/* On the node that lies `distance` after ours. */
+EPD_DEVICE struct moe_gateway moe_gateway_at(const struct moe_ht *ht, uint32_t distance)
+{
+	const uint32_t *firsts = &ht->nodes.firsts[(ht->nodes.own + distance) % ht->nodes.count];
+	uint32_t world = moe_world(&ht->buffer), size = firsts[1] - firsts[0];
+	uint32_t place = (ht->nodes.first + ht->nodes.member + world - firsts[0]) % world;
+
+	return {moe_ranks_get()->order[firsts[0] + place % size],
+		place / size,
+		{firsts[0], firsts[1]}};
+}
+
+EPD_DEVICE uint32_t moe_rounds_for(const struct moe_ht *ht, uint32_t tokens)
+{
+	return moe_ceil_div(tokens, epd_blocks() * ht->chunk);
+}
+
+/* 0 for MOE_NONE and for a rank that was absent at the start. */
+EPD_DEVICE uint32_t moe_rounds_of(const struct moe_ht *ht, uint32_t rank)
+{
+	return rank == MOE_NONE ? 0 : moe_rounds_for(ht, moe_ranks_get()->tokens[rank]);
+}
+
+/* The rank's tokens of this round; none past its last. */
+EPD_DEVICE struct moe_span moe_chunk(const struct moe_channel *channel, uint32_t rank,
+				     uint32_t round)
+{
+	uint32_t rounds = moe_rounds_of(channel->ht, rank);
+
+	if (round >= rounds)
+		return {0, 0};
+	/* By round and then by channel, so that the longer chunks are spread over all channels. */
+	return moe_part(moe_ranks_get()->tokens[rank], round * epd_blocks() + channel->index,
+			rounds * epd_blocks());
+}
+
+EPD_DEVICE char *moe_inbox(const struct moe_channel *channel, uint32_t link, uint32_t round)
+{
+	const struct moe_ht *ht = channel->ht;
+
+	return moe_own_half(&ht->buffer) + link * ht->link_bytes +
+	       (channel->index * MOE_SLOTS + round % MOE_SLOTS) * ht->slab_bytes;
+}
+
+/* Our own, for the meeting with this count of meetings before it. */
+EPD_DEVICE char *moe_board(const struct moe_channel *channel, uint32_t meeting, uint32_t slab)
+{
+	const struct moe_ht *ht = channel->ht;
+
+	return moe_own_half(&ht->buffer) + ht->board +
+	       ((channel->index * MOE_SLOTS + meeting % MOE_SLOTS) * ht->board_slabs + slab) *
+		       ht->slab_bytes;
+}
+
+EPD_DEVICE char *moe_cell(const struct moe_ht *ht, char *slab, uint32_t i)
+{
+	return slab + ht->table_bytes + (size_t)i * ht->cell_bytes;
+}
+
+EPD_DEVICE moe_word *moe_extras(const struct moe_ht *ht, char *slab, uint32_t i)
+{
+	return (moe_word *)(moe_cell(ht, slab, i) + ht->extras_at);
+}
+
+/* A slab's table starts with the distance from the slab to each token's row, or 0 for none. */
+EPD_DEVICE void moe_refer(char *slab, uint32_t i, const char *row)
+{
+	((moe_narrow *)slab)[i] = row ? (uintptr_t)row - (uintptr_t)slab : 0;
+}
+
+/* `heap` holds the slab. Only our own board may refer outside it; anything else is stale. */
+EPD_DEVICE char *moe_referred(const struct moe_ht *ht, char *slab, uint32_t i, const char *heap)
+{
+	uint64_t distance = ((const moe_narrow *)slab)[i];
+	uintptr_t row = (uintptr_t)slab + distance;
+
+	if (!distance ||
+	    (heap && row - (uintptr_t)heap > ht->buffer.view.heap_size - ht->row_bytes))
+		return NULL;
+	return (char *)row;
+}
+
+EPD_DEVICE struct moe_steps *moe_steps_from(const struct moe_channel *channel, uint32_t peer)
+{
+	const struct moe_buffer *buffer = &channel->ht->buffer;
+
+	return &buffer->steps[channel->index * moe_world(buffer) + peer];
+}
+
+EPD_DEVICE uint64_t moe_step_value(uint32_t step)
+{
+	return moe_number() << MOE_STEP_BITS | step;
+}
+
+/* The step that tells others of a culprit, and of whether it is gone or only late. */
+EPD_DEVICE uint32_t moe_accusation(const struct moe_buffer *buffer, uint32_t culprit)
+{
+	int status = moe_lost(buffer, culprit);
+
+	return MOE_MAX_STEPS + 2 * culprit + (status && status != EPD_ERR_TIMEOUT);
+}
+
+/* Gives the culprit, which may be this rank. */
+EPD_DEVICE uint32_t moe_hear_accusation(const struct moe_buffer *buffer, uint32_t step,
+					uint32_t accuser)
+{
+	uint32_t culprit = (step - MOE_MAX_STEPS) / 2;
+	int status = (step - MOE_MAX_STEPS) % 2 ? EPD_ERR_PEER_DEAD : EPD_ERR_TIMEOUT;
+	bool is_us = culprit == moe_rank(buffer);
+
+	moe_lose_if(buffer, is_us ? accuser : culprit, status);
+	moe_fault(buffer->state, status, is_us ? EPD_FAULT_MOE_GIVEN_UP : EPD_FAULT_MOE_LOST,
+		  is_us ? accuser : culprit, 0, moe_number(), 0);
+	return culprit;
+}
+
+/* By one thread. Gives the culprit plus 1, or 0. */
+EPD_DEVICE uint32_t moe_step_wait(const struct moe_buffer *buffer, const uint64_t *signal,
+				  uint32_t step, uint32_t peer)
+{
+	uint64_t found = epd_word_load(signal, EPD_SCOPE_SYSTEM);
+
+	if (!moe_absent(peer) && (found < moe_step_value(step) || !buffer->peers[peer].heap)) {
+		moe_roll_get()->absent[peer] =
+			moe_wait(buffer->state, signal, moe_step_value(step), peer, moe_number())
+				.status;
+		found = epd_word_load(signal, EPD_SCOPE_SYSTEM);
+	}
+	epd_fence_acquire(EPD_SCOPE_SYSTEM);
+	if (moe_absent(peer))
+		return peer + 1;
+	step = (uint32_t)found % (1 << MOE_STEP_BITS);
+	return step < MOE_MAX_STEPS ? 0 : moe_hear_accusation(buffer, step, peer) + 1;
+}
+
+/* Syncs, and gives whether no thread has a culprit. */
+EPD_DEVICE bool moe_settle(struct moe_channel *channel, uint32_t culprit)
+{
+	culprit = (uint32_t)epd_group_any(EPD_BLOCK, culprit);
+	if (culprit && !channel->ht->buffer.shrink)
+		channel->culprit = culprit;
+	return !culprit;
+}
+
+/* After it each member may read the others' boards, and has done with those of the meeting before.
+ */
+EPD_DEVICE bool moe_meet(struct moe_channel *channel)
+{
+	const struct moe_ht *ht = channel->ht;
+	const struct moe_buffer *buffer = &ht->buffer;
+	uint64_t *ours = &moe_steps_from(channel, moe_rank(buffer))->filled;
+	uint32_t culprit = 0, step = ++channel->meetings;
+
+	epd_block_sync();
+	if (ht->nodes.size == 1)
+		return true;
+	MOE_FOR_EACH(member, ht->nodes.size)
+	if (member != ht->nodes.member)
+		moe_signal(buffer, ours, moe_step_value(step), moe_member(ht, member), true);
+	/* All lanes send before any waits: a waiting lane can hold up its siblings. */
+	epd_lanes_sync(epd_wave_lanes());
+	MOE_FOR_EACH(member, ht->nodes.size)
+	{
+		uint32_t peer = moe_member(ht, member);
+
+		if (member != ht->nodes.member && !culprit)
+			culprit = moe_step_wait(buffer, &moe_steps_from(channel, peer)->filled,
+						step, peer);
+	}
+	return moe_settle(channel, culprit);
+}
+
+/* A slab on its way over a link. */
+struct moe_parcel {
+	char *slab; /* where it is written: the peer's inbox if that is mapped. NULL if it cannot go
+		     */
+	char *inbox; /* as an address in our own heap */
+	char *heap;  /* the peer's */
+	uint32_t peer;
+	uint32_t round;
+};
+
+/* Waits until the link has room for this round's slab. */
+EPD_DEVICE struct moe_parcel moe_parcel_open(struct moe_channel *channel, uint32_t peer,
+					     uint32_t link, uint32_t round)
+{
+	const struct moe_ht *ht = channel->ht;
+	const struct moe_buffer *buffer = &ht->buffer;
+	struct moe_parcel parcel = {NULL, moe_inbox(channel, link, round), buffer->peers[peer].heap,
+				    peer, round};
+	uint32_t slot = channel->staged % ht->outbox_slabs, culprit = 0;
+	uint32_t *earlier = &moe_ranks_get()->outbox_peers[slot];
+
+	if (epd_thread() == 0) {
+		if (round >= MOE_SLOTS || moe_absent(peer))
+			culprit = moe_step_wait(buffer, &moe_steps_from(channel, peer)->emptied,
+						round + 1 - MOE_SLOTS, peer);
+		if (!parcel.heap && !culprit) {
+			if (channel->staged >= ht->outbox_slabs)
+				moe_flush(buffer->state, *earlier);
+			*earlier = peer;
+		}
+	}
+	if (!moe_settle(channel, culprit))
+		return parcel;
+	channel->staged += !parcel.heap;
+	parcel.slab = parcel.heap
+			      ? moe_theirs(buffer, parcel.inbox, parcel.heap)
+			      : moe_own_half(buffer) + ht->outbox +
+					(channel->index * ht->outbox_slabs + slot) * ht->slab_bytes;
+	return parcel;
+}
+
+/* By one thread: sends bytes that were written into the parcel's slab. */
+EPD_DEVICE void moe_parcel_put(const struct moe_ht *ht, const struct moe_parcel *parcel,
+			       const char *from, uint32_t bytes)
+{
+	if (bytes && parcel->heap)
+		moe_count(&ht->buffer, bytes, parcel->peer);
+	else if (bytes)
+		moe_put(ht->buffer.state, parcel->inbox + (from - parcel->slab), from, bytes,
+			parcel->peer);
+}
+
+/* Sends the table's first bytes, and the signal. */
+EPD_DEVICE void moe_parcel_close(const struct moe_channel *channel, const struct moe_parcel *parcel,
+				 uint32_t table_bytes)
+{
+	const struct moe_buffer *buffer = &channel->ht->buffer;
+
+	epd_block_sync();
+	if (epd_thread() == 0) {
+		moe_parcel_put(channel->ht, parcel, parcel->slab, table_bytes);
+		moe_signal(buffer, &moe_steps_from(channel, moe_rank(buffer))->filled,
+			   moe_step_value(parcel->round + 1), parcel->peer, true);
+	}
+}
+
+/* By one thread: waits for the peer's slab of this round. */
+EPD_DEVICE uint32_t moe_inbox_wait(const struct moe_channel *channel, uint32_t peer, uint32_t round)
+{
+	return moe_step_wait(&channel->ht->buffer, &moe_steps_from(channel, peer)->filled,
+			     round + 1, peer);
+}
+
+/* By one thread, after a sync: tells the peer that the slab is free, if it has a use for it. */
+EPD_DEVICE void moe_inbox_free(const struct moe_channel *channel, uint32_t peer, uint32_t round,
+			       uint32_t rounds)
+{
+	const struct moe_buffer *buffer = &channel->ht->buffer;
+
+	if (round + MOE_SLOTS < rounds && !moe_absent(peer))
+		moe_signal(buffer, &moe_steps_from(channel, moe_rank(buffer))->emptied,
+			   moe_step_value(round + 1), peer, true);
+}
+
+#endif

@@ -1,0 +1,286 @@
+/*
+ * High-throughput combine, the way back. Each member boards its rows for each member's client.
+ * A gateway sums the node's rows of a token and sends the sum on, and the token's own rank adds
+ * those sums to the rows of its own node. A token's extras are its K weights.
+ */
+#ifndef EPD_MOE_HT_COMBINE_H
+#define EPD_MOE_HT_COMBINE_H
+
+#include "kernels/moe/ht_call.h"
+
+constexpr uint32_t MOE_BIASES = 2;
+/* A token seldom has rows on more of a node's ranks. */
+constexpr uint32_t MOE_HT_WAYS = 4;
+
+/* The row that holds this token of `source`, or MOE_NONE. Its rows are in the order of its tokens.
+ */
+EPD_DEVICE uint32_t moe_row_of(const struct moe_ht_combine_args *args, uint32_t source,
+			       uint32_t token)
+{
+	struct moe_span rows = moe_rows_from(&args->ht, source);
+	const uint32_t *firsts = moe_first_rows(args->ht.plan) + source;
+	uint32_t left_out = moe_ranks_get()->tokens[source] - (firsts[1] - firsts[0]);
+	uint32_t first = rows.first + token - moe_min(left_out, token);
+	uint32_t end = moe_min(rows.first + token + 1, rows.end), row;
+
+	if (first >= end)
+		return MOE_NONE;
+	row = first + moe_bisect(args->source_tokens + first, end - first, (int32_t)token);
+	return args->source_tokens[row] == (int32_t)token ? row : MOE_NONE;
+}
+
+/* Rows are copied only for other members, and only if they cannot read x for themselves. */
+EPD_DEVICE void moe_board_rows(const struct moe_ht_combine_args *args,
+			       const struct moe_channel *channel, uint32_t stream, uint32_t round)
+{
+	const struct moe_ht *ht = &args->ht;
+	struct moe_table *table = moe_table_get();
+	uint32_t all = ht->nodes.size * ht->chunk, topk = ht->terms.of[MOE_TERM_TOPK];
+	uint32_t *rows = moe_table_get()->notes;
+
+	for (uint32_t first = 0; first < all; first += MOE_TABLE_ROWS) {
+		uint32_t count = moe_min(all - first, MOE_TABLE_ROWS);
+
+		MOE_FOR_EACH(i, count)
+		{
+			uint32_t member = (first + i) / ht->chunk, offset = (first + i) % ht->chunk;
+			uint32_t client = moe_client(ht, member, stream);
+			struct moe_span chunk = moe_chunk(channel, client, round);
+			uint32_t row = offset < chunk.end - chunk.first
+					       ? moe_row_of(args, client, chunk.first + offset)
+					       : MOE_NONE;
+			const char *from =
+				row == MOE_NONE ? NULL : ht->x + (size_t)row * ht->row_bytes;
+			bool copies = from && member != ht->nodes.member && !ht->x_in_heap;
+			char *slab = moe_board(channel, channel->meetings, member);
+
+			rows[i] = row;
+			table->spokes[i] = moe_cell(ht, slab, offset);
+			moe_table_set(i, from, copies);
+			moe_refer(slab, offset, copies ? table->spokes[i] : from);
+		}
+		epd_block_sync();
+		MOE_FOR_EACH(at, count * topk)
+		if (rows[at / topk] != MOE_NONE)
+			((float *)(table->spokes[at / topk] + ht->extras_at))[at % topk] =
+				ht->topk_weights[(size_t)rows[at / topk] * topk + at % topk];
+		if (ht->nodes.size > 1 && !ht->x_in_heap)
+			moe_spread_wide(count, 1, ht->row_bytes);
+		epd_block_sync();
+	}
+}
+
+/* Addends are numbered: the members' boards, and for our own tokens then the other nodes' sums. */
+struct moe_addends {
+	uint16_t of[MOE_TABLE_SPOKES];
+};
+MOE_SHARED(moe_addends)
+
+EPD_DEVICE char *moe_addend_heap(const struct moe_ht *ht, uint32_t addend)
+{
+	return addend < ht->nodes.size ? ht->buffer.peers[moe_member(ht, addend)].heap
+				       : ht->buffer.view.heap;
+}
+
+EPD_DEVICE char *moe_addend_slab(const struct moe_channel *channel, uint32_t addend, uint32_t round)
+{
+	const struct moe_ht *ht = channel->ht;
+
+	if (addend >= ht->nodes.size)
+		return moe_inbox(channel, addend - ht->nodes.size, round);
+	return moe_theirs(&ht->buffer, moe_board(channel, channel->meetings - 1, ht->nodes.member),
+			  moe_addend_heap(ht, addend));
+}
+
+/* Lists each token's rows as its spokes, with room for the biases. Ends with a sync. */
+EPD_DEVICE void moe_list_addends(const struct moe_channel *channel, uint32_t tokens,
+				 uint32_t addends, uint32_t round)
+{
+	const struct moe_ht *ht = channel->ht;
+	struct moe_table *table = moe_table_get();
+	uint32_t stride = addends + MOE_BIASES;
+
+	MOE_FOR_EACH(at, tokens * addends)
+	{
+		uint32_t addend = at / tokens, i = at % tokens;
+		bool is_member = addend < ht->nodes.size, is_own = addend == ht->nodes.member;
+		char *row = NULL;
+
+		if (is_member || !moe_absent(moe_gateway_at(ht, addend - ht->nodes.size + 1).rank))
+			row = moe_referred(ht, moe_addend_slab(channel, addend, round), i,
+					   is_own ? NULL : moe_addend_heap(ht, addend));
+		if (row && is_member && !is_own)
+			moe_count(&ht->buffer, ht->row_bytes, moe_member(ht, addend));
+		table->spokes[i * stride + addend] = row;
+	}
+	epd_block_sync();
+	MOE_FOR_EACH(i, tokens)
+	{
+		uint32_t first = i * stride, count = 0;
+
+		for (uint32_t addend = 0; addend < addends; addend++) {
+			if (table->spokes[first + addend]) {
+				moe_addends_get()->of[first + count] = (uint16_t)addend;
+				table->spokes[first + count++] = table->spokes[first + addend];
+			}
+		}
+		moe_table_get()->notes[i] = count;
+	}
+	epd_block_sync();
+}
+
+EPD_DEVICE float moe_weight_sum(const struct moe_channel *channel, uint32_t i, uint32_t k,
+				uint32_t stride, uint32_t round)
+{
+	float sum = 0;
+
+	for (uint32_t n = 0; n < moe_table_get()->notes[i]; n++) {
+		char *slab = moe_addend_slab(channel, moe_addends_get()->of[i * stride + n], round);
+
+		sum += epd_float_of(moe_extras(channel->ht, slab, i)[k]);
+	}
+	return sum;
+}
+
+/* Whether a queue can take the token's sum from where it lies: it is just one row of our own x. */
+EPD_DEVICE bool moe_needs_no_sum(const struct moe_ht *ht, const struct moe_parcel *parcel,
+				 uint32_t i, uint32_t stride)
+{
+	return ht->x_in_heap && !parcel->heap && moe_table_get()->notes[i] == 1 &&
+	       moe_addends_get()->of[(size_t)i * stride] == ht->nodes.member;
+}
+
+/* Gives each token its hub: its row of the output, or with a parcel its cell there. */
+EPD_DEVICE void moe_aim_sums(const struct moe_ht_combine_args *args,
+			     const struct moe_parcel *parcel, struct moe_span chunk,
+			     uint32_t stride)
+{
+	const struct moe_ht *ht = &args->ht;
+
+	MOE_FOR_EACH(i, chunk.end - chunk.first)
+	{
+		size_t offset = (size_t)(chunk.first + i) * ht->row_bytes;
+		uint32_t count = moe_table_get()->notes[i];
+		char *hub = NULL;
+
+		if (parcel->slab) {
+			hub = count ? moe_cell(ht, parcel->slab, i) : NULL;
+			moe_refer(parcel->slab, i, hub);
+			hub = moe_needs_no_sum(ht, parcel, i, stride) ? NULL : hub;
+		} else {
+			hub = ht->out + offset;
+			EPD_UNROLL
+			for (uint32_t bias = 0; bias < MOE_BIASES; bias++)
+				if (args->biases[bias])
+					moe_table_get()->spokes[i * stride + count++] =
+						(char *)args->biases[bias] + offset;
+		}
+		moe_table_set(i, hub, count);
+	}
+}
+
+EPD_DEVICE void moe_send_sums(const struct moe_channel *channel, const struct moe_parcel *parcel,
+			      uint32_t tokens, uint32_t stride)
+{
+	const struct moe_ht *ht = channel->ht;
+
+	MOE_FOR_EACH(i, tokens)
+	{
+		const char *from = moe_cell(ht, parcel->slab, i);
+		uint32_t bytes =
+			ht->extras_at + ht->terms.of[MOE_TERM_TOPK] * (uint32_t)sizeof(float);
+
+		if (moe_needs_no_sum(ht, parcel, i, stride)) {
+			moe_put(ht->buffer.state, moe_cell(ht, parcel->inbox, i),
+				moe_table_get()->spokes[(size_t)i * stride], ht->row_bytes,
+				parcel->peer);
+			from += ht->extras_at;
+			bytes -= ht->extras_at;
+		}
+		moe_parcel_put(ht, parcel, from, moe_table_get()->notes[i] ? bytes : 0);
+	}
+	moe_parcel_close(channel, parcel, tokens * (uint32_t)sizeof(uint64_t));
+}
+
+/* Waits for the other nodes' sums of our own chunk. With shrink, those that fail are left out. */
+EPD_DEVICE void moe_await_sums(struct moe_channel *channel, uint32_t round)
+{
+	uint32_t culprit = 0;
+
+	MOE_FOR_EACH(link, channel->ht->nodes.count - 1)
+	if (!culprit || channel->ht->buffer.shrink)
+		culprit =
+			moe_inbox_wait(channel, moe_gateway_at(channel->ht, link + 1).rank, round);
+	moe_settle(channel, culprit);
+}
+
+/* After the meeting: sums the chunk of our client of this stream. */
+EPD_DEVICE void moe_sum_chunk(const struct moe_ht_combine_args *args, struct moe_channel *channel,
+			      uint32_t stream, uint32_t round)
+{
+	const struct moe_ht *ht = &args->ht;
+	const struct moe_nodes *nodes = &ht->nodes;
+	uint32_t client = moe_client(ht, nodes->member, stream), rounds = moe_rounds_of(ht, client);
+	struct moe_span chunk = moe_chunk(channel, client, round);
+	uint32_t tokens = chunk.end - chunk.first, topk = ht->terms.of[MOE_TERM_TOPK];
+	uint32_t addends = nodes->size + (stream ? 0 : nodes->count - 1),
+		 stride = addends + MOE_BIASES;
+	struct moe_parcel parcel = {};
+
+	if (round >= rounds)
+		return;
+	if (stream)
+		parcel =
+			moe_parcel_open(channel, client,
+					(nodes->own + nodes->count - ht->buffer.peers[client].node -
+					 1) % nodes->count,
+					round);
+	else if (nodes->count > 1)
+		moe_await_sums(channel, round);
+	if (channel->culprit || (stream && !parcel.slab))
+		return;
+	moe_list_addends(channel, tokens, addends, round);
+	moe_aim_sums(args, &parcel, chunk, stride);
+	MOE_FOR_EACH_APART(at, tokens * topk)
+	{
+		uint32_t i = at / topk, k = at % topk;
+		float *to = stream ? (float *)moe_extras(ht, parcel.slab, i)
+				   : ht->out_weights + (size_t)(chunk.first + i) * topk;
+
+		to[k] = moe_weight_sum(channel, i, k, stride, round);
+	}
+	epd_block_sync();
+	moe_sum<MOE_HT_WAYS>(tokens, stride, {0, ht->row_bytes / MOE_UNIT}, NULL);
+	epd_block_sync();
+	if (stream)
+		moe_send_sums(channel, &parcel, tokens, stride);
+	MOE_FOR_EACH(link, stream ? 0 : nodes->count - 1)
+	moe_inbox_free(channel, moe_gateway_at(ht, link + 1).rank, round, rounds);
+	epd_block_sync();
+}
+
+/* Our own chunk comes last, and a round behind, by when the other nodes' sums have travelled. */
+MOE_KERNEL(moe_ht_combine, struct moe_ht_combine_args)
+{
+	const struct moe_ht *ht = &args.ht;
+	struct moe_channel channel;
+
+	if (!moe_channel_open(&channel, ht, false))
+		return;
+	for (uint32_t ahead = 0; ahead <= channel.rounds; ahead++) {
+		for (uint32_t turn = 1; turn <= ht->nodes.streams && !channel.culprit; turn++) {
+			uint32_t stream = turn % ht->nodes.streams,
+				 round = stream ? ahead : ahead - 1;
+
+			if (round >= channel.rounds)
+				continue;
+			moe_board_rows(&args, &channel, stream, round);
+			if (moe_meet(&channel))
+				moe_sum_chunk(&args, &channel, stream, round);
+		}
+	}
+	if (moe_channel_close(&channel))
+		moe_finish(&ht->buffer);
+}
+
+#endif

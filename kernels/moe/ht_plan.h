@@ -1,0 +1,137 @@
+/* The plan: each token's position among those that go to a rank, and the exchange of counts. */
+#ifndef EPD_MOE_HT_PLAN_H
+#define EPD_MOE_HT_PLAN_H
+
+#include "kernels/moe/call.h"
+
+EPD_DEVICE uint32_t *moe_first_rows(const struct moe_plan *plan)
+{
+	return (uint32_t *)(plan + 1);
+}
+
+EPD_DEVICE uint32_t *moe_tokens_sent(const struct moe_plan *plan, uint32_t world)
+{
+	return moe_first_rows(plan) + world + 1;
+}
+
+/* MOE_NONE for a token that does not go there. */
+EPD_DEVICE uint32_t *moe_positions(const struct moe_plan *plan, uint32_t world, uint32_t tokens,
+				   uint32_t rank)
+{
+	return moe_tokens_sent(plan, world) + world + (size_t)rank * tokens;
+}
+
+EPD_DEVICE void moe_number_tokens(const struct moe_plan_args *args, uint32_t rank)
+{
+	const struct moe_plan *plan = (const struct moe_plan *)args->given.plan;
+	uint32_t world = moe_world(&args->buffer), tokens = args->given.tokens, count = 0, total;
+	uint32_t *positions = moe_positions(plan, world, tokens, rank);
+	struct moe_span own = moe_part(tokens, epd_thread(), MOE_THREADS);
+	const uint8_t *goes = args->given.token_in_rank;
+
+	for (uint32_t token = own.first; token < own.end; token++)
+		count += goes[(size_t)token * world + rank] != 0;
+	count = moe_prefix(count, &total);
+	for (uint32_t token = own.first; token < own.end; token++)
+		positions[token] = goes[(size_t)token * world + rank] ? count++ : MOE_NONE;
+	if (epd_thread() == 0)
+		moe_tokens_sent(plan, world)[rank] = total;
+}
+
+/* Mail is the tokens that the source sends to each rank, then to each of the owner's experts. */
+EPD_DEVICE moe_word *moe_counts_mail(const struct moe_plan_args *args, uint32_t source,
+				     uint32_t owner)
+{
+	return (moe_word *)(moe_own_half(&args->buffer) +
+			    moe_segment_of(&args->buffer, source, owner) * args->segment_bytes);
+}
+
+EPD_DEVICE void moe_send_counts(const struct moe_plan_args *args)
+{
+	const struct moe_buffer *buffer = &args->buffer;
+	uint32_t world = moe_world(buffer), words = world + args->local_experts;
+	const uint32_t *sent = moe_tokens_sent((const struct moe_plan *)args->given.plan, world);
+	char *outbox = moe_own_half(buffer) + world * args->segment_bytes;
+
+	MOE_FOR_EACH(i, world * words)
+	{
+		uint32_t peer = i / words, word = i % words;
+		uint32_t expert = peer * args->local_experts + word - world;
+		char *heap = buffer->peers[peer].heap;
+		moe_word *mail =
+			heap ? moe_theirs(buffer, moe_counts_mail(args, moe_rank(buffer), peer),
+					  heap)
+			     : (moe_word *)(outbox + (size_t)peer * args->mail_bytes);
+
+		if (moe_absent(peer))
+			continue;
+		if (word < world)
+			mail[word] = sent[word];
+		else
+			mail[word] = expert < args->given.experts
+					     ? (uint32_t)args->given.tokens_per_expert[expert]
+					     : 0;
+	}
+	epd_block_sync();
+	MOE_FOR_EACH(peer, world)
+	if (!buffer->peers[peer].heap)
+		moe_put(buffer->state, moe_counts_mail(args, moe_rank(buffer), peer),
+			outbox + (size_t)peer * args->mail_bytes, args->mail_bytes, peer);
+	moe_announce(buffer, args->terms);
+	epd_block_sync();
+}
+
+EPD_DEVICE uint32_t moe_count_from(const struct moe_plan_args *args, uint32_t source, uint32_t word)
+{
+	return moe_absent(source) ? 0
+				  : moe_counts_mail(args, source, moe_rank(&args->buffer))[word];
+}
+
+EPD_DEVICE void moe_sum_mail(const struct moe_plan_args *args)
+{
+	const struct epd_moe_ht_plan_args *given = &args->given;
+	struct moe_plan *plan = (struct moe_plan *)given->plan;
+	uint32_t world = moe_world(&args->buffer), rank = moe_rank(&args->buffer);
+
+	MOE_FOR_EACH_APART(local, args->local_experts)
+	{
+		uint32_t sum = 0;
+
+		for (uint32_t source = 0; source < world; source++)
+			sum += moe_count_from(args, source, world + local);
+		sum = moe_ceil_div(sum, given->expert_alignment) * given->expert_alignment;
+		args->counts->expert_rows[local] = (int32_t)sum;
+		if (given->expert_rows)
+			given->expert_rows[local] = (int32_t)sum;
+	}
+	MOE_FOR_EACH(to, given->rank_prefix ? world : 0)
+	for (uint32_t source = 0, sum = 0; source < world; source++)
+		given->rank_prefix[source * world + to] =
+			(int32_t)(sum += moe_count_from(args, source, to));
+	moe_scan(moe_first_rows(plan), world, [&](uint32_t source) {
+		return moe_min(moe_count_from(args, source, rank), EPD_MOE_MAX_TOKENS);
+	});
+	if (epd_thread() == 0) {
+		*plan = {(uint32_t)moe_number(), given->tokens, world, 0};
+		args->counts->rows = moe_first_rows(plan)[world];
+		args->counts->experts = args->local_experts;
+	}
+}
+
+MOE_KERNEL(moe_ht_plan, struct moe_plan_args)
+{
+	const struct moe_buffer *buffer = &args.buffer;
+
+	for (uint32_t rank = epd_block(); rank < moe_world(buffer); rank += epd_blocks())
+		moe_number_tokens(&args, rank);
+	if (!moe_is_last_block(buffer->state) || !moe_await(buffer, MOE_RELEASED, MOE_NEXT, NULL))
+		return;
+	moe_send_counts(&args);
+	moe_await(buffer, MOE_ARRIVED, MOE_NEXT, NULL);
+	moe_compare_terms(buffer, args.terms);
+	epd_block_sync();
+	moe_sum_mail(&args);
+	moe_finish(buffer);
+}
+
+#endif

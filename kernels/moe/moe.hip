@@ -1,0 +1,7 @@
+#include "kernels/moe/control.h"
+#include "kernels/moe/ht_combine.h"
+#include "kernels/moe/ht_dispatch.h"
+#include "kernels/moe/ht_layout.h"
+#include "kernels/moe/ll_combine.h"
+#include "kernels/moe/ll_dispatch_receive.h"
+#include "kernels/moe/ll_dispatch_send.h"

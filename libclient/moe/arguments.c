@@ -1,0 +1,133 @@
+#include "libclient/moe/arguments.h"
+
+#include <stdio.h>
+
+#include "libclient/settings.h"
+
+enum {
+	HIDDEN_MULTIPLE = 8
+};
+
+static int check_count(const char *name, uint32_t count, uint32_t least, uint32_t most)
+{
+	if (count >= least && count <= most)
+		return 0;
+	return fail(count > most ? EPD_ERR_LIMIT : EPD_ERR_INVALID,
+		    "%s is %u; MoE calls take %u to %u", name, count, least, most);
+}
+
+int moe_check_ranks(uint32_t ranks)
+{
+	return check_count("the number of ranks", ranks, 1, EPD_MOE_MAX_RANKS);
+}
+
+int moe_check_experts(uint32_t experts)
+{
+	return check_count("experts", experts, 1, EPD_MOE_MAX_EXPERTS);
+}
+
+int moe_check_topk(uint32_t topk, uint32_t least)
+{
+	return check_count("topk", topk, least, EPD_MOE_MAX_TOPK);
+}
+
+int moe_check_hidden(uint32_t hidden)
+{
+	if (hidden % HIDDEN_MULTIPLE)
+		return fail(EPD_ERR_INVALID, "hidden is %u, which is no multiple of %d", hidden,
+			    HIDDEN_MULTIPLE);
+	return check_count("hidden", hidden, HIDDEN_MULTIPLE, EPD_MOE_MAX_HIDDEN);
+}
+
+int moe_check_tokens(uint32_t tokens)
+{
+	return check_count("tokens", tokens, 0, EPD_MOE_MAX_TOKENS);
+}
+
+int moe_check_blocks(uint32_t blocks)
+{
+	return check_count("blocks", blocks, 0, EPD_MOE_MAX_BLOCKS);
+}
+
+int moe_check_ll_shape(const struct epd_moe_shape *shape)
+{
+	return moe_check_hidden(shape->hidden) ?: moe_check_experts(shape->experts) ?: moe_check_topk(shape->topk, 1)
+		?: check_count("token_cap", shape->token_cap, 1, EPD_MOE_MAX_TOKENS);
+}
+
+/* With no indices, the experts do not matter. */
+int moe_check_ht_shape(const struct epd_moe_shape *shape)
+{
+	return moe_check_hidden(shape->hidden) ?: moe_check_topk(shape->topk, 0) ?: shape->topk ? moe_check_experts(shape->experts) : 0;
+}
+
+int moe_check_array(const char *name, const void *array, uint64_t count, size_t alignment)
+{
+	if (!array && count)
+		return fail(EPD_ERR_INVALID, "%s is NULL", name);
+	if ((uintptr_t)array % alignment)
+		return fail(EPD_ERR_INVALID, "%s is at %p, and must be aligned to %zu bytes", name,
+			    array, alignment);
+	return 0;
+}
+
+int moe_check_rows(const char *name, const void *rows, uint64_t count, uint32_t row_bytes)
+{
+	return moe_check_array(name, rows, count,
+			       row_bytes % MOE_ALIGNMENT ? HIDDEN_MULTIPLE : MOE_ALIGNMENT);
+}
+
+int moe_check_indices(const char *name, const void *indices, uint64_t count,
+		      enum epd_moe_index index)
+{
+	if ((unsigned)index > EPD_MOE_INT32)
+		return fail(EPD_ERR_INVALID, "index is %d, which is no epd_moe_index", (int)index);
+	return moe_check_array(name, indices, count,
+			       index == EPD_MOE_INT32 ? sizeof(int32_t) : sizeof(int64_t));
+}
+
+int moe_take_args(const void *given, void *args, size_t known)
+{
+	return given ? settings_copy_sized(given, args, known, MOE_SIZE_REMEDY)
+		     : fail(EPD_ERR_INVALID, "args is NULL");
+}
+
+bool moe_in_heap(const struct epd_moe *moe, const void *start, uint64_t bytes)
+{
+	const struct epd_view *view = &moe->buffer.view;
+
+	return bytes <= view->heap_size &&
+	       (uintptr_t)start - (uintptr_t)view->heap <= view->heap_size - bytes;
+}
+
+int moe_call_begin(struct epd_moe *moe)
+{
+	uint64_t unreceived;
+
+	pthread_mutex_lock(&moe->calling);
+	unreceived = moe->flights[(moe->calls + 1) % MOE_HALVES].ticket;
+	if (!unreceived)
+		return 0;
+	pthread_mutex_unlock(&moe->calling);
+	return fail(
+		EPD_ERR_INVALID,
+		"two calls can be in flight, and the one with ticket %ju has to be received first",
+		(uintmax_t)unreceived);
+}
+
+int moe_call_refuse(struct epd_moe *moe, int status, void *stream)
+{
+	char reason[FAILURE_TEXT_BYTES];
+
+	snprintf(reason, sizeof(reason), "%s", failure_text());
+	moe_call_end(moe, moe_launch_control(moe, stream, moe->kernels.refuse,
+					     (struct moe_control_args){0}));
+	return fail(status, "%s", reason);
+}
+
+int moe_call_end(struct epd_moe *moe, int status)
+{
+	moe->calls += !status;
+	pthread_mutex_unlock(&moe->calling);
+	return status;
+}

@@ -1,0 +1,38 @@
+/* The checks on MoE calls' arguments, and what a call does that fails them. */
+#ifndef EPD_CLIENT_MOE_ARGUMENTS_H
+#define EPD_CLIENT_MOE_ARGUMENTS_H
+
+#include "libclient/moe/buffer.h"
+#include "proto/failure.h"
+
+enum {
+	MOE_ALIGNMENT = 16
+};
+
+int moe_check_ranks(uint32_t ranks);
+int moe_check_experts(uint32_t experts);
+int moe_check_topk(uint32_t topk, uint32_t least);
+int moe_check_hidden(uint32_t hidden);
+int moe_check_tokens(uint32_t tokens);
+int moe_check_blocks(uint32_t blocks);
+int moe_check_ll_shape(const struct epd_moe_shape *shape);
+int moe_check_ht_shape(const struct epd_moe_shape *shape);
+
+/* It may be NULL if `count` is 0, so a count of 0 also stands for "optional". */
+int moe_check_array(const char *name, const void *array, uint64_t count, size_t alignment);
+int moe_check_rows(const char *name, const void *rows, uint64_t count, uint32_t row_bytes);
+int moe_check_indices(const char *name, const void *indices, uint64_t count,
+		      enum epd_moe_index index);
+
+/* Copies the caller's arguments, which start with their size. */
+int moe_take_args(const void *given, void *args, size_t known);
+bool moe_in_heap(const struct epd_moe *moe, const void *start, uint64_t bytes);
+
+/* Locks the buffer for a call that all ranks make. If it fails, the call is not made. */
+int moe_call_begin(struct epd_moe *moe);
+/* Ends a call whose arguments gave `status`, so that the other ranks do not wait for it. */
+int moe_call_refuse(struct epd_moe *moe, int status, void *stream);
+/* Ends a call after its launch, which gave `status`. */
+int moe_call_end(struct epd_moe *moe, int status);
+
+#endif

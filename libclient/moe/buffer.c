@@ -1,0 +1,257 @@
+#include "libclient/moe/buffer.h"
+
+#include <stdlib.h>
+
+#include "libclient/contexts.h"
+#include "libclient/launch.h"
+#include "libclient/moe/nodes.h"
+#include "libclient/settings.h"
+#include "proto/failure.h"
+
+int moe_launch(struct epd_moe *moe, void *stream, const struct epd_kernel *kernel, uint32_t blocks,
+	       const void *args, size_t args_size)
+{
+	return epd_launch_on(moe->job, stream, kernel, blocks, moe->build.threads, args, args_size);
+}
+
+int moe_launch_control(struct epd_moe *moe, void *stream, const struct epd_kernel *kernel,
+		       struct moe_control_args args)
+{
+	args.buffer = moe->buffer;
+	return moe_launch(moe, stream, kernel, 1, &args, sizeof(args));
+}
+
+static int run_setup(struct epd_moe *moe)
+{
+	struct moe_control_args args = {.buffer = moe->buffer};
+
+	return epd_launch(moe->job, moe->kernels.setup, 1, 1, &args, sizeof(args))
+		       ?: job_sync(moe->job);
+}
+
+static int load_kernels(struct epd_moe *moe, const char *stem)
+{
+	struct epd_job *job = moe->job;
+	struct epd_library *library = NULL;
+	int status = 0;
+
+	if (stem) {
+		status = epd_library_load(job, stem, &library);
+	} else {
+		status = job->moe_library ? 0 : library_load_own(job, "moe", &job->moe_library);
+		library = job->moe_library;
+	}
+#define FIND_KERNEL(name)                                                                          \
+	status = status ?: epd_kernel_find(library, "moe_" #name, &moe->kernels.name);
+	MOE_KERNELS(FIND_KERNEL)
+	return status;
+}
+
+static int take_contexts(struct epd_moe *moe, const struct epd_moe_options *options)
+{
+	struct epd_job *job = moe->job;
+	const struct epd_contexts *set = options->contexts ?: job->own_contexts;
+
+	if (set->job != job || set->platform != &job->platform)
+		return fail(EPD_ERR_INVALID, "the contexts must be this job's, and not `for_host`");
+	for (int rank = 0; rank < job->world; rank++)
+		if (rank != job->rank && set->positions[rank] == NOT_A_PEER)
+			return fail(EPD_ERR_INVALID,
+				    "MoE needs contexts with all ranks, and rank %d is no peer of "
+				    "these",
+				    rank);
+	moe->buffer.view = set->view;
+	moe->buffer.view.timeout_ns = options->timeout_ns ?: job->timeout_ns;
+	moe->buffer.view.unrecorded = moe->buffer.shrink = options->shrink;
+	return 0;
+}
+
+static int prepare(struct epd_moe *moe, const struct epd_moe_options *given,
+		   struct epd_moe_options *options)
+{
+	int fd = -1,
+	    status = given ? settings_copy_sized(given, options, sizeof(*options), MOE_SIZE_REMEDY)
+			   : fail(EPD_ERR_INVALID, "epd_moe_create: options is NULL");
+
+	if (!status && job_is_recording(moe->job))
+		status = fail(EPD_ERR_INVALID,
+			      "a buffer cannot be created while a graph is recorded");
+	status = status
+			 ?: moe_space_of(options->bytes, (uint32_t)moe->job->world, options->shrink,
+					 &moe->space);
+	status = status ?: take_contexts(moe, options);
+	status = status ?: load_kernels(moe, options->kernels);
+	status = status
+			 ?: memory_create_host(&moe->counts, &moe->job->platform,
+					       sizeof(struct moe_counts), &fd);
+	fd_close(&fd);
+	return status;
+}
+
+/* The state's memory goes on with the peers, and then the tables of nodes. */
+static int upload_state(struct epd_moe *moe, const struct moe_grouping *grouping)
+{
+	struct moe_buffer *buffer = &moe->buffer;
+	size_t world = (size_t)moe->job->world, peers_bytes = world * sizeof(struct moe_peer);
+	size_t tables_bytes = MOE_GROUPING_WORDS(world) * sizeof(uint32_t);
+	struct moe_peer *peers = calloc(world, sizeof(*peers));
+	int status = peers ? memory_create_device(
+				     &moe->state, &moe->job->platform,
+				     sizeof(struct moe_state) + peers_bytes + tables_bytes, NULL)
+			   : fail_no_memory();
+
+	if (!status) {
+		buffer->state = (struct moe_state *)moe->state.address;
+		buffer->peers = (struct moe_peer *)(buffer->state + 1);
+		moe_grouping_place(grouping, moe, peers, (uint32_t *)(buffer->peers + world));
+		status = epd_copy(moe->job, &buffer->state->buffer, buffer, sizeof(*buffer))
+				 ?: epd_copy(moe->job, buffer->peers, peers, peers_bytes)
+				 ?: epd_copy(moe->job, buffer->peers + world, grouping->words, tables_bytes);
+	}
+	free(peers);
+	return status;
+}
+
+static int start_kernels(struct epd_moe *moe, const struct moe_grouping *grouping)
+{
+	struct moe_buffer *buffer = &moe->buffer;
+	int status;
+
+	buffer->steps = (struct moe_steps *)(buffer->mailboxes + moe->job->world);
+	buffer->halves = (char *)buffer->mailboxes + moe->space.control_bytes;
+	buffer->half_bytes = moe->space.half_bytes;
+	status = upload_state(moe, grouping) ?: run_setup(moe);
+	status = status
+			 ?: epd_copy(moe->job, &moe->build, &buffer->state->build,
+				     sizeof(moe->build));
+	if (!status && moe->build.contract_version != MOE_CONTRACT_VERSION)
+		return fail(EPD_ERR_VERSION,
+			    "the MoE kernels have version %u and libepd has %d; install both from "
+			    "one build",
+			    moe->build.contract_version, MOE_CONTRACT_VERSION);
+	return status;
+}
+
+static const char *name_switch(uint64_t on)
+{
+	return on ? "it on" : "it off";
+}
+
+static const char *name_fp8(uint64_t is_fnuz)
+{
+	return is_fnuz ? "e4m3fnuz" : "e4m3fn";
+}
+
+/* Holds `changing`, but for the allocation, which takes it itself. */
+static int moe_start(struct epd_moe *moe, const struct epd_moe_options *given)
+{
+	struct epd_job *job = moe->job;
+	struct epd_moe_options options = {0};
+	struct moe_grouping grouping = {0};
+	struct proposal proposal = {STEP_MOE};
+	int status;
+
+	pthread_mutex_lock(&job->changing);
+	proposal.status = prepare(moe, given, &options);
+	proposal.terms[0] = (struct term){"a MoE buffer's bytes", options.bytes};
+	proposal.terms[1] = (struct term){"shrink", options.shrink, name_switch};
+	status = job_unlock(job,
+			    bootstrap_agree(job, &proposal) ?: moe_grouping_find(&grouping, job));
+	status = status ?: epd_alloc(job, options.bytes, (void **)&moe->buffer.mailboxes);
+	if (!status) {
+		moe->ll_blocks = options.ll_blocks ?: epd_multiprocessors(job) / grouping.device_sharers ?: 1;
+		pthread_mutex_lock(&job->changing);
+		proposal = (struct proposal){STEP_MOE, start_kernels(moe, &grouping)};
+		proposal.terms[0] =
+			(struct term){"their GPUs' FP8", moe->build.fp8_is_fnuz, name_fp8};
+		status = bootstrap_agree(job, &proposal);
+		if (!status)
+			LIST_INSERT_HEAD(&job->moe_buffers, moe, link);
+		pthread_mutex_unlock(&job->changing);
+	}
+	free(grouping.words);
+	return status;
+}
+
+/* All but its part of the heap. */
+static void moe_free(struct epd_moe *moe)
+{
+	memory_release(&moe->state);
+	memory_release(&moe->counts);
+	free(moe);
+}
+
+int epd_moe_create(struct epd_job *job, const struct epd_moe_options *options, struct epd_moe **moe)
+{
+	struct epd_moe *fresh;
+	int status;
+
+	REQUIRE_JOB(job);
+	REQUIRE(moe);
+	*moe = NULL;
+	fresh = calloc(1, sizeof(*fresh));
+	if (!fresh)
+		return fail_no_memory();
+	fresh->job = job;
+	pthread_mutex_init(&fresh->calling, NULL);
+	status = moe_start(fresh, options);
+	if (status) {
+		epd_free(job, fresh->buffer.mailboxes);
+		moe_free(fresh);
+	} else {
+		*moe = fresh;
+	}
+	return status;
+}
+
+int epd_moe_destroy(struct epd_moe *moe)
+{
+	struct epd_job *job;
+	int status;
+
+	if (!moe || job_is_inherited(moe->job))
+		return 0;
+	job = moe->job;
+	if (job_is_recording(job))
+		return fail(EPD_ERR_INVALID,
+			    "a buffer cannot be destroyed while a graph is recorded");
+	status = moe_launch_control(moe, epd_stream(job), moe->kernels.close,
+				    (struct moe_control_args){0})
+			 ?: job_sync(job);
+	pthread_mutex_lock(&job->changing);
+	LIST_REMOVE(moe, link);
+	pthread_mutex_unlock(&job->changing);
+	epd_free(job, moe->buffer.mailboxes);
+	moe_free(moe);
+	return status;
+}
+
+int moe_forget_dropped_peers(struct epd_job *job)
+{
+	struct epd_moe *moe;
+	int status = 0;
+
+	LIST_FOREACH (moe, &job->moe_buffers, link)
+		status = run_setup(moe) ?: status;
+	return status;
+}
+
+void moe_free_all(struct epd_job *job)
+{
+	struct epd_moe *next;
+
+	for (struct epd_moe *each = LIST_FIRST(&job->moe_buffers); each; each = next) {
+		next = LIST_NEXT(each, link);
+		moe_free(each);
+	}
+}
+
+bool epd_moe_fp8_is_fnuz(const struct epd_moe *moe)
+{
+	return moe->build.fp8_is_fnuz;
+}
+
+uint32_t epd_moe_nodes(const struct epd_moe *moe)
+{
+	return moe->n_nodes;
+}

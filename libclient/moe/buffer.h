@@ -1,0 +1,69 @@
+/* A MoE buffer on the host: its memory, its kernels, and the calls that are in flight. */
+#ifndef EPD_CLIENT_MOE_BUFFER_H
+#define EPD_CLIENT_MOE_BUFFER_H
+
+#include "libclient/job.h"
+#include "libclient/moe/geometry.h"
+
+#define MOE_KERNELS(X)                                                                             \
+	X(setup)                                                                                   \
+	X(close) X(refuse) X(mask_set) X(mask_get) X(ll_dispatch_send) X(ll_dispatch_receive)      \
+		X(ll_combine_send) X(ll_combine_receive) X(ll_combine_send_logfmt)                 \
+			X(ll_combine_receive_logfmt) X(ht_layout) X(ht_plan) X(ht_dispatch)        \
+				X(ht_combine)
+
+struct moe_kernels {
+#define MOE_KERNEL_FIELD(name) const struct epd_kernel *name;
+	MOE_KERNELS(MOE_KERNEL_FIELD)
+};
+
+/* A low-latency call, kept from its send to its receive. */
+struct moe_flight {
+	uint64_t ticket; /* 0 once it is received */
+	const struct epd_kernel *receive;
+	uint32_t blocks;
+	size_t args_size;
+	union {
+		struct moe_ll ll;
+		struct moe_ll_dispatch_args dispatch;
+		struct moe_ll_combine_args combine;
+	} args;
+};
+
+struct epd_moe {
+	LIST_ENTRY(epd_moe) link;
+	struct epd_job *job;
+	struct moe_buffer buffer;
+	struct moe_space space;
+	struct moe_nodes nodes;
+	const uint32_t *node_of; /* on the device; these two ignore shrink */
+	uint32_t n_nodes;
+	bool all_on_store;
+	uint32_t ll_blocks;
+	struct moe_kernels kernels;
+	struct moe_build build;
+	struct memory state;
+	struct memory counts;
+
+	pthread_mutex_t calling;
+	uint64_t calls; /* made from the host. Graphs replay more, which only the device counts */
+	struct moe_flight flights[MOE_HALVES];
+	bool has_counts;
+};
+
+#define REQUIRE_MOE(moe)                                                                           \
+	do {                                                                                       \
+		REQUIRE(moe);                                                                      \
+		REQUIRE_JOB((moe)->job);                                                           \
+	} while (0)
+
+int moe_launch(struct epd_moe *moe, void *stream, const struct epd_kernel *kernel, uint32_t blocks,
+	       const void *args, size_t args_size);
+int moe_launch_control(struct epd_moe *moe, void *stream, const struct epd_kernel *kernel,
+		       struct moe_control_args args);
+
+/* For a caller that holds the job's `changing`. */
+int moe_forget_dropped_peers(struct epd_job *job);
+void moe_free_all(struct epd_job *job);
+
+#endif

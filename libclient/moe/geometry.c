@@ -1,0 +1,339 @@
+#include "libclient/moe/geometry.h"
+
+#include "libclient/moe/arguments.h"
+
+enum {
+	SECTOR_BYTES = 32, /* the least that a GPU's cache moves */
+	UNIT_BYTES = 16,
+	EXPONENTS_PER_WORD = 4,
+	RANKS_PER_OUTBOX_SEGMENT = 128,
+	MOST_CHUNK_TOKENS = 64,
+	/* The size hint lets a channel keep this many rows in each slot, or 4 for each slab. */
+	HINTED_ROWS = 256,
+	LEAST_HINTED_CHUNK = 4,
+	/* The hinted outbox takes this many times an even share of combine's rows in one go. */
+	HINTED_SKEW = 2,
+	BIASES = 2,
+};
+
+/* Of a half. */
+struct need {
+	uint64_t segment; /* for each source; with shrink, the room for that */
+	uint64_t inbox;	  /* for all sources together, without shrink */
+	uint64_t outbox;
+};
+
+static uint64_t round_up(uint64_t amount, uint64_t unit)
+{
+	return ceil_div(amount, unit) * unit;
+}
+
+static uint64_t most_of(uint64_t one, uint64_t other)
+{
+	return one > other ? one : other;
+}
+
+static uint64_t control_bytes(uint32_t ranks)
+{
+	return ranks * (sizeof(struct moe_mailbox) + EPD_MOE_MAX_BLOCKS * sizeof(struct moe_steps));
+}
+
+static uint64_t outbox_segments(uint32_t ranks)
+{
+	return 1 + ranks / RANKS_PER_OUTBOX_SEGMENT;
+}
+
+static uint64_t bytes_for(const struct moe_space *space, struct need need)
+{
+	uint32_t ranks = space->ranks.count;
+	uint64_t segment = most_of(need.segment, ceil_div(need.outbox, outbox_segments(ranks)));
+	uint64_t half =
+		space->shrink ? round_up(segment, EPD_LINE_BYTES) * (ranks + outbox_segments(ranks))
+			      : round_up(need.inbox + need.outbox, EPD_LINE_BYTES);
+
+	return control_bytes(ranks) + MOE_HALVES * half;
+}
+
+static bool fits(const struct moe_space *space, struct need need)
+{
+	return bytes_for(space, need) <= space->control_bytes + MOE_HALVES * space->half_bytes;
+}
+
+/* Gives a segment's size and the outbox's offset. */
+static int fit(const struct moe_space *space, struct need need, const char *hint, uint64_t *segment,
+	       uint64_t *outbox)
+{
+	uint32_t ranks = space->ranks.count;
+
+	if (!fits(space, need))
+		return fail(EPD_ERR_NO_MEMORY,
+			    "this call needs a MoE buffer of %ju bytes, and this one has %ju; "
+			    "create it with what %s gives",
+			    (uintmax_t)bytes_for(space, need),
+			    (uintmax_t)(space->control_bytes + MOE_HALVES * space->half_bytes),
+			    hint);
+	*segment = space->shrink ? space->half_bytes / (ranks + outbox_segments(ranks)) /
+					   EPD_LINE_BYTES * EPD_LINE_BYTES
+				 : need.segment;
+	*outbox = space->shrink ? ranks * *segment : need.inbox;
+	return 0;
+}
+
+int moe_space_of(uint64_t bytes, uint32_t ranks, bool shrink, struct moe_space *space)
+{
+	int status = moe_check_ranks(ranks);
+
+	*space = (struct moe_space){
+		.ranks.count = ranks, .shrink = shrink, .control_bytes = control_bytes(ranks)};
+	if (!status && bytes <= space->control_bytes)
+		return fail(EPD_ERR_INVALID,
+			    "a MoE buffer of %ju bytes is too small for %u ranks; take the size "
+			    "from epd_moe_ll_bytes or epd_moe_ht_bytes",
+			    (uintmax_t)bytes, ranks);
+	space->half_bytes =
+		(bytes - space->control_bytes) / MOE_HALVES / EPD_LINE_BYTES * EPD_LINE_BYTES;
+	return status;
+}
+
+static uint32_t scale_blocks(uint32_t hidden)
+{
+	return (uint32_t)ceil_div(hidden, EPD_MOE_SCALE_BLOCK);
+}
+
+static void count_entries(struct moe_ll *ll, uint32_t ranks)
+{
+	const uint32_t *terms = ll->terms.of;
+
+	ll->local_experts = (uint32_t)ceil_div(terms[MOE_TERM_EXPERTS], ranks);
+	ll->most_entries = terms[MOE_TERM_TOKEN_CAP] *
+			   (uint32_t)least_of(terms[MOE_TERM_TOPK], ll->local_experts);
+}
+
+static struct need ll_dispatch_need(uint32_t ranks, struct moe_ll_dispatch_args *args)
+{
+	struct moe_ll *ll = &args->ll;
+	uint32_t hidden = ll->terms.of[MOE_TERM_HIDDEN], format = ll->terms.of[MOE_TERM_FORMAT];
+	uint64_t rows_bytes, segment;
+
+	count_entries(ll, ranks);
+	args->entries_at = (uint32_t)round_up((ll->local_experts + 1) * sizeof(uint32_t),
+					      sizeof(struct moe_entry));
+	args->mail_bytes = (uint32_t)round_up(
+		args->entries_at + ll->most_entries * sizeof(struct moe_entry), EPD_LINE_BYTES);
+	args->row_bytes = format == EPD_MOE_BF16 ? hidden * (uint32_t)sizeof(uint16_t) : hidden;
+	args->scales_at = (uint32_t)round_up(args->row_bytes, UNIT_BYTES);
+	args->scale_words =
+		format == EPD_MOE_BF16
+			? 0
+			: (uint32_t)ceil_div(scale_blocks(hidden),
+					     format == EPD_MOE_FP8_UE8M0 ? EXPONENTS_PER_WORD : 1);
+	ll->cell_bytes = (uint32_t)round_up(args->scales_at + args->scale_words * sizeof(uint32_t),
+					    SECTOR_BYTES);
+	rows_bytes = round_up((uint64_t)ll->terms.of[MOE_TERM_TOKEN_CAP] * ll->cell_bytes,
+			      EPD_LINE_BYTES);
+	segment = args->mail_bytes + rows_bytes;
+	return (struct need){segment, ranks * segment,
+			     (uint64_t)ranks * args->mail_bytes + rows_bytes};
+}
+
+int moe_lay_out_ll_dispatch(const struct moe_space *space, struct moe_ll_dispatch_args *args)
+{
+	return fit(space, ll_dispatch_need(space->ranks.count, args), "epd_moe_ll_bytes",
+		   &args->ll.segment_bytes, &args->ll.outbox);
+}
+
+static struct need ll_combine_need(const struct moe_space *space, struct moe_ll_combine_args *args)
+{
+	struct moe_ll *ll = &args->ll;
+	const uint32_t *terms = ll->terms.of;
+	/* A block that stays BF16 in LogFMT still has its bounds. */
+	uint64_t bytes =
+		terms[MOE_TERM_FORMAT] == MOE_LOGFMT
+			? scale_blocks(terms[MOE_TERM_HIDDEN]) *
+				  (EPD_MOE_SCALE_BLOCK * sizeof(uint16_t) + sizeof(uint32_t))
+			: terms[MOE_TERM_HIDDEN] * sizeof(uint16_t);
+
+	count_entries(ll, space->ranks.count);
+	ll->cell_bytes = (uint32_t)round_up(bytes, SECTOR_BYTES);
+	args->slots =
+		space->shrink ? ll->most_entries : terms[MOE_TERM_TOKEN_CAP] * terms[MOE_TERM_TOPK];
+	bytes = (uint64_t)args->slots * ll->cell_bytes;
+	return (struct need){space->shrink ? bytes : 0, bytes, ll->cell_bytes};
+}
+
+int moe_lay_out_ll_combine(const struct moe_space *space, struct moe_ll_combine_args *args,
+			   uint64_t *cells)
+{
+	struct moe_ll *ll = &args->ll;
+	int status = fit(space, ll_combine_need(space, args), "epd_moe_ll_bytes",
+			 &ll->segment_bytes, &ll->outbox);
+
+	*cells = (space->half_bytes - ll->outbox) / ll->cell_bytes;
+	return status;
+}
+
+static struct need plan_need(uint32_t ranks, struct moe_plan_args *args)
+{
+	uint64_t all;
+
+	args->local_experts = (uint32_t)ceil_div(args->terms.of[MOE_TERM_EXPERTS], ranks);
+	args->mail_bytes =
+		(uint32_t)round_up((ranks + args->local_experts) * sizeof(uint32_t), SECTOR_BYTES);
+	all = (uint64_t)ranks * args->mail_bytes;
+	return (struct need){args->mail_bytes, all, all};
+}
+
+int moe_lay_out_plan(const struct moe_space *space, struct moe_plan_args *args)
+{
+	uint64_t outbox;
+
+	return fit(space, plan_need(space->ranks.count, args), "epd_moe_ht_bytes",
+		   &args->segment_bytes, &outbox);
+}
+
+static uint32_t ht_links(const struct moe_ranks_shape *ranks, bool dispatches)
+{
+	return (dispatches ? (uint32_t)ceil_div(ranks->count, ranks->narrowest) : ranks->nodes) - 1;
+}
+
+/* With shrink the board takes the segment that would be the rank's own link. */
+static struct need ht_need(const struct moe_space *space, struct moe_ht *ht)
+{
+	const uint32_t *terms = ht->terms.of;
+	bool dispatches = terms[MOE_TERM_KIND] == MOE_HT_DISPATCH;
+	uint32_t links = ht_links(&space->ranks, dispatches), widest = space->ranks.widest;
+	uint64_t extras = (dispatches ? 2 : 1) * terms[MOE_TERM_TOPK] + terms[MOE_TERM_SCALE_WORDS];
+	uint64_t link;
+
+	ht->row_bytes = terms[MOE_TERM_HIDDEN] *
+			(terms[MOE_TERM_FORMAT] == EPD_MOE_BF16 ? (uint32_t)sizeof(uint16_t) : 1);
+	ht->extras_at = (uint32_t)round_up(ht->row_bytes, UNIT_BYTES);
+	ht->cell_bytes =
+		(uint32_t)round_up(ht->extras_at + extras * sizeof(uint32_t), SECTOR_BYTES);
+	ht->table_bytes = (uint32_t)round_up(
+		ht->chunk * (sizeof(uint64_t) + (dispatches ? widest * sizeof(uint32_t) : 0)),
+		EPD_LINE_BYTES);
+	ht->slab_bytes =
+		round_up(ht->table_bytes + (uint64_t)ht->chunk * ht->cell_bytes, EPD_LINE_BYTES);
+	ht->board_slabs = dispatches ? 1 : widest;
+	ht->outbox_slabs = space->shrink ? MOE_SLOTS : links ? MOE_MAX_OUTBOX_SLABS : 0;
+	link = (uint64_t)terms[MOE_TERM_BLOCKS] * MOE_SLOTS * ht->slab_bytes;
+	return (struct need){link, (links + ht->board_slabs) * link,
+			     link / MOE_SLOTS * ht->outbox_slabs};
+}
+
+/* A block's table must have a spoke for each token of a chunk and each rank that it hears from. */
+static uint32_t most_chunk_tokens(const struct moe_ranks_shape *ranks)
+{
+	return (uint32_t)least_of(MOST_CHUNK_TOKENS,
+				  MOE_TABLE_SPOKES / (ranks->widest + ranks->nodes - 1 + BIASES));
+}
+
+int moe_lay_out_ht(const struct moe_space *space, struct moe_ht *ht)
+{
+	uint32_t *blocks = &ht->terms.of[MOE_TERM_BLOCKS];
+	uint64_t steps;
+	int status;
+
+	ht->chunk = most_chunk_tokens(&space->ranks);
+	while (ht->chunk > 1 && !fits(space, ht_need(space, ht)))
+		ht->chunk--;
+	while (*blocks > 1 && !fits(space, ht_need(space, ht)))
+		--*blocks;
+	status = fit(space, ht_need(space, ht), "epd_moe_ht_bytes", &ht->link_bytes, &ht->outbox);
+	ht->board = ht->outbox - ht->board_slabs * ht->link_bytes;
+	steps = ceil_div(ht->tokens, (uint64_t)*blocks * ht->chunk) *
+		(ht_links(&space->ranks, true) + 1);
+	if (!status && steps + 1 >= MOE_MAX_STEPS)
+		return fail(EPD_ERR_LIMIT,
+			    "%u tokens would take %ju steps through this MoE buffer, and %d is the "
+			    "most; make it larger",
+			    ht->tokens, (uintmax_t)steps, MOE_MAX_STEPS - 2);
+	return status;
+}
+
+int epd_moe_ll_bytes(const struct epd_moe_shape *shape, uint32_t ranks, bool shrink,
+		     uint64_t *bytes)
+{
+	struct moe_space space = {.ranks.count = ranks, .shrink = shrink};
+	struct moe_ll_dispatch_args dispatch;
+	struct moe_ll_combine_args combine;
+	struct need need;
+	int status;
+
+	REQUIRE(shape);
+	REQUIRE(bytes);
+	status = moe_check_ranks(ranks) ?: moe_check_ll_shape(shape);
+	if (status)
+		return status;
+	combine.ll.terms = moe_terms_of(MOE_LL_COMBINE, shape, MOE_LOGFMT);
+	need = ll_combine_need(&space, &combine);
+	need.outbox = shrink ? need.outbox : HINTED_SKEW * need.inbox;
+	*bytes = bytes_for(&space, need);
+	for (uint32_t format = EPD_MOE_BF16; format <= EPD_MOE_FP8; format++) {
+		dispatch.ll.terms = moe_terms_of(MOE_LL_DISPATCH, shape, format);
+		*bytes = most_of(*bytes, bytes_for(&space, ll_dispatch_need(ranks, &dispatch)));
+	}
+	return 0;
+}
+
+int epd_moe_ht_bytes(const struct epd_moe_shape *shape, uint32_t ranks, uint32_t ranks_per_node,
+		     uint32_t blocks, bool shrink, uint64_t *bytes)
+{
+	uint32_t size = shrink ? 1 : (uint32_t)least_of(ranks_per_node, ranks);
+	struct moe_space space = {.shrink = shrink};
+	struct moe_plan_args plan;
+	struct moe_ht ht;
+	int status;
+
+	REQUIRE(shape);
+	REQUIRE(bytes);
+	status = moe_check_ranks(ranks) ?: moe_check_ht_shape(shape) ?: moe_check_experts(shape->experts) ?: moe_check_blocks(blocks);
+	if (!status && !ranks_per_node)
+		status = fail(EPD_ERR_INVALID,
+			      "ranks_per_node is 0; give the most that any node has");
+	if (status)
+		return status;
+	space.ranks = (struct moe_ranks_shape){ranks, (uint32_t)ceil_div(ranks, size), size, size};
+	plan.terms = moe_terms_of(MOE_HT_PLAN, shape, 0);
+	*bytes = bytes_for(&space, plan_need(ranks, &plan));
+	ht.chunk = (uint32_t)least_of(
+		most_chunk_tokens(&space.ranks),
+		most_of(LEAST_HINTED_CHUNK, HINTED_ROWS / (size + space.ranks.nodes - 1)));
+	for (enum moe_kind kind = MOE_HT_DISPATCH; kind <= MOE_HT_COMBINE; kind++) {
+		ht.terms = moe_terms_of(kind, shape, EPD_MOE_BF16);
+		ht.terms.of[MOE_TERM_BLOCKS] = blocks ?: EPD_MOE_DEFAULT_BLOCKS;
+		*bytes = most_of(*bytes, bytes_for(&space, ht_need(&space, &ht)));
+	}
+	return 0;
+}
+
+int epd_moe_ll_handle_bytes(const struct epd_moe_shape *shape, uint32_t ranks, uint64_t *bytes)
+{
+	struct moe_ll ll;
+	int status;
+
+	REQUIRE(shape);
+	REQUIRE(bytes);
+	status = moe_check_ranks(ranks) ?: moe_check_ll_shape(shape);
+	if (status)
+		return status;
+	ll.terms = moe_terms_of(MOE_LL_DISPATCH, shape, 0);
+	count_entries(&ll, ranks);
+	*bytes = sizeof(struct moe_ll_handle) +
+		 (uint64_t)shape->token_cap * shape->topk * sizeof(struct moe_choice) +
+		 (uint64_t)ranks * ll.most_entries * sizeof(struct moe_route);
+	return 0;
+}
+
+int epd_moe_ht_plan_bytes(uint32_t tokens, uint32_t ranks, uint64_t *bytes)
+{
+	int status;
+
+	REQUIRE(bytes);
+	status = moe_check_ranks(ranks) ?: moe_check_tokens(tokens);
+	if (!status)
+		*bytes = sizeof(struct moe_plan) +
+			 (((uint64_t)tokens + 2) * ranks + 1) * sizeof(uint32_t);
+	return status;
+}

@@ -1,0 +1,61 @@
+/* How each kind of call lays out a half of the buffer, and so how large a buffer has to be. */
+#ifndef EPD_CLIENT_MOE_GEOMETRY_H
+#define EPD_CLIENT_MOE_GEOMETRY_H
+
+#include "proto/moe.h"
+
+#define MOE_SIZE_REMEDY "set `size` to the struct's"
+
+struct moe_ranks_shape {
+	uint32_t count;
+	uint32_t nodes;
+	uint32_t widest; /* ranks on a node */
+	uint32_t narrowest;
+};
+
+/*
+ * With shrink each source has a segment that stays its own whatever the call, so that a masked rank
+ * that wakes up late can overwrite nothing that matters.
+ */
+struct moe_space {
+	struct moe_ranks_shape ranks;
+	bool shrink;
+	uint64_t control_bytes;
+	uint64_t half_bytes;
+};
+
+static inline uint64_t ceil_div(uint64_t amount, uint64_t unit)
+{
+	return (amount + unit - 1) / unit;
+}
+
+static inline uint64_t least_of(uint64_t one, uint64_t other)
+{
+	return one < other ? one : other;
+}
+
+int moe_space_of(uint64_t bytes, uint32_t ranks, bool shrink, struct moe_space *space);
+
+/* These take the shape from the terms, and fail if the call does not fit. */
+int moe_lay_out_ll_dispatch(const struct moe_space *space, struct moe_ll_dispatch_args *args);
+/* `*cells` of the outbox are left for staging. */
+int moe_lay_out_ll_combine(const struct moe_space *space, struct moe_ll_combine_args *args,
+			   uint64_t *cells);
+int moe_lay_out_plan(const struct moe_space *space, struct moe_plan_args *args);
+/* It lowers the blocks in the terms if they do not fit. */
+int moe_lay_out_ht(const struct moe_space *space, struct moe_ht *ht);
+
+static inline struct moe_terms moe_terms_of(enum moe_kind kind, const struct epd_moe_shape *shape,
+					    uint32_t format)
+{
+	return (struct moe_terms){{
+		[MOE_TERM_KIND] = kind,
+		[MOE_TERM_HIDDEN] = shape->hidden,
+		[MOE_TERM_EXPERTS] = shape->experts,
+		[MOE_TERM_TOPK] = shape->topk,
+		[MOE_TERM_FORMAT] = format,
+		[MOE_TERM_TOKEN_CAP] = kind <= MOE_LL_COMBINE ? shape->token_cap : 0,
+	}};
+}
+
+#endif

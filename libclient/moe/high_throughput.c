@@ -1,0 +1,270 @@
+/* The host's side of the layout step, and of high-throughput plans, dispatch and combine. */
+#include <string.h>
+
+#include "libclient/moe/arguments.h"
+
+enum {
+	LAYOUT_BLOCK_CHOICES = 2048,
+	MOST_ALIGNMENT = 1 << 20,
+};
+
+static uint32_t blocks_or_default(const struct epd_moe *moe, uint32_t blocks)
+{
+	return blocks ?: (uint32_t)least_of(EPD_MOE_DEFAULT_BLOCKS, epd_multiprocessors(moe->job));
+}
+
+static int check_layout(const struct epd_moe_layout_args *given)
+{
+	int status = moe_check_experts(given->experts) ?: moe_check_topk(given->topk, 1) ?: moe_check_tokens(given->tokens);
+
+	status = status
+			 ?: moe_check_indices("topk_idx", given->topk_idx, given->tokens,
+					      given->index);
+	status = status
+			 ?: moe_check_array("tokens_per_rank", given->tokens_per_rank, 1,
+					    sizeof(int32_t));
+	status = status
+			 ?: moe_check_array("tokens_per_node", given->tokens_per_node, 0,
+					    sizeof(int32_t));
+	status = status
+			 ?: moe_check_array("tokens_per_expert", given->tokens_per_expert, 1,
+					    sizeof(int32_t));
+	return status ?: moe_check_array("token_in_rank", given->token_in_rank, given->tokens, 1);
+}
+
+int epd_moe_layout(struct epd_moe *moe, const struct epd_moe_layout_args *args, void *stream)
+{
+	struct moe_layout_args layout = {0};
+	uint64_t blocks;
+	int status;
+
+	REQUIRE_MOE(moe);
+	status = moe_take_args(args, &layout.given, sizeof(layout.given))
+			 ?: check_layout(&layout.given);
+	if (status)
+		return status;
+	layout.buffer = moe->buffer;
+	layout.node_of = moe->node_of;
+	layout.nodes = moe->n_nodes;
+	blocks = ceil_div((uint64_t)layout.given.tokens * layout.given.topk, LAYOUT_BLOCK_CHOICES);
+	return moe_launch(moe, stream, moe->kernels.ht_layout,
+			  (uint32_t)least_of(blocks ?: 1, blocks_or_default(moe, 0)), &layout,
+			  sizeof(layout));
+}
+
+static int prepare_plan(struct epd_moe *moe, struct moe_plan_args *args)
+{
+	struct epd_moe_ht_plan_args *given = &args->given;
+	int status = moe_check_experts(given->experts) ?: moe_check_tokens(given->tokens) ?: moe_check_blocks(given->blocks);
+
+	if (!status && given->expert_alignment > MOST_ALIGNMENT)
+		status = fail(EPD_ERR_LIMIT, "expert_alignment is %u, and %d is the most",
+			      given->expert_alignment, MOST_ALIGNMENT);
+	status = status ?: moe_check_array("token_in_rank", given->token_in_rank, given->tokens, 1);
+	status = status
+			 ?: moe_check_array("tokens_per_expert", given->tokens_per_expert, 1,
+					    sizeof(int32_t));
+	status = status ?: moe_check_array("plan", given->plan, 1, MOE_ALIGNMENT);
+	status = status ?: moe_check_array("expert_rows", given->expert_rows, 0, sizeof(int32_t));
+	status = status ?: moe_check_array("rank_prefix", given->rank_prefix, 0, sizeof(int32_t));
+	given->expert_alignment = given->expert_alignment ?: 1;
+	args->buffer = moe->buffer;
+	args->terms =
+		moe_terms_of(MOE_HT_PLAN, &(struct epd_moe_shape){.experts = given->experts}, 0);
+	args->counts = (struct moe_counts *)moe->counts.address;
+	return status ?: moe_lay_out_plan(&moe->space, args);
+}
+
+int epd_moe_ht_plan(struct epd_moe *moe, const struct epd_moe_ht_plan_args *args, void *stream)
+{
+	struct moe_plan_args plan = {0};
+	uint32_t blocks;
+	int status;
+
+	REQUIRE_MOE(moe);
+	status = moe_call_begin(moe);
+	if (status)
+		return status;
+	status = moe_take_args(args, &plan.given, sizeof(plan.given)) ?: prepare_plan(moe, &plan);
+	moe->has_counts = !status;
+	if (status)
+		return moe_call_refuse(moe, status, stream);
+	blocks = (uint32_t)least_of(blocks_or_default(moe, plan.given.blocks),
+				    (uint64_t)moe->job->world);
+	return moe_call_end(
+		moe, moe_launch(moe, stream, moe->kernels.ht_plan, blocks, &plan, sizeof(plan)));
+}
+
+int epd_moe_ht_counts(struct epd_moe *moe, uint32_t *rows, int32_t *expert_rows, void *stream)
+{
+	const struct moe_counts *counts;
+	int status;
+
+	REQUIRE_MOE(moe);
+	REQUIRE(rows);
+	*rows = 0;
+	pthread_mutex_lock(&moe->calling);
+	counts = (const struct moe_counts *)moe->counts.host;
+	status = moe->has_counts ? epd_sync_on(moe->job, stream)
+				 : fail(EPD_ERR_INVALID,
+					"there are no counts until epd_moe_ht_plan has succeeded");
+	if (moe->has_counts) {
+		*rows = counts->rows;
+		if (expert_rows)
+			memcpy(expert_rows, counts->expert_rows,
+			       counts->experts * sizeof(*expert_rows));
+	}
+	pthread_mutex_unlock(&moe->calling);
+	return status;
+}
+
+/* For a call whose terms, counts and arrays are set. Dispatch's inputs have `tokens` rows. */
+static int prepare_ht(struct epd_moe *moe, struct moe_ht *ht, uint32_t blocks)
+{
+	bool dispatches = ht->terms.of[MOE_TERM_KIND] == MOE_HT_DISPATCH,
+	     has_weights = ht->terms.of[MOE_TERM_TOPK];
+	uint32_t inputs = dispatches ? ht->tokens : ht->rows,
+		 outputs = dispatches ? ht->rows : ht->tokens;
+	int status = moe_check_tokens(ht->tokens) ?: moe_check_blocks(blocks);
+
+	if (!status && ht->rows > INT32_MAX)
+		status = fail(EPD_ERR_LIMIT, "rows is %u, and %d is the most", ht->rows, INT32_MAX);
+	ht->buffer = moe->buffer;
+	ht->nodes = moe->nodes;
+	ht->terms.of[MOE_TERM_BLOCKS] = blocks_or_default(moe, blocks);
+	status = status ?: moe_lay_out_ht(&moe->space, ht);
+	ht->x_in_heap = moe_in_heap(moe, ht->x, (uint64_t)inputs * ht->row_bytes);
+	status = status ?: moe_check_array("plan", ht->plan, 1, MOE_ALIGNMENT);
+	status = status ?: moe_check_rows("x", ht->x, inputs, ht->row_bytes);
+	status = status ?: moe_check_rows("out", ht->out, outputs, ht->row_bytes);
+	status = status
+			 ?: moe_check_array("topk_weights", ht->topk_weights,
+					    has_weights ? inputs : 0, sizeof(float));
+	return status
+		       ?: moe_check_array("out_weights", ht->out_weights, has_weights ? outputs : 0,
+					  sizeof(float));
+}
+
+static int prepare_dispatch(struct epd_moe *moe, const struct epd_moe_ht_dispatch_args *given,
+			    struct moe_ht_dispatch_args *args)
+{
+	bool has_strides = given->scale_strides[0] || given->scale_strides[1];
+	uint64_t topk = given->shape.topk, words = given->scale_words;
+	int status = moe_check_ht_shape(&given->shape);
+
+	if (!status && given->format != EPD_MOE_BF16 && given->format != EPD_MOE_FP8)
+		status = fail(EPD_ERR_INVALID,
+			      "format is %d; high throughput casts nothing, and takes EPD_MOE_BF16 "
+			      "or EPD_MOE_FP8",
+			      (int)given->format);
+	if (!status && words > given->shape.hidden)
+		status = fail(EPD_ERR_LIMIT,
+			      "scale_words is %ju, which is more than the hidden size",
+			      (uintmax_t)words);
+	*args = (struct moe_ht_dispatch_args){
+		.ht = {.terms = moe_terms_of(MOE_HT_DISPATCH, &given->shape, given->format),
+		       .tokens = given->tokens,
+		       .rows = given->rows,
+		       .plan = given->plan,
+		       .x = given->x,
+		       .topk_weights = given->topk_weights,
+		       .out = given->out,
+		       .out_weights = given->out_weights},
+		.local_experts =
+			(uint32_t)ceil_div(given->shape.experts, (uint64_t)moe->job->world),
+		.index_is_32 = given->index == EPD_MOE_INT32,
+		.scales = given->scales,
+		.scale_strides = {has_strides ? given->scale_strides[0] : words,
+				  has_strides ? given->scale_strides[1] : 1},
+		.topk_idx = given->topk_idx,
+		.out_scales = given->out_scales,
+		.out_idx = given->out_idx,
+		.source_tokens = given->source_tokens};
+	args->ht.terms.of[MOE_TERM_SCALE_WORDS] = given->scale_words;
+	args->ht.terms.of[MOE_TERM_EXPERTS] = topk ? given->shape.experts : 0;
+	status = status ?: prepare_ht(moe, &args->ht, given->blocks);
+	/* A masked rank that wakes up late must not be able to write into the caller's memory. */
+	args->out_in_heap =
+		!moe->buffer.shrink &&
+		moe_in_heap(moe, given->out, (uint64_t)given->rows * args->ht.row_bytes);
+	status = status
+			 ?: moe_check_array("scales", given->scales, words * given->tokens,
+					    sizeof(float));
+	status = status
+			 ?: moe_check_array("out_scales", given->out_scales, words * given->rows,
+					    sizeof(float));
+	status = status
+			 ?: moe_check_indices("topk_idx", given->topk_idx, topk * given->tokens,
+					      given->index);
+	status = status
+			 ?: moe_check_indices("out_idx", given->out_idx, topk * given->rows,
+					      given->index);
+	return status ?: moe_check_array("source_tokens", given->source_tokens, 0, sizeof(int32_t));
+}
+
+static int prepare_combine(struct epd_moe *moe, const struct epd_moe_ht_combine_args *given,
+			   struct moe_ht_combine_args *args)
+{
+	struct epd_moe_shape shape = {.hidden = given->hidden, .topk = given->topk};
+	int status = moe_check_hidden(given->hidden) ?: moe_check_topk(given->topk, 0);
+
+	*args = (struct moe_ht_combine_args){
+		.ht = {.terms = moe_terms_of(MOE_HT_COMBINE, &shape, EPD_MOE_BF16),
+		       .tokens = given->tokens,
+		       .rows = given->rows,
+		       .plan = given->plan,
+		       .x = given->x,
+		       .topk_weights = given->topk_weights,
+		       .out = given->out,
+		       .out_weights = given->out_weights},
+		.source_tokens = given->source_tokens,
+		.biases = {given->biases[0], given->biases[1]}};
+	status = status ?: prepare_ht(moe, &args->ht, given->blocks);
+	status = status
+			 ?: moe_check_array("source_tokens", given->source_tokens, given->rows,
+					    sizeof(int32_t));
+	status = status ?: moe_check_array("biases[0]", given->biases[0], 0, MOE_ALIGNMENT);
+	return status ?: moe_check_array("biases[1]", given->biases[1], 0, MOE_ALIGNMENT);
+}
+
+/* `ht` is the first member of the kernel's arguments. */
+static int run(struct epd_moe *moe, int status, const struct epd_kernel *kernel,
+	       const struct moe_ht *ht, size_t args_size, void *stream)
+{
+	if (status)
+		return moe_call_refuse(moe, status, stream);
+	return moe_call_end(
+		moe, moe_launch(moe, stream, kernel, ht->terms.of[MOE_TERM_BLOCKS], ht, args_size));
+}
+
+int epd_moe_ht_dispatch(struct epd_moe *moe, const struct epd_moe_ht_dispatch_args *args,
+			void *stream)
+{
+	struct epd_moe_ht_dispatch_args given = {0};
+	struct moe_ht_dispatch_args dispatch;
+	int status;
+
+	REQUIRE_MOE(moe);
+	status = moe_call_begin(moe);
+	if (status)
+		return status;
+	status = moe_take_args(args, &given, sizeof(given))
+			 ?: prepare_dispatch(moe, &given, &dispatch);
+	return run(moe, status, moe->kernels.ht_dispatch, &dispatch.ht, sizeof(dispatch), stream);
+}
+
+int epd_moe_ht_combine(struct epd_moe *moe, const struct epd_moe_ht_combine_args *args,
+		       void *stream)
+{
+	struct epd_moe_ht_combine_args given = {0};
+	struct moe_ht_combine_args combine;
+	int status;
+
+	REQUIRE_MOE(moe);
+	status = moe_call_begin(moe);
+	if (status)
+		return status;
+	status = moe_take_args(args, &given, sizeof(given))
+			 ?: prepare_combine(moe, &given, &combine);
+	return run(moe, status, moe->kernels.ht_combine, &combine.ht, sizeof(combine), stream);
+}

@@ -1,0 +1,35 @@
+/* Which ranks a buffer has given up on. The masks live on the device, where kernels set them too.
+ */
+#include "libclient/moe/arguments.h"
+
+int epd_moe_mask_set(struct epd_moe *moe, int rank, bool masked, void *stream)
+{
+	REQUIRE_MOE(moe);
+	if (rank < 0 || rank >= moe->job->world)
+		return fail(EPD_ERR_INVALID, "there is no rank %d in a job of %d", rank,
+			    moe->job->world);
+	if (masked && rank == moe->job->rank)
+		return fail(EPD_ERR_INVALID, "rank %d cannot mask itself", rank);
+	if (masked && !moe->buffer.shrink)
+		return fail(EPD_ERR_INVALID,
+			    "only a buffer that was created with `shrink` can mask a rank");
+	return moe_launch_control(moe, stream, moe->kernels.mask_set,
+				  (struct moe_control_args){.first_rank = rank,
+							    .end_rank = rank + 1,
+							    .masked = masked});
+}
+
+int epd_moe_mask_clear(struct epd_moe *moe, void *stream)
+{
+	REQUIRE_MOE(moe);
+	return moe_launch_control(moe, stream, moe->kernels.mask_set,
+				  (struct moe_control_args){.end_rank = moe->job->world});
+}
+
+int epd_moe_mask_get(struct epd_moe *moe, int32_t *masks, void *stream)
+{
+	REQUIRE_MOE(moe);
+	return moe_check_array("masks", masks, 1, sizeof(*masks))
+		       ?: moe_launch_control(moe, stream, moe->kernels.mask_get,
+					     (struct moe_control_args){.masks = masks});
+}

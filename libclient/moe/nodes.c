@@ -1,0 +1,116 @@
+#include "libclient/moe/nodes.h"
+
+#include <stdlib.h>
+
+#include "proto/failure.h"
+
+enum {
+	NOTE_LEADER,
+	NOTE_PROCESS,
+	NOTE_DEVICE,
+};
+
+static bool on_store(const struct epd_job *job, uint32_t rank)
+{
+	return rank == (uint32_t)job->rank || job->peers[rank].path == EPD_PATH_STORE;
+}
+
+/* Containers repeat process ids, but hardly with the same address for the library. */
+static uint64_t process_mark(void)
+{
+	return (uintptr_t)process_mark ^ (uint64_t)getpid() << 32;
+}
+
+static int propose_leader(struct epd_job *job, uint32_t leader, int status)
+{
+	return bootstrap_agree(job,
+			       &(struct proposal){STEP_MOE, status,
+						  .notes = {leader, process_mark(),
+							    (uint64_t)job->platform.info.index}});
+}
+
+/* Ranks group under the lowest that they reach. One that misses any of its group stands alone. */
+static int agree_on_leaders(struct epd_job *job, int status)
+{
+	uint32_t world = (uint32_t)job->world, leader = 0;
+	bool reaches_all = true;
+
+	while (!on_store(job, leader))
+		leader++;
+	status = propose_leader(job, leader, status);
+	for (uint32_t rank = 0; rank < world && !status; rank++)
+		reaches_all &= bootstrap_notes(job, (int)rank)[NOTE_LEADER] != leader ||
+			       on_store(job, rank);
+	return status ?: propose_leader(job, reaches_all ? leader : world + (uint32_t)job->rank, 0);
+}
+
+int moe_grouping_find(struct moe_grouping *grouping, struct epd_job *job)
+{
+	uint32_t world = (uint32_t)job->world, placed = 0;
+	uint32_t *node_of = calloc(MOE_GROUPING_WORDS((size_t)world), sizeof(*node_of));
+	uint32_t *order, *firsts, *counting;
+	int status = agree_on_leaders(job, node_of ? 0 : fail_no_memory());
+
+	grouping->words = node_of;
+	if (status || !node_of)
+		return status;
+	order = node_of + world;
+	firsts = order + world;
+	counting = firsts + world + 1;
+	for (uint32_t rank = 0; rank < world; rank++) {
+		const uint64_t *notes = bootstrap_notes(job, (int)rank);
+		uint32_t lowest = 0;
+
+		while (bootstrap_notes(job, (int)lowest)[NOTE_LEADER] != notes[NOTE_LEADER])
+			lowest++;
+		node_of[rank] = lowest == rank ? grouping->nodes++ : node_of[lowest];
+		counting[rank + 1] = rank + 1;
+		grouping->device_sharers +=
+			notes[NOTE_PROCESS] == process_mark() &&
+			notes[NOTE_DEVICE] == (uint64_t)job->platform.info.index;
+	}
+	for (uint32_t node = 0; node < grouping->nodes; node++) {
+		for (uint32_t rank = 0; rank < world; rank++)
+			if (node_of[rank] == node)
+				order[placed++] = rank;
+		firsts[node + 1] = placed;
+	}
+	return 0;
+}
+
+void moe_grouping_place(const struct moe_grouping *grouping, struct epd_moe *moe,
+			struct moe_peer *peers, const uint32_t *uploaded)
+{
+	size_t world = (size_t)moe->job->world, counting_at = 3 * world + 1;
+	/* With shrink no rank forwards, since its death would lose rows of the living. */
+	bool alone = moe->buffer.shrink;
+	size_t order_at = alone ? counting_at : world, firsts_at = alone ? counting_at : 2 * world;
+	const uint32_t *node_of = grouping->words + (alone ? counting_at : 0);
+	const uint32_t *order = grouping->words + order_at, *firsts = grouping->words + firsts_at;
+	struct moe_nodes *nodes = &moe->nodes;
+	struct moe_ranks_shape *shape = &moe->space.ranks;
+
+	moe->node_of = uploaded;
+	moe->n_nodes = grouping->nodes;
+	moe->all_on_store = true;
+	for (uint32_t rank = 0; rank < world; rank++) {
+		peers[rank].node = node_of[rank];
+		moe->all_on_store &= on_store(moe->job, rank);
+	}
+	*nodes = (struct moe_nodes){.order = uploaded + order_at,
+				    .firsts = uploaded + firsts_at,
+				    .count = alone ? (uint32_t)world : grouping->nodes,
+				    .own = node_of[moe->job->rank]};
+	nodes->first = firsts[nodes->own];
+	nodes->size = firsts[nodes->own + 1] - nodes->first;
+	nodes->streams = (uint32_t)ceil_div(world, nodes->size);
+	while (order[nodes->first + nodes->member] != (uint32_t)moe->job->rank)
+		nodes->member++;
+	*shape = (struct moe_ranks_shape){(uint32_t)world, nodes->count, nodes->size, nodes->size};
+	for (uint32_t node = 0; node < nodes->count; node++) {
+		uint32_t size = firsts[node + 1] - firsts[node];
+
+		shape->widest = size > shape->widest ? size : shape->widest;
+		shape->narrowest = size < shape->narrowest ? size : shape->narrowest;
+	}
+}

@@ -1,0 +1,106 @@
+#include "proto/describe_moe.h"
+
+#include <stdio.h>
+
+#include "proto/moe.h"
+
+#define NAME_IN(names, number)                                                                     \
+	((number) < sizeof(names) / sizeof((names)[0]) ? (names)[number] : "unknown")
+
+static void describe_term(const struct epd_record *record, char *text, size_t size)
+{
+	static const char *const kinds[] = {
+		[MOE_REFUSED] = "a call with bad arguments",
+		[MOE_LL_DISPATCH] = "a low-latency dispatch",
+		[MOE_LL_COMBINE] = "a low-latency combine",
+		[MOE_HT_PLAN] = "a high-throughput plan",
+		[MOE_HT_DISPATCH] = "a high-throughput dispatch",
+		[MOE_HT_COMBINE] = "a high-throughput combine",
+	};
+	static const char *const formats[] = {
+		[EPD_MOE_BF16] = "BF16",
+		[EPD_MOE_FP8] = "FP8",
+		[EPD_MOE_FP8_ROUNDED] = "FP8 with rounded scales",
+		[EPD_MOE_FP8_UE8M0] = "FP8 with UE8M0 scales",
+		[MOE_LOGFMT] = "LogFMT",
+	};
+	static const char *const terms[] = {
+		[MOE_TERM_HIDDEN] = "the hidden size",
+		[MOE_TERM_EXPERTS] = "the number of experts",
+		[MOE_TERM_TOPK] = "top-k",
+		[MOE_TERM_FORMAT] = "the format",
+		[MOE_TERM_TOKEN_CAP] = "the token cap",
+		[MOE_TERM_SCALE_WORDS] = "the scale words",
+		[MOE_TERM_BLOCKS] = "the number of blocks",
+		[MOE_TERM_ROUTING] = "the call that made the handle or plan",
+	};
+	uintmax_t ours = record->wanted, theirs = record->found;
+	int peer = (int)record->peer;
+
+	if (record->place == MOE_TERM_KIND && theirs == MOE_REFUSED)
+		snprintf(text, size,
+			 "rank %d refused its arguments to this MoE call; see its error", peer);
+	else if (record->place == MOE_TERM_KIND)
+		snprintf(text, size,
+			 "rank %d is in %s while this rank is in %s; make MoE calls in one order",
+			 peer, NAME_IN(kinds, theirs), NAME_IN(kinds, ours));
+	else if (record->place == MOE_TERM_FORMAT)
+		snprintf(text, size,
+			 "in a MoE call, %s is %s on rank %d and %s on this rank; make them the "
+			 "same",
+			 terms[MOE_TERM_FORMAT], NAME_IN(formats, theirs), peer,
+			 NAME_IN(formats, ours));
+	else
+		snprintf(text, size,
+			 "in a MoE call, %s is %ju on rank %d and %ju on this rank; make them the "
+			 "same",
+			 NAME_IN(terms, record->place), theirs, peer, ours);
+}
+
+void describe_moe_fault(const struct epd_record *record, char *text, size_t size)
+{
+	uintmax_t place = record->place, wanted = record->wanted, found = record->found;
+	int peer = (int)record->peer;
+
+	switch (record->activity) {
+	case EPD_FAULT_MOE_LOST:
+		snprintf(text, size,
+			 "rank %d has not done its part of MoE call %ju; with shrink, calls go on "
+			 "without it",
+			 peer, wanted);
+		break;
+	case EPD_FAULT_MOE_GIVEN_UP:
+		snprintf(text, size, "rank %d has given up waiting for this rank in MoE call %ju",
+			 peer, wanted);
+		break;
+	case EPD_FAULT_MOE_TERM:
+		describe_term(record, text, size);
+		break;
+	case EPD_FAULT_MOE_EXPERT:
+		snprintf(text, size, "token %ju names expert %jd; use -1, or one below %ju", place,
+			 (intmax_t)found, wanted);
+		break;
+	case EPD_FAULT_MOE_NOT_SENT:
+		snprintf(text, size,
+			 "combine names expert %ju for token %ju, which was not dispatched to it",
+			 found, place);
+		break;
+	case EPD_FAULT_MOE_ROWS:
+		snprintf(text, size,
+			 "the plan has %ju rows for this rank, and `rows` is %ju; the rest are "
+			 "left out",
+			 wanted, found);
+		break;
+	case EPD_FAULT_MOE_HANDLE:
+		snprintf(text, size,
+			 "the handle or plan was not made for this shape and this many tokens");
+		break;
+	case EPD_FAULT_MOE_ORDER:
+		snprintf(text, size,
+			 "a MoE call came before the last but one was received, or a receive with "
+			 "no send");
+		break;
+	default:
+		snprintf(text, size, "an unknown activity");
+	}
+}

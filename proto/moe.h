@@ -1,0 +1,314 @@
+/*
+ * What libepd and the MoE kernels agree on: a buffer's memory, and each kernel's arguments.
+ *
+ * Calls are numbered from 1, on the device. Call n uses half n % 2 of each rank's buffer, which it
+ * lays out as its shape needs. Only the mailboxes and step signals have fixed places.
+ */
+#ifndef EPD_PROTO_MOE_H
+#define EPD_PROTO_MOE_H
+
+#include <epd/moe.h>
+
+enum {
+	MOE_CONTRACT_VERSION = 1,
+	MOE_HALVES = 2,
+	MOE_TABLE_ROWS = 256,			    /* that a block moves in one batch */
+	MOE_TABLE_SPOKES = EPD_MOE_MAX_RANKS + 128, /* their other ends */
+	MOE_SLOTS = 2,				    /* chunks under way on a link or a board */
+	MOE_STEP_BITS = 20, /* of a step signal; the call's number lies above them */
+	MOE_MAX_STEPS = (1 << MOE_STEP_BITS) - 2 * EPD_MOE_MAX_RANKS, /* the rest name a culprit */
+	MOE_MAX_OUTBOX_SLABS = 4,
+	/* For each 8 values: 80 bits, and in a block that stays BF16 the other 48 apart. */
+	MOE_LOGFMT_UNIT_BYTES = 10,
+};
+
+enum moe_kind {
+	MOE_REFUSED, /* the rank's arguments were bad; it only keeps the others from waiting */
+	MOE_LL_DISPATCH,
+	MOE_LL_COMBINE,
+	MOE_HT_PLAN,
+	MOE_HT_DISPATCH,
+	MOE_HT_COMBINE,
+};
+
+/* What all ranks of a call must have the same. */
+enum moe_term {
+	MOE_TERM_KIND,
+	MOE_TERM_HIDDEN,
+	MOE_TERM_EXPERTS,
+	MOE_TERM_TOPK,
+	MOE_TERM_FORMAT,
+	MOE_TERM_TOKEN_CAP,
+	MOE_TERM_SCALE_WORDS,
+	MOE_TERM_BLOCKS,
+	MOE_TERM_ROUTING, /* the call that made the handle or plan; only kernels know it */
+	MOE_TERMS,
+};
+
+enum moe_wire_format {
+	MOE_LOGFMT = EPD_MOE_FP8_UE8M0 + 1
+};
+
+struct moe_terms {
+	uint32_t of[MOE_TERMS];
+};
+
+#define MOE_NO_LANDING UINT64_MAX
+
+/* What a rank tells a peer of a call. Only high throughput uses more than the terms. */
+struct moe_header {
+	struct moe_terms terms;
+	uint32_t tokens;
+	uint32_t room;	  /* for this many of the peer's rows */
+	uint64_t landing; /* the heap offset of the first, if others may write them there */
+} __attribute__((aligned(16)));
+
+/* Each holds the number of the latest call on a half of which the peer has... */
+enum moe_signal {
+	MOE_ARRIVED,  /* sent its header, and in low latency its rows */
+	MOE_RELEASED, /* read all that it was sent, so that the half can be written again */
+};
+
+/* In the heap, one for each peer. Only that peer writes it, but for `outgoing`. */
+struct moe_mailbox {
+	uint64_t signals[2][MOE_HALVES];
+	uint64_t beats; /* rises while the peer is itself kept waiting */
+	struct moe_header incoming[MOE_HALVES];
+	struct moe_header outgoing[MOE_HALVES];
+} EPD_OWN_LINE;
+
+/* In the heap, one for each channel and peer. */
+struct moe_steps {
+	uint64_t filled;  /* a chunk of the peer's is there to be read */
+	uint64_t emptied; /* it has read one of ours */
+};
+
+struct moe_peer {
+	char *heap;	  /* NULL unless it is on `store` */
+	uint64_t lost;	  /* the status with which it was given up, or 0 */
+	uint64_t verdict; /* on the latest call: its number << 1 | whether the peer took part */
+	uint32_t node;
+	int32_t dropped; /* not 0 once its heap is unmapped, which loses it for good */
+};
+
+/* A node is a group of ranks that read each other's heaps. With shrink, each rank is its own. */
+struct moe_nodes {
+	const uint32_t *order;	/* the ranks, by node */
+	const uint32_t *firsts; /* each node's first place in `order`, and then R */
+	uint32_t count;
+	uint32_t own;
+	uint32_t first; /* these three are of the own node */
+	uint32_t size;
+	uint32_t streams; /* the most ranks whose tokens pass through one member, itself included */
+	uint32_t member;  /* this rank's index in it */
+};
+
+struct moe_buffer {
+	struct epd_view view;
+	struct moe_state *state;
+	struct moe_peer *peers;
+	struct moe_mailbox *mailboxes;
+	struct moe_steps *steps;
+	char *halves;
+	uint64_t half_bytes;
+	uint32_t shrink;
+};
+
+/* What a build of the kernels says of itself. */
+struct moe_build {
+	uint32_t contract_version;
+	uint32_t threads;
+	uint32_t wave_size;
+	uint32_t fp8_is_fnuz;
+};
+
+/* In the kernels' own memory, so that a replayed graph goes on from where the last call ended. */
+struct moe_state {
+	uint64_t calls;
+	uint64_t pending[MOE_HALVES]; /* the call that is sent and not yet received, or 0 */
+
+	uint64_t blocks_done EPD_OWN_LINE;
+	uint64_t channels_taken;
+	uint64_t beats;
+	uint64_t next_beat_ns;
+
+	struct moe_buffer buffer EPD_OWN_LINE; /* for functions that are not inlined */
+	struct moe_build build;
+	/* The layout step's sums, which it leaves at 0: by expert, by rank and by node. */
+	uint64_t tallies[EPD_MOE_MAX_EXPERTS + 2 * EPD_MOE_MAX_RANKS];
+};
+
+/* In host memory: what the latest plan found. */
+struct moe_counts {
+	uint32_t rows;
+	uint32_t experts;
+	int32_t expert_rows[EPD_MOE_MAX_EXPERTS];
+};
+
+/* Which of the calls in flight a receive finishes. */
+enum moe_which {
+	MOE_NEXT, /* none: it starts one */
+	MOE_OLDER,
+	MOE_NEWER,
+};
+
+struct moe_control_args {
+	struct moe_buffer buffer;
+	int32_t *masks;
+	int32_t first_rank;
+	int32_t end_rank;
+	uint32_t masked;
+};
+
+/* ---- Low latency ---- */
+
+/* One row of a dispatch, as its source lists it. A token's entries for one rank are adjacent. */
+struct moe_entry {
+	uint32_t token;
+	uint32_t slot;	   /* where combine returns the row */
+	uint32_t position; /* among the source's rows for the expert */
+	uint16_t expert;   /* local */
+	uint8_t run;	   /* the token's entries from this one on */
+	uint8_t leads;	   /* it is the token's first */
+} __attribute__((aligned(16)));
+
+struct moe_ll_handle {
+	struct moe_terms terms;
+	uint32_t tokens;
+	uint32_t rows;
+} __attribute__((aligned(16)));
+
+/* After the handle's head: [M, K] of these, for what was sent. */
+struct moe_choice {
+	uint32_t expert;
+	uint32_t slot;
+};
+
+/* And then one of these for each row that was received. */
+struct moe_route {
+	uint32_t row;
+	uint32_t source;
+	uint32_t slot;
+};
+
+/*
+ * A half starts with a segment for each source, and the outbox takes the rest. In a dispatch a
+ * segment is the source's mail (L + 1 counts, then entries) and its rows by token.
+ */
+struct moe_ll {
+	struct moe_buffer buffer;
+	struct moe_terms terms;
+	uint32_t which;
+	uint32_t tokens;
+	uint32_t local_experts;
+	uint32_t most_entries; /* from one source */
+	uint32_t index_is_32;
+	uint32_t cell_bytes;	/* of a row on the wire */
+	uint64_t segment_bytes; /* 0 if the sources share one, as slots then keep them apart */
+	uint64_t outbox;
+	const void *x;
+	const void *topk_idx;
+	struct moe_ll_handle *handle;
+	void *out;
+	int64_t *wait_ns;
+};
+
+struct moe_ll_dispatch_args {
+	struct moe_ll ll;
+	uint32_t entries_at;
+	uint32_t mail_bytes;
+	uint32_t row_bytes;
+	uint32_t scales_at; /* in a cell */
+	uint32_t scale_words;
+	uint32_t *out_scales;
+	int32_t *counts;
+	int32_t *source_tokens;
+	int64_t *ranges;
+	int32_t *total_counts;
+};
+
+struct moe_ll_combine_args {
+	struct moe_ll ll;
+	uint64_t x_stride_bytes;
+	uint32_t slots;
+	uint32_t block_cells; /* of the outbox, for each block */
+	uint32_t zero_copy;
+	const float *topk_weights;
+};
+
+/* ---- High throughput ---- */
+
+struct moe_layout_args {
+	struct moe_buffer buffer;
+	struct epd_moe_layout_args given;
+	const uint32_t *node_of;
+	uint32_t nodes;
+};
+
+/* Then [R + 1] first rows by source, [R] tokens sent by rank, and [R, T] positions or -1. */
+struct moe_plan {
+	uint32_t call;
+	uint32_t tokens;
+	uint32_t ranks;
+	uint32_t unused;
+};
+
+struct moe_plan_args {
+	struct moe_buffer buffer;
+	struct moe_terms terms;
+	struct epd_moe_ht_plan_args given;
+	uint32_t local_experts;
+	uint32_t mail_bytes;
+	uint64_t segment_bytes;
+	struct moe_counts *counts;
+};
+
+/*
+ * A slab carries one chunk of tokens: a table, then a cell for each, of its row and its extras. A
+ * half holds an inbox for each link, the board that the node reads, and the outbox.
+ */
+struct moe_ht {
+	struct moe_buffer buffer;
+	struct moe_terms terms;
+	struct moe_nodes nodes;
+	uint32_t tokens;
+	uint32_t rows;
+	uint32_t chunk; /* the most tokens in one */
+	uint32_t row_bytes;
+	uint32_t table_bytes;
+	uint32_t extras_at;
+	uint32_t cell_bytes;
+	uint32_t board_slabs;  /* for each channel and slot */
+	uint32_t outbox_slabs; /* for each channel */
+	uint32_t x_in_heap;
+	uint64_t slab_bytes;
+	uint64_t link_bytes;
+	uint64_t board;
+	uint64_t outbox;
+	const struct moe_plan *plan;
+	const char *x;
+	const float *topk_weights;
+	char *out;
+	float *out_weights;
+};
+
+struct moe_ht_dispatch_args {
+	struct moe_ht ht;
+	uint32_t local_experts;
+	uint32_t index_is_32;
+	uint32_t out_in_heap;
+	const uint32_t *scales;
+	uint64_t scale_strides[2];
+	const void *topk_idx;
+	uint32_t *out_scales;
+	void *out_idx;
+	int32_t *source_tokens;
+};
+
+struct moe_ht_combine_args {
+	struct moe_ht ht;
+	const int32_t *source_tokens;
+	const char *biases[2];
+};
+
+#endif
