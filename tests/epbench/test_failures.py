@@ -5,8 +5,8 @@ import os
 import signal
 
 import pytest
-
 from epbench.spoiler import spoil_heaps
+
 from support.rig import HANG_SECONDS, wait_until
 
 EXIT_FAILED = 1

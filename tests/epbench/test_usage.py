@@ -36,6 +36,18 @@ EXIT_USAGE = 2
         ("setup --waves 4", "--waves does not go with setup"),
         ("atomic --size 16", "leave --size out"),
         ("post --path store", "path store has none"),
+        ("put --tokens 4", "--tokens does not go with put"),
+        ("moe --waves 4", "--waves does not go with moe"),
+        ("moe --mode fast", "no mode 'fast'; --mode is one of: ll ht"),
+        ("moe --routing l", "no routing 'l'"),
+        ("moe --format fp4", "no format 'fp4'"),
+        ("moe --tokens 0", "--tokens must be"),
+        ("moe --hidden 100", "multiple of 8"),
+        ("moe --experts 2049", "--experts must be"),
+        ("moe --topk 33", "--topk must be"),
+        ("moe --experts 4 --topk 5", "only 4 experts"),
+        ("moe --in-heap", "only with --mode ht"),
+        ("moe --mode ht --blocks 129", "at most 128"),
     ],
 )
 def test_wrong_usage(prefix, line, words):
@@ -51,7 +63,8 @@ def test_ranks_must_agree_with_the_launcher(prefix):
 
 def test_help_names_every_flag(plain):
     flags = """ranks path platform size depth iters seconds waves queues sustained idle-queues
-               processes json version help"""
+               processes json version help mode tokens hidden experts topk routing format blocks
+               in-heap shrink"""
     named = re.findall(r"--([a-z-]+)", plain.run("bin/epbench", "--help").stdout)
     assert set(named) >= set(flags.split())
 

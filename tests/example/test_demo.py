@@ -15,7 +15,8 @@ def run_demo(prefix, **options):
 def check_output(text, platforms):
     assert re.search(r"^JOB .* QPN .* COMPLETED", text, re.M)
     assert len(re.findall(r"^epbench .* soft ", text, re.M)) == 2
-    assert re.search(rf"2 ranks on .* \(({platforms})\), path soft", text)
+    for benchmark in ("put", "moe"):
+        assert re.search(rf"{benchmark}: 2 ranks on .* \(({platforms})\), path soft", text)
     assert text.splitlines()[-1].startswith("verified")
 
 

@@ -66,6 +66,8 @@ int bench_get(struct bench *bench);
 int bench_atomic(struct bench *bench);
 int bench_post(struct bench *bench);
 int bench_setup(struct bench *bench);
+int bench_moe(struct bench *bench);
+int bench_moe_settle(struct config *config);
 
 struct epd_join_options bench_join_options(const struct bench *bench, uint64_t heap_size);
 /* Contexts that reach only the two neighbours, with an empty pool. */

@@ -1,6 +1,7 @@
 /* A new benchmark is a row of `commands`, and a new flag a row of `flags`; `help` names both. */
 #include "tools/epbench/config.h"
 
+#include <epd/moe.h>
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,32 +17,47 @@
 enum {
 	MAX_RANKS = 1024,
 	MAX_WAVES = 65536,
+	MAX_BLOCKS = 65536,
 	WORD_SIZE = sizeof(uint64_t),
 };
 
 static const char help[] =
-	"Usage: epbench put|get|atomic|post|setup [OPTION]...\n"
+	"Usage: epbench put|get|atomic|post|setup|moe [OPTION]...\n"
 	"Starts ranks against $EPD_SOCKET, times what they send, and checks every byte.\n"
 	"\n"
 	"  put, get  rate, the engine's own rate, and latency, each beside its floor\n"
 	"  atomic    rate and latency of fetch-add and compare-swap\n"
 	"  post      rate of posting WQEs, beside the in-order protocol of other stacks\n"
 	"  setup     time to join a job and get connected queues\n"
+	"  moe       time of MoE dispatch and combine, each beside its floor\n"
 	"\n"
 	"  --ranks N        how many (2; 1 for post). Under a launcher, each process is one\n"
 	"  --path NAME      auto, store, queue, direct, relay, proxy or soft\n"
 	"                   ($EPD_PATH; queue for post and setup)\n"
 	"  --platform NAME  cpu, cuda or hip ($EPD_PLATFORM, or the best there is)\n"
-	"  --size BYTES     of a message, as in 4096, 64K or 1MiB (8)\n"
+	"  --size BYTES     of a message, as in 4096, 64K or 1MiB (8). moe: of its buffer\n"
 	"  --depth N        of each queue, rounded up to a power of two\n"
 	"  --iters N        operations in each measurement (setup: joins; post: whole waves)\n"
 	"  --seconds S      the length of the whole run\n"
-	"  --waves N        that post at once (not for setup)\n"
+	"  --waves N        that post at once (not for setup or moe)\n"
 	"  --queues N       post: that the waves share. setup: that each rank gets (256)\n"
 	"  --sustained      post: with --waves or --queues, go round the ring, not in bursts\n"
 	"  --idle-queues N  put, get: keep this many more open, and time a first message on each\n"
 	"  --processes      a process for each rank on a GPU too, where they then take turns\n"
 	"  --json, --version, --help\n"
+	"\n"
+	"For moe:\n"
+	"  --mode NAME      ll for low latency, or ht for high throughput (ll).\n"
+	"                   As threads on a GPU, ll has 8 ranks and ht has 4\n"
+	"  --tokens N       of each rank (on a GPU 128 for ll and 4096 for ht; on the CPU 16)\n"
+	"  --hidden N       channels of a token, a multiple of 8 (7168; on the CPU 256)\n"
+	"  --experts N      of all ranks together (256)\n"
+	"  --topk N         experts that each token goes to (8)\n"
+	"  --routing NAME   uniform, or skewed towards the first experts (uniform)\n"
+	"  --format NAME    of dispatched rows: fp8 or bf16 (fp8)\n"
+	"  --blocks N       of each rank's kernels (ll: one for each SM; ht: 20)\n"
+	"  --in-heap        ht: received rows lie in the heap, and need no staging\n"
+	"  --shrink         make a buffer that masks dead ranks\n"
 	"\n"
 	"Exit codes: 0 verified, 1 wrong data or a failed rank, 2 wrong usage, 3 no daemon.\n";
 
@@ -87,6 +103,8 @@ static const struct command commands[] = {
 	{"atomic", bench_atomic, settle_words, "waves", 2, "epbench"},
 	{"post", bench_post, settle_post, "waves queues sustained", 1, "epbench"},
 	{"setup", bench_setup, settle_queues, "queues", 2, "epbench"},
+	{"moe", bench_moe, bench_moe_settle,
+	 "mode tokens hidden experts topk routing format blocks in-heap shrink", 2, "epbench-moe"},
 };
 
 /* What a flag sets. */
@@ -124,6 +142,16 @@ static const struct flag flags[] = {
 	{"--sustained", FLAG_SWITCH, AT(sustained)},
 	{"--processes", FLAG_SWITCH, AT(processes)},
 	{"--json", FLAG_SWITCH, AT(json)},
+	{"--mode", FLAG_CHOICE, AT(mode), .choices = "ll ht"},
+	{"--tokens", FLAG_NUMBER, AT(tokens), 1, EPD_MOE_MAX_TOKENS},
+	{"--hidden", FLAG_NUMBER, AT(hidden), 1, EPD_MOE_MAX_HIDDEN},
+	{"--experts", FLAG_NUMBER, AT(experts), 1, EPD_MOE_MAX_EXPERTS},
+	{"--topk", FLAG_NUMBER, AT(topk), 1, EPD_MOE_MAX_TOPK},
+	{"--routing", FLAG_CHOICE, AT(routing), .choices = "uniform skewed"},
+	{"--format", FLAG_CHOICE, AT(format), .choices = "fp8 bf16"},
+	{"--blocks", FLAG_NUMBER, AT(blocks), 1, MAX_BLOCKS},
+	{"--in-heap", FLAG_SWITCH, AT(in_heap)},
+	{"--shrink", FLAG_SWITCH, AT(shrink)},
 };
 
 enum {

@@ -18,6 +18,22 @@ struct command {
 	const char *kernels; /* the stem of their file in lib/epd */
 };
 
+/* In each of these, the first is the default. */
+enum moe_mode {
+	MOE_LOW_LATENCY,
+	MOE_HIGH_THROUGHPUT,
+};
+
+enum moe_routing {
+	MOE_UNIFORM,
+	MOE_SKEWED,
+};
+
+enum moe_format {
+	MOE_FP8,
+	MOE_BF16,
+};
+
 struct config {
 	const struct command *command;
 	const char *path;
@@ -33,6 +49,21 @@ struct config {
 	bool sustained;
 	bool processes;
 	bool json;
+
+	enum moe_mode mode;
+	enum moe_routing routing;
+	enum moe_format format;
+	uint64_t tokens;
+	uint64_t hidden;
+	uint64_t experts;
+	uint64_t topk;
+	uint64_t blocks;
+	bool in_heap;
+	bool shrink;
+
+	/* A command may settle these; they have no flags. */
+	uint64_t gpu_ranks;   /* the default where ranks are threads on a GPU */
+	bool kernels_overlap; /* one rank's wait for another's, so no two may share a GPU's queue */
 };
 
 int config_parse(struct config *config, int argc, char **argv);

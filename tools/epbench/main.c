@@ -9,6 +9,8 @@
 #include "tools/common/tool.h"
 #include "tools/epbench/bench.h"
 
+#define MOST_GPU_QUEUES "32"
+
 struct rank_thread {
 	pthread_t thread;
 	const struct run *run;
@@ -65,6 +67,11 @@ static int start_ranks(struct run *run)
 	const char *platform = "cpu";
 	int status = tool_mark_launch();
 
+	/* Streams share a few of the GPU's queues, where a kernel that waits holds up the rest. */
+	if (config->kernels_overlap) {
+		setenv("CUDA_DEVICE_MAX_CONNECTIONS", MOST_GPU_QUEUES, false);
+		setenv("GPU_MAX_HW_QUEUES", MOST_GPU_QUEUES, false);
+	}
 	/* A process that has touched a GPU cannot fork ranks, so it looks only if it need not. */
 	if (!status && !config->processes && epd_platform_find(config->platform, &platform, NULL))
 		status = fail(EPD_ERR_PLATFORM, "%s", epd_last_error());
@@ -72,6 +79,8 @@ static int start_ranks(struct run *run)
 		return status;
 	if (!strcmp(platform, "cpu"))
 		return run_processes(run);
+	if (!config->ranks && config->gpu_ranks)
+		run->world = (int)config->gpu_ranks;
 	return run_threads(run);
 }
 

@@ -11,7 +11,8 @@ MODULES := $(PLATFORMS:%=$(BUILD)/lib/epd/platform-%.so)
 MODULE_SOURCE := kernels/platform/module
 
 programs: $(HEADERS) $(PUBLIC_HEADERS) $(addprefix $(BUILD)/bin/,epd epctl epbench) $(LIBEPD) $(MODULES) \
-	$(BUILD)/lib/pkgconfig/epd.pc $(call kernel_files,$(BUILD)/lib/epd/epbench)
+	$(BUILD)/lib/pkgconfig/epd.pc $(call kernel_files,$(BUILD)/lib/epd/epbench) \
+	$(call kernel_files,$(BUILD)/lib/epd/epbench-moe)
 
 $(PUBLIC_HEADERS): $(INCLUDE)/%: libclient/%
 	@install -D -m 644 $< $@
@@ -57,7 +58,7 @@ $(BUILD)/bin/epd: $(call objects,$(wildcard daemon/*.c daemon/backend/*.c daemon
 $(BUILD)/bin/epctl: $(call objects,$(wildcard tools/epctl/*.c tools/common/*.c) libclient/connection.c) $(LIBPROTO)
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ -lsmartcols -ljansson -lprotobuf-c
-$(BUILD)/bin/epbench: $(call objects,$(wildcard tools/epbench/*.c tools/common/*.c)) $(LIBPROTO) | $(LIBEPD)
+$(BUILD)/bin/epbench: $(call objects,$(wildcard tools/epbench/*.c tools/epbench/moe/*.c tools/common/*.c)) $(LIBPROTO) | $(LIBEPD)
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ $(LINK_LIBEPD) -lsmartcols -ljansson
 
@@ -67,3 +68,6 @@ MOE_SOURCE := kernels/moe/moe.hip
 MOE_HEADERS := $(wildcard kernels/moe/*.h) proto/moe.h $(INCLUDE)/moe.h
 $(eval $(call kernel_rules,$(BUILD)/lib/epd/moe,$(MOE_SOURCE),$(MOE_HEADERS)))
 programs: $(call kernel_files,$(BUILD)/lib/epd/moe)
+
+EPBENCH_MOE_HEADERS := $(wildcard tools/epbench/moe/kernels/*.h) $(addprefix tools/epbench/kernels/,args.h waves.h)
+$(eval $(call kernel_rules,$(BUILD)/lib/epd/epbench-moe,tools/epbench/moe/kernels/moe.hip,$(EPBENCH_MOE_HEADERS)))

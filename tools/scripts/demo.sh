@@ -1,5 +1,5 @@
 #!/bin/bash
-# The main job: two ranks whose kernels post WQEs on the daemon's queues. Run under `epctl run`.
+# Two ranks whose kernels post WQEs on the daemon's queues: puts, then MoE. Run under `epctl run`.
 set -euo pipefail
 bin=${1:?usage: epctl run --private -- demo.sh PREFIX}/bin
 results=$(mktemp)
@@ -39,4 +39,7 @@ for seconds in 2 8 32; do
 	fi
 done
 cat "$results"
-exit "$status"
+[ "$status" -eq 0 ] || exit "$status"
+
+printf '\nTwo ranks dispatch tokens to experts through such queues, and combine the results.\n'
+"$bin/epbench" moe --ranks 2 --path soft --tokens 16 --hidden 512 --experts 16 --topk 4

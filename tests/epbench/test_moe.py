@@ -1,0 +1,134 @@
+"""`epbench moe`: its shapes, its report, and that its checks can fail."""
+
+import json
+
+import pytest
+from epbench.spoiler import spoil_heaps
+
+from support.rig import wait_until
+
+EXIT_FAILED = 1
+HALVES = ["dispatch send", "dispatch receive", "combine send", "combine receive"]
+RATES = ["dispatch rate", "combine rate"]
+
+each_mode = pytest.mark.parametrize("mode", ["ll", "ht"])
+
+
+@pytest.fixture
+def plain_daemon(start_daemon, plain):
+    return start_daemon(plain)
+
+
+def verified(result):
+    report = json.loads(result.stdout)
+    assert report["verified"] is True
+    report["results"] = {each["name"]: each for each in report["results"]}
+    return report
+
+
+def moe(daemon, line, **variables):
+    return verified(daemon.run("bin/epbench", "moe", *line.split(), "--json", **variables))
+
+
+@pytest.mark.parametrize(
+    ("mode", "path", "others"),
+    [
+        ("ll", "store", ["empty kernel"]),
+        ("ll", "soft", ["empty kernel", *RATES]),
+        ("ht", "store", ["plain copy"]),
+        ("ht", "soft", ["plain copy"]),
+    ],
+)
+def test_the_report(daemon, mode, path, others):
+    report = moe(daemon, f"--mode {mode} --path {path} --iters 3")
+    assert (report["ranks"], report["path"]) == (2, path)
+    assert "16 tokens, hidden 256, 256 experts, top-8, uniform, fp8" in report["shape"]
+    assert list(report["results"]) == ["dispatch", "combine", *others, "heap"]
+    assert all(each["value"] > 0 for each in report["results"].values())
+    for call in (report["results"][name] for name in ("dispatch", "combine")):
+        assert (call["unit"], call["rounds"]) == ("us", 3)
+        assert call["value"] == call["p50_us"] <= call["p99_us"]
+        assert call["gb_per_s"] == pytest.approx(call["size"] / call["value"] / 1000, rel=0.01)
+        assert call["baseline"] > 0 and call["checked"] >= 2
+
+
+@each_mode
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--ranks 1 --tokens 1 --hidden 8 --experts 1",
+        "--ranks 3 --tokens 130 --hidden 136 --experts 7 --topk 3 --routing skewed",
+        "--ranks 3 --experts 2 --topk 1 --format bf16 --path soft",
+        "--experts 32 --topk 32 --routing skewed --shrink --blocks 2 --path soft --depth 4",
+    ],
+)
+def test_shapes(plain_daemon, mode, flags):
+    moe(plain_daemon, f"--mode {mode} {flags} --iters 1")
+
+
+@pytest.mark.parametrize(("mode", "rows"), [("ll", 5 * 4), ("ht", 5 * 2)])
+@pytest.mark.parametrize(("form", "row_bytes"), [("fp8", 256 + 2 * 4), ("bf16", 2 * 256)])
+def test_sizes_are_what_a_rank_receives(plain_daemon, mode, rows, form, row_bytes):
+    line = f"--mode {mode} --format {form} --tokens 5 --experts 4 --iters 1"
+    results = moe(plain_daemon, line)["results"]
+    assert results["dispatch"]["size"] == rows * row_bytes
+    assert results["combine"]["size"] == rows * 2 * 256
+
+
+def test_rows_in_the_heap_and_a_chosen_buffer(daemon):
+    results = moe(daemon, "--mode ht --in-heap --size 8M --experts 8 --iters 1")["results"]
+    assert results["heap"]["size"] == 8 << 20
+    assert results["heap for rows"]["size"] == 2 * 16 * (256 + 2 * 256)
+
+
+@each_mode
+def test_a_buffer_that_is_too_small_fails(plain_daemon, mode):
+    result = plain_daemon.run("bin/epbench", "moe", "--mode", mode, "--size", 1, expect=EXIT_FAILED)
+    assert "bytes" in result.stderr and "verified" not in result.stdout
+
+
+def test_seconds_end_a_run_that_iters_would_not(plain_daemon):
+    endless = 1 << 40
+    results = moe(plain_daemon, f"--seconds 0.05 --iters {endless}")["results"]
+    assert 0 < results["dispatch"]["rounds"] < endless
+
+
+@each_mode
+def test_two_nodes_under_a_launcher(plain_daemon, mode):
+    bench = plain_daemon.prefix.root / "bin/epbench"
+    line = f"EPD_NODE=$((RANK / 2)) exec {bench} moe --mode {mode} --iters 1 --json"
+    report = verified(plain_daemon.run("bin/epctl", "run", "-n", 3, "--", "sh", "-c", line))
+    assert report["ranks"] == 3
+    assert ("dispatch rate" in report["results"]) == (mode == "ll")
+
+
+def test_a_spoiled_row_is_found(plain_daemon):
+    """The received rows come first in the heap. A run can slip between two of the writes."""
+
+    def spoil_a_run():
+        line = "moe --mode ht --in-heap --hidden 4096 --iters 5"
+        with plain_daemon.spawn("bin/epbench", *line.split()) as run:
+            while run.poll() is None:
+                spoil_heaps(plain_daemon)
+            return run.returncode == EXIT_FAILED and run.communicate()[1]
+
+    assert "wrong data from dispatch, last in row 0" in wait_until(spoil_a_run, "a failed check")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("line", "wanted"),
+    [
+        ("--mode ll --iters 3", HALVES),
+        ("--mode ht --iters 1 --in-heap", ["plain copy", "heap for rows"]),
+        ("--mode ht --iters 1 --tokens 300 --hidden 136 --routing skewed --format bf16", []),
+        ("--mode ll --iters 1 --ranks 3 --hidden 1024 --path soft", HALVES + RATES),
+        ("--mode ll --iters 1 --hidden 1024 --processes", ["empty kernel"]),
+    ],
+)
+def test_on_a_gpu(plain_daemon, line, wanted):
+    report = moe(plain_daemon, line, EPD_PLATFORM=None)
+    assert report["platform"] in ("cuda", "hip")
+    if "one graph" not in report["method"]:
+        wanted = set(wanted) - set(HALVES)  # several GPUs
+    assert set(wanted) <= set(report["results"])

@@ -1,0 +1,78 @@
+/* `epbench moe`: settles the shape, and runs a mode. */
+#include <string.h>
+
+#include "tools/epbench/moe/rank.h"
+
+enum {
+	EXPERTS = 256,
+	TOPK = 8,
+	LEAST_TOKEN_CAP = 128,
+	GPU_HIDDEN = 7168,
+	GPU_LL_RANKS = 8,
+	GPU_LL_TOKENS = 128,
+	GPU_HT_RANKS = 4,
+	GPU_HT_TOKENS = 4096,
+	CPU_HIDDEN = 256,
+	CPU_TOKENS = 16,
+};
+
+int bench_moe_settle(struct config *config)
+{
+	bool ht = config->mode == MOE_HIGH_THROUGHPUT;
+
+	config->experts = config->experts ?: EXPERTS;
+	config->topk = config->topk ?: config->experts < TOPK ? config->experts : TOPK;
+	config->gpu_ranks = ht ? GPU_HT_RANKS : GPU_LL_RANKS;
+	config->kernels_overlap = ht;
+	if (config->hidden % PIECE_CHANNELS)
+		return fail(EPD_ERR_INVALID, "--hidden must be a multiple of %d, not %ju",
+			    PIECE_CHANNELS, (uintmax_t)config->hidden);
+	if (config->topk > config->experts)
+		return fail(EPD_ERR_INVALID, "--topk is %ju, but there are only %ju experts",
+			    (uintmax_t)config->topk, (uintmax_t)config->experts);
+	if (config->in_heap && !ht)
+		return fail(EPD_ERR_INVALID, "--in-heap goes only with --mode ht");
+	if (ht && config->blocks > EPD_MOE_MAX_BLOCKS)
+		return fail(EPD_ERR_INVALID, "--blocks must be at most %d with --mode ht, not %ju",
+			    EPD_MOE_MAX_BLOCKS, (uintmax_t)config->blocks);
+	return 0;
+}
+
+static struct rank describe_rank(struct bench *bench, bool on_gpu)
+{
+	const struct config *config = bench->config;
+	uint32_t gpu_tokens = config->mode == MOE_LOW_LATENCY ? GPU_LL_TOKENS : GPU_HT_TOKENS;
+	uint32_t tokens = (uint32_t)config->tokens ?: on_gpu ? gpu_tokens : CPU_TOKENS;
+	struct epd_moe_shape shape = {.hidden = (uint32_t)config->hidden
+							?: on_gpu ? GPU_HIDDEN
+								  : CPU_HIDDEN,
+				      .experts = (uint32_t)config->experts,
+				      .topk = (uint32_t)config->topk};
+
+	if (config->mode == MOE_LOW_LATENCY)
+		shape.token_cap = tokens > LEAST_TOKEN_CAP ? tokens : LEAST_TOKEN_CAP;
+	return (struct rank){.bench = bench,
+			     .shape = shape,
+			     .routing = {(uint32_t)bench->run->world, tokens, shape.experts,
+					 shape.topk, config->routing == MOE_SKEWED},
+			     .fp8 = config->format == MOE_FP8,
+			     .on_gpu = on_gpu,
+			     .buffer_bytes = config->size,
+			     .blocks = (uint32_t)config->blocks};
+}
+
+int bench_moe(struct bench *bench)
+{
+	bool ll = bench->config->mode == MOE_LOW_LATENCY;
+	const char *platform;
+	struct rank rank;
+	int status;
+
+	EPD_TRY(epd_platform_find(bench->config->platform, &platform, NULL));
+	rank = describe_rank(bench, strcmp(platform, "cpu") != 0);
+	status = tally_make(&rank.tally, &rank.routing, (uint32_t)bench->rank, ll);
+	status = status ?: ll ? moe_low_latency(&rank) : moe_high_throughput(&rank);
+	stopwatch_close(&rank.watch);
+	tally_free(&rank.tally);
+	return status;
+}

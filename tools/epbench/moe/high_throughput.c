@@ -1,0 +1,301 @@
+/* `epbench moe --mode ht`. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "tools/epbench/moe/trip.h"
+
+enum {
+	ROUNDS = 11,
+	GPU_COPY_BYTES = 256 << 20, /* enough to hide both the cache and the launch */
+	CPU_COPY_BYTES = 1 << 20,
+	/* By the experts, by a sum within a node, and by the last sum. */
+	ROUNDINGS = 3,
+};
+
+struct ht {
+	struct rank *rank;
+	struct trip trip;
+	struct epd_moe_ht_plan_args plan;
+	struct epd_moe_ht_dispatch_args dispatch;
+	struct epd_moe_ht_combine_args combine;
+	int32_t expert_rows[EPD_MOE_MAX_EXPERTS]; /* as a caller would fetch them */
+	char *copied;
+	uint64_t copy_bytes;
+	const struct epd_kernel *copy;
+};
+
+static int dispatch(void *mode, void *stream)
+{
+	struct ht *ht = mode;
+	struct epd_moe *moe = ht->rank->moe;
+	uint32_t rows;
+
+	EPD_TRY(epd_moe_ht_plan(moe, &ht->plan, stream));
+	EPD_TRY(epd_moe_ht_counts(moe, &rows, ht->expert_rows, stream));
+	if (rows != ht->dispatch.rows)
+		return fail(EPD_ERR_MISMATCH, "wrong data from the plan: %u rows, not %u", rows,
+			    ht->dispatch.rows);
+	return bench_adopt(epd_moe_ht_dispatch(moe, &ht->dispatch, stream));
+}
+
+static int combine(void *mode, void *stream)
+{
+	struct ht *ht = mode;
+
+	return bench_adopt(epd_moe_ht_combine(ht->rank->moe, &ht->combine, stream));
+}
+
+static int copy(void *mode, void *stream)
+{
+	struct ht *ht = mode;
+
+	return stopwatch_launch_plain(&ht->rank->watch, stream, ht->copy,
+				      ht->copied + ht->copy_bytes, ht->copied, ht->copy_bytes);
+}
+
+static const struct step calls[] = {{{dispatch}}, {{combine}}};
+static const struct step plain_copy = {{copy}};
+
+static int check_dispatch(void *mode)
+{
+	struct ht *ht = mode;
+
+	return trip_check_counts(&ht->trip, ht->expert_rows);
+}
+
+/* Each weight went to one rank, and the others have added 0 to it. */
+static int check_combine(void *mode)
+{
+	struct ht *ht = mode;
+	const struct routing *routing = &ht->rank->routing;
+	struct bench *bench = ht->rank->bench;
+	size_t row_bytes = routing->topk * sizeof(float);
+	struct choices choices;
+
+	TRY(bench_fetch(bench, ht->combine.out_weights, routing->tokens * row_bytes));
+	for (uint32_t token = 0; token < routing->tokens; token++) {
+		routing_choose(routing, (uint32_t)bench->rank, token, &choices);
+		if (memcmp((const char *)bench->staging + token * row_bytes, choices.weights,
+			   row_bytes) != 0)
+			return fail(EPD_ERR_MISMATCH,
+				    "wrong data from combine, in the weights of token %u", token);
+	}
+	return 0;
+}
+
+static uint64_t heap_for_rows(const struct rank *rank)
+{
+	if (!rank->bench->config->in_heap)
+		return 0;
+	return rank->tally.most_rows * (rank_value_bytes(rank) + rank_combine_bytes(rank));
+}
+
+static int wanted_bytes(const struct rank *rank, uint32_t ranks_per_node, uint64_t *bytes)
+{
+	const struct config *config = rank->bench->config;
+
+	*bytes = config->size;
+	return *bytes ? 0
+		      : bench_adopt(epd_moe_ht_bytes(&rank->shape, rank->routing.ranks,
+						     ranks_per_node, rank->blocks, config->shrink,
+						     bytes));
+}
+
+/* The heap is sized before the nodes are known, and so for any. */
+static int join(struct rank *rank)
+{
+	uint64_t most = 0, bytes;
+
+	for (uint32_t per_node = 1; per_node <= rank->routing.ranks; per_node++) {
+		TRY(wanted_bytes(rank, per_node, &bytes));
+		most = bytes > most ? bytes : most;
+	}
+	return rank_join(rank, most + heap_for_rows(rank));
+}
+
+static int find_largest_node(struct bench *bench, uint32_t *largest)
+{
+	uint32_t own = 1, *all = calloc((size_t)bench->run->world, sizeof(*all));
+	int status;
+
+	*largest = 1;
+	if (!all)
+		return fail_no_memory();
+	for (int peer = 0; peer < bench->run->world; peer++)
+		own += peer != bench->rank && !strcmp(epd_peer_path(bench->job, peer), "store");
+	status = bench_adopt(epd_allgather(bench->job, &own, all, sizeof(own)));
+	for (int peer = 0; peer < bench->run->world; peer++)
+		*largest = all[peer] > *largest ? all[peer] : *largest;
+	free(all);
+	return status;
+}
+
+static int alloc_rows(struct rank *rank, uint64_t row_bytes, void **rows)
+{
+	if (!rank->bench->config->in_heap)
+		return rank_alloc(rank, rank->tally.own_rows * row_bytes, rows);
+	return bench_adopt(epd_alloc(rank->bench->job, rank->tally.most_rows * row_bytes, rows));
+}
+
+/* Rows come in the order of their sources, so the routing alone gives each source's range. */
+static int upload_ranges(struct rank *rank, struct experts_args *experts)
+{
+	int64_t ranges[EPD_MOE_MAX_RANKS], first = 0;
+
+	for (uint32_t source = 0; source < rank->routing.ranks; source++) {
+		ranges[source] = first << RANGE_SHIFT | rank->tally.source_rows[source];
+		first += rank->tally.source_rows[source];
+	}
+	return rank_upload(rank, ranges, rank->routing.ranks * sizeof(*ranges), &experts->ranges);
+}
+
+static int make_outputs(struct ht *ht)
+{
+	struct rank *rank = ht->rank;
+	struct epd_moe_ht_dispatch_args *args = &ht->dispatch;
+	struct experts_args *experts = &ht->trip.experts;
+	uint64_t rows = args->rows;
+
+	TRY(alloc_rows(rank, rank_value_bytes(rank), &args->out));
+	TRY(alloc_rows(rank, rank_combine_bytes(rank), &experts->out));
+	if (rank->fp8)
+		TRY(rank_alloc(rank, rows * args->scale_words * sizeof(float), &args->out_scales));
+	TRY(rank_alloc(rank, rows * rank->shape.topk * sizeof(int64_t), &args->out_idx));
+	TRY(rank_alloc(rank, rows * rank->shape.topk * sizeof(float), &args->out_weights));
+	TRY(rank_alloc(rank, rows * sizeof(int32_t), &args->source_tokens));
+	experts->groups = 1;
+	experts->source_tokens = args->source_tokens;
+	experts->rows = args->out;
+	experts->scales = args->out_scales;
+	experts->scale_strides[0] = args->scale_words;
+	experts->scale_strides[1] = 1;
+	experts->experts = args->out_idx;
+	experts->weights = args->out_weights;
+	return upload_ranges(rank, experts);
+}
+
+/* The layout is made once, and is not timed. */
+static int prepare_plan(struct ht *ht)
+{
+	struct rank *rank = ht->rank;
+	struct epd_job *job = rank->bench->job;
+	const struct routing *routing = &rank->routing;
+	struct epd_moe_layout_args layout = {.size = sizeof(layout),
+					     .experts = routing->experts,
+					     .topk = routing->topk,
+					     .tokens = routing->tokens,
+					     .topk_idx = ht->trip.tokens.experts};
+	uint64_t plan_bytes;
+
+	TRY(rank_alloc(rank, routing->ranks * sizeof(int32_t), &layout.tokens_per_rank));
+	TRY(rank_alloc(rank, routing->experts * sizeof(int32_t), &layout.tokens_per_expert));
+	TRY(rank_alloc(rank, (uint64_t)routing->tokens * routing->ranks, &layout.token_in_rank));
+	EPD_TRY(epd_moe_layout(rank->moe, &layout, epd_stream(job)));
+	ht->plan = (struct epd_moe_ht_plan_args){.size = sizeof(ht->plan),
+						 .experts = routing->experts,
+						 .tokens = routing->tokens,
+						 .blocks = rank->blocks,
+						 .token_in_rank = layout.token_in_rank,
+						 .tokens_per_expert = layout.tokens_per_expert};
+	EPD_TRY(epd_moe_ht_plan_bytes(routing->tokens, routing->ranks, &plan_bytes));
+	return rank_alloc(rank, plan_bytes, &ht->plan.plan);
+}
+
+static int prepare_calls(struct ht *ht)
+{
+	struct rank *rank = ht->rank;
+	struct trip *trip = &ht->trip;
+
+	ht->dispatch =
+		(struct epd_moe_ht_dispatch_args){.size = sizeof(ht->dispatch),
+						  .shape = rank->shape,
+						  .tokens = rank->routing.tokens,
+						  .rows = (uint32_t)rank->tally.own_rows,
+						  .format = rank->fp8 ? EPD_MOE_FP8 : EPD_MOE_BF16,
+						  .scale_words = rank_scales(rank),
+						  .blocks = rank->blocks,
+						  .x = trip->tokens.rows,
+						  .scales = trip->tokens.scales,
+						  .topk_idx = trip->tokens.experts,
+						  .topk_weights = trip->tokens.weights};
+	TRY(make_outputs(ht));
+	ht->combine = (struct epd_moe_ht_combine_args){.size = sizeof(ht->combine),
+						       .hidden = rank->shape.hidden,
+						       .topk = rank->shape.topk,
+						       .tokens = rank->routing.tokens,
+						       .rows = ht->dispatch.rows,
+						       .blocks = rank->blocks,
+						       .source_tokens = ht->dispatch.source_tokens,
+						       .x = trip->experts.out,
+						       .topk_weights = ht->dispatch.out_weights,
+						       .out = trip->sums.rows};
+	trip->sums.roundings = ROUNDINGS;
+	trip->steps = calls;
+	trip->check_dispatch = check_dispatch;
+	trip->check_combine = check_combine;
+	return rank_alloc(rank, (uint64_t)rank->routing.tokens * rank->shape.topk * sizeof(float),
+			  &ht->combine.out_weights);
+}
+
+static int set_up(struct ht *ht)
+{
+	struct rank *rank = ht->rank;
+	struct bench *bench = rank->bench;
+	uint32_t ranks_per_node;
+
+	if (rank->on_gpu && !rank->blocks)
+		rank->blocks = EPD_MOE_DEFAULT_BLOCKS;
+	TRY(join(rank));
+	TRY(trip_open(&ht->trip, rank, rank->fp8));
+	TRY(prepare_calls(ht));
+	TRY(find_largest_node(bench, &ranks_per_node));
+	TRY(wanted_bytes(rank, ranks_per_node, &rank->buffer_bytes));
+	TRY(rank_create_buffer(rank, 0));
+	TRY(prepare_plan(ht));
+	ht->dispatch.plan = ht->combine.plan = ht->plan.plan;
+	ht->copy_bytes = rank->on_gpu ? GPU_COPY_BYTES : CPU_COPY_BYTES;
+	TRY(rank_alloc(rank, 2 * ht->copy_bytes, &ht->copied));
+	EPD_TRY(epd_kernel_find(bench->library, "plain_copy", &ht->copy));
+	rank->watch = (struct stopwatch){.bench = bench, .rank = ht, .rounds = ROUNDS};
+	return stopwatch_open(&rank->watch);
+}
+
+/*
+ * With no staging a rank moves its own tokens and its received rows once each. Ranks that share a
+ * GPU share its bandwidth too; otherwise the busiest sets the time.
+ */
+static double floor_us(const struct ht *ht, const struct timing *copy_timing, uint64_t row_bytes)
+{
+	const struct rank *rank = ht->rank;
+	uint64_t received = stopwatch_shares_gpu(rank->bench)
+				    ? rank->tally.all_rows / rank->routing.ranks
+				    : rank->tally.most_rows;
+
+	return copy_timing->p50_us * (double)((rank->routing.tokens + received) * row_bytes) /
+	       (double)(2 * ht->copy_bytes);
+}
+
+int moe_high_throughput(struct rank *rank)
+{
+	static const char floor_name[] = "its bytes at a plain copy's rate";
+	struct ht ht = {.rank = rank};
+	struct timing timings[N_CALLS], copy_timing;
+
+	TRY(set_up(&ht));
+	TRY(trip_go_round(&ht.trip));
+	rank->bench->measurements_left = 2;
+	TRY(stopwatch_time(&rank->watch, &plain_copy, 1, &copy_timing));
+	TRY(trip_time(&ht.trip, timings));
+	if (rank->bench->rank)
+		return 0;
+	rank_report_method(rank, "high throughput");
+	trip_report(&ht.trip, DISPATCH, timings, floor_name,
+		    floor_us(&ht, &copy_timing, rank_dispatch_bytes(rank)));
+	trip_report(&ht.trip, COMBINE, timings, floor_name,
+		    floor_us(&ht, &copy_timing, rank_combine_bytes(rank)));
+	rank_report_time(rank, (struct result){"plain copy", .size = ht.copy_bytes}, &copy_timing);
+	rank_report_heap(rank, "heap", rank->buffer_bytes);
+	if (heap_for_rows(rank))
+		rank_report_heap(rank, "heap for rows", heap_for_rows(rank));
+	return 0;
+}

@@ -1,0 +1,231 @@
+/*
+ * Makes tokens, plays the experts, and checks what comes back.
+ *
+ * A value is an FP8 number times its block's scale, which is a power of two, and each block starts
+ * with the largest FP8 number. So the cast loses nothing, and dispatched rows are checked bit for
+ * bit. An expert multiplies by a small number of its own.
+ */
+#ifndef EPD_EPBENCH_MOE_DATA_H
+#define EPD_EPBENCH_MOE_DATA_H
+
+#include <epd/platform/numbers.h>
+
+#include "tools/epbench/moe/kernels/args.h"
+
+#define BF16_ROUNDING (1.0F / 256)
+#define SCALE_TOLERANCE 1e-6F /* a cast may multiply by a reciprocal */
+
+enum {
+	PIECES_PER_SCALE = SCALE_CHANNELS / PIECE_CHANNELS,
+	PIECE_PAIRS = PIECE_CHANNELS / 2,
+	SCALE_EXPONENTS = 16,
+	EXPERT_FACTORS = 15, /* four bits, so that a product with a value is exact in BF16 */
+};
+
+struct piece {
+	float units[PIECE_CHANNELS];
+	float scale;
+};
+
+EPD_DEVICE uint64_t token_seed(uint64_t seed, uint32_t rank, uint32_t token)
+{
+	return random_word(seed, (uint64_t)rank << 32 | token);
+}
+
+/* A sign, three bits of exponent and three of mantissa: 1 to 240, which both FP8 formats hold. */
+EPD_DEVICE float unit_of(uint32_t bits)
+{
+	const uint32_t sign = 0x40, magnitude = 0x3f, mantissa_bits = 3;
+	float unit =
+		epd_float_of(epd_float_bits(1.0F) +
+			     ((bits & magnitude) << (EPD_FLOAT_MANTISSA_BITS - mantissa_bits)));
+
+	return bits & sign ? -unit : unit;
+}
+
+EPD_DEVICE struct piece piece_of(uint64_t seed, uint32_t index)
+{
+	uint64_t bits = random_word(seed, index);
+	uint64_t exponent = random_word(~seed, index / PIECES_PER_SCALE) % SCALE_EXPONENTS;
+	struct piece piece;
+
+	EPD_UNROLL
+	for (uint32_t i = 0; i < PIECE_CHANNELS; i++)
+		piece.units[i] = unit_of((uint8_t)(bits >> 8 * i));
+	if (index % PIECES_PER_SCALE == 0)
+		piece.units[0] = EPD_FP8_MAX;
+	piece.scale =
+		epd_float_of((EPD_FLOAT_BIAS - (uint32_t)exponent) << EPD_FLOAT_MANTISSA_BITS);
+	return piece;
+}
+
+EPD_DEVICE uint64_t piece_fp8(const struct piece *piece)
+{
+	uint64_t bytes = 0;
+
+	EPD_UNROLL
+	for (size_t i = 0; i < PIECE_PAIRS; i++)
+		bytes |= (uint64_t)(uint16_t)epd_fp8_pack(piece->units[2 * i],
+							  piece->units[2 * i + 1])
+			 << 16 * i;
+	return bytes;
+}
+
+EPD_DEVICE struct epd_wide piece_bf16(const struct piece *piece, float factor)
+{
+	uint64_t pairs[PIECE_PAIRS];
+
+	EPD_UNROLL
+	for (size_t i = 0; i < PIECE_PAIRS; i++)
+		pairs[i] = epd_bf16_pack(piece->units[2 * i] * piece->scale * factor,
+					 piece->units[2 * i + 1] * piece->scale * factor);
+	return {pairs[0] | pairs[1] << 32, pairs[2] | pairs[3] << 32};
+}
+
+/* False for a NaN. */
+EPD_DEVICE bool is_near(float value, float due, float tolerance)
+{
+	float most = (due < 0 ? -due : due) * tolerance;
+
+	return value - due <= most && due - value <= most;
+}
+
+EPD_DEVICE uint32_t scales_of_row(uint32_t hidden)
+{
+	return (hidden + SCALE_CHANNELS - 1) / SCALE_CHANNELS;
+}
+
+EPD_DEVICE float expert_factor(uint32_t expert)
+{
+	return (float)(1 + expert % EXPERT_FACTORS);
+}
+
+/* What a token's experts, whose numbers count from `first`, together multiply it by. */
+EPD_DEVICE float weighted_factor(const int64_t *experts, const float *weights, uint32_t topk,
+				 uint32_t first)
+{
+	float sum = 0;
+
+	for (uint32_t k = 0; k < topk; k++)
+		if (experts[k] >= 0)
+			sum += weights[k] * expert_factor(first + (uint32_t)experts[k]);
+	return sum;
+}
+
+EPD_DEVICE void note_wrong(uint64_t *wrong, uint64_t piece)
+{
+	epd_word_max(wrong, 1 + piece * PIECE_CHANNELS, EPD_SCOPE_DEVICE);
+}
+
+EPD_KERNEL(make_tokens, struct tokens_args)
+{
+	uint32_t pieces = args.hidden / PIECE_CHANNELS;
+
+	for (uint32_t token = epd_block(); token < args.tokens; token += epd_blocks()) {
+		uint64_t seed = token_seed(args.seed, args.rank, token);
+
+		for (uint32_t i = epd_thread(); i < pieces; i += epd_block_threads()) {
+			struct piece piece = piece_of(seed, i);
+			uint64_t at = (uint64_t)token * pieces + i;
+
+			if (args.scales)
+				((uint64_t *)args.rows)[at] = piece_fp8(&piece);
+			else
+				epd_wide_store((struct epd_wide *)args.rows + at,
+					       piece_bf16(&piece, 1));
+			if (args.scales && i % PIECES_PER_SCALE == 0)
+				args.scales[(uint64_t)token * scales_of_row(args.hidden) +
+					    i / PIECES_PER_SCALE] = piece.scale;
+		}
+	}
+}
+
+/* Checks a received row against its token, and writes the experts' output for it. */
+EPD_DEVICE void run_row(const struct experts_args *args, uint32_t group, uint32_t source,
+			uint64_t row_in_group)
+{
+	uint64_t first_row = group * args->group_rows, row = first_row + row_in_group;
+	uint64_t seed = token_seed(args->seed, source, (uint32_t)args->source_tokens[row]);
+	uint64_t scales =
+		first_row * scales_of_row(args->hidden) + row_in_group * args->scale_strides[0];
+	uint32_t pieces = args->hidden / PIECE_CHANNELS;
+	float factor = args->experts ? weighted_factor(args->experts + row * args->topk,
+						       args->weights + row * args->topk, args->topk,
+						       args->first_expert)
+				     : expert_factor(args->first_expert + group);
+
+	for (uint32_t i = epd_thread(); i < pieces; i += epd_block_threads()) {
+		struct piece piece = piece_of(seed, i);
+		uint64_t at = row * pieces + i;
+		bool right;
+
+		if (args->scales) {
+			float scale = args->scales[scales +
+						   i / PIECES_PER_SCALE * args->scale_strides[1]];
+
+			right = ((const uint64_t *)args->rows)[at] == piece_fp8(&piece) &&
+				is_near(scale, piece.scale, SCALE_TOLERANCE);
+		} else {
+			struct epd_wide got =
+				epd_wide_load((const struct epd_wide *)args->rows + at);
+			struct epd_wide due = piece_bf16(&piece, 1);
+
+			right = got.low == due.low && got.high == due.high;
+		}
+		if (!right)
+			note_wrong(args->wrong, at);
+		epd_wide_store((struct epd_wide *)args->out + at, piece_bf16(&piece, factor));
+	}
+}
+
+EPD_KERNEL(run_experts, struct experts_args)
+{
+	for (uint32_t i = 0; i < args.groups * args.ranks; i++) {
+		uint64_t first = (uint64_t)args.ranges[i] >> RANGE_SHIFT;
+		uint32_t count = (uint32_t)args.ranges[i];
+
+		/* Each range starts at another block, since most are short. */
+		for (uint32_t row = (epd_block() + i) % epd_blocks(); row < count;
+		     row += epd_blocks())
+			run_row(&args, i / args.ranks, i % args.ranks, first + row);
+	}
+}
+
+EPD_DEVICE bool sum_is_right(struct epd_wide sum, const struct piece *piece, float factor,
+			     uint32_t roundings)
+{
+	bool right = true;
+
+	EPD_UNROLL
+	for (uint32_t i = 0; i < PIECE_CHANNELS; i++) {
+		uint64_t half = i < PIECE_PAIRS ? sum.low : sum.high;
+
+		right &= is_near(epd_bf16_low((uint32_t)(half >> 16 * (i % PIECE_PAIRS))),
+				 piece->units[i] * piece->scale * factor,
+				 (float)roundings * BF16_ROUNDING);
+	}
+	return right;
+}
+
+EPD_KERNEL(check_sums, struct tokens_args)
+{
+	uint32_t pieces = args.hidden / PIECE_CHANNELS;
+
+	for (uint32_t token = epd_block(); token < args.tokens; token += epd_blocks()) {
+		uint64_t seed = token_seed(args.seed, args.rank, token);
+		uint64_t choices = (uint64_t)token * args.topk;
+		float factor = weighted_factor(args.experts + choices, args.weights + choices,
+					       args.topk, 0);
+
+		for (uint32_t i = epd_thread(); i < pieces; i += epd_block_threads()) {
+			struct piece piece = piece_of(seed, i);
+			uint64_t at = (uint64_t)token * pieces + i;
+
+			if (!sum_is_right(epd_wide_load((const struct epd_wide *)args.rows + at),
+					  &piece, factor, args.roundings))
+				note_wrong(args.wrong, at);
+		}
+	}
+}
+
+#endif

@@ -1,0 +1,103 @@
+#include "tools/epbench/moe/rank.h"
+
+#include <stdio.h>
+
+enum {
+	BF16_BYTES = 2,
+	HEAP_SLACK = 64 << 10, /* for alignment */
+	MIB = 1 << 20,
+};
+
+uint32_t rank_scales(const struct rank *rank)
+{
+	return rank->fp8 ? (rank->shape.hidden + SCALE_CHANNELS - 1) / SCALE_CHANNELS : 0;
+}
+
+uint64_t rank_value_bytes(const struct rank *rank)
+{
+	return rank->fp8 ? rank->shape.hidden : rank_combine_bytes(rank);
+}
+
+uint64_t rank_dispatch_bytes(const struct rank *rank)
+{
+	return rank_value_bytes(rank) + rank_scales(rank) * sizeof(float);
+}
+
+uint64_t rank_combine_bytes(const struct rank *rank)
+{
+	return (uint64_t)rank->shape.hidden * BF16_BYTES;
+}
+
+int rank_join(struct rank *rank, uint64_t heap_bytes)
+{
+	struct epd_contexts_options contexts = epd_contexts_defaults();
+
+	contexts.depth = (uint32_t)rank->bench->config->depth ?: contexts.depth;
+	return bench_join(rank->bench, heap_bytes + HEAP_SLACK, &contexts);
+}
+
+int rank_create_buffer(struct rank *rank, uint32_t ll_blocks)
+{
+	struct epd_moe_options options = {.size = sizeof(options),
+					  .bytes = rank->buffer_bytes,
+					  .ll_blocks = ll_blocks,
+					  .shrink = rank->bench->config->shrink};
+
+	return bench_adopt(epd_moe_create(rank->bench->job, &options, &rank->moe));
+}
+
+int rank_alloc(struct rank *rank, uint64_t bytes, void *pointer)
+{
+	return bench_adopt(epd_scratch_alloc(rank->bench->job, bytes, pointer));
+}
+
+int rank_upload(struct rank *rank, const void *values, uint64_t bytes, void *pointer)
+{
+	TRY(rank_alloc(rank, bytes, pointer));
+	return bytes ? bench_adopt(epd_copy(rank->bench->job, *(void **)pointer, values, bytes))
+		     : 0;
+}
+
+static const char *method_of(const struct rank *rank)
+{
+	if (rank->watch.in_turns)
+		return "all ranks' sends and then their receives in one graph; its time over the "
+		       "ranks";
+	if (stopwatch_shares_gpu(rank->bench))
+		return "ranks at once on one GPU; from the first start to the last end";
+	return "ranks at once; the slowest one's time";
+}
+
+void rank_report_method(const struct rank *rank, const char *mode)
+{
+	struct report *report = rank->bench->run->report;
+	char blocks[LABEL_BYTES] = "";
+
+	if (rank->blocks)
+		snprintf(blocks, sizeof(blocks), ", %u block%s", rank->blocks,
+			 rank->blocks > 1 ? "s" : "");
+	snprintf(report->shape, sizeof(report->shape),
+		 "%s, %u tokens, hidden %u, %u experts, top-%u, %s, %s%s%s", mode,
+		 rank->routing.tokens, rank->shape.hidden, rank->shape.experts, rank->shape.topk,
+		 rank->routing.skewed ? "skewed" : "uniform", rank->fp8 ? "fp8" : "bf16", blocks,
+		 rank->bench->config->shrink ? ", shrink" : "");
+	snprintf(report->method, sizeof(report->method), "%s", method_of(rank));
+}
+
+void rank_report_time(const struct rank *rank, struct result result, const struct timing *timing)
+{
+	snprintf(result.unit, sizeof(result.unit), "us");
+	result.value = result.p50_us = timing->p50_us;
+	result.p99_us = timing->p99_us;
+	result.rounds = timing->rounds;
+	result.gb_per_s = timing_gb_per_s(timing, result.size);
+	report_add(rank->bench->run->report, &result);
+}
+
+void rank_report_heap(const struct rank *rank, const char *name, uint64_t bytes)
+{
+	struct result result = {.unit = "MiB", .size = bytes, .value = (double)bytes / MIB};
+
+	snprintf(result.name, sizeof(result.name), "%s", name);
+	report_add(rank->bench->run->report, &result);
+}

@@ -1,0 +1,71 @@
+/*
+ * Times steps that all ranks take, by the device's clock, which a small kernel stamps before and
+ * after each.
+ *
+ * Ranks take a step at once, each on its own stream, or else in turns: one graph on rank 0's stream
+ * then holds every rank's first phase and after those every rank's second, and a rank's time is
+ * its share of the graph's.
+ */
+#ifndef EPD_EPBENCH_MOE_STOPWATCH_H
+#define EPD_EPBENCH_MOE_STOPWATCH_H
+
+#include "tools/epbench/bench.h"
+
+enum {
+	MAX_PHASES = 2,
+	MAX_STEPS = 4,	 /* in a round */
+	MAX_GRAPHS = 16, /* one for each step that is ever taken */
+};
+
+/* Enqueues one rank's work. In turns, rank 0's thread calls it for every rank. */
+typedef int phase_fn(void *rank, void *stream);
+
+struct step {
+	phase_fn *phases[MAX_PHASES];
+};
+
+struct timing {
+	double p50_us;
+	double p99_us;
+	uint64_t rounds;
+};
+
+double timing_gb_per_s(const struct timing *timing, uint64_t bytes);
+
+struct stopwatch {
+	struct bench *bench;
+	void *rank;	 /* what this rank's phases are given */
+	bool in_turns;	 /* only if the ranks share a GPU */
+	bool flushes;	 /* a GPU's L2 cache, before each round */
+	uint64_t rounds; /* unless --iters or --seconds is given */
+
+	void **ranks;
+	uint64_t *stamps; /* on the device */
+	struct span *spans;
+	void *flushed;
+	const struct epd_kernel *stamp;
+	const struct epd_kernel *write;
+	const struct step *recorded[MAX_GRAPHS];
+	struct epd_graph *graphs[MAX_GRAPHS];
+};
+
+/* Whether all ranks are threads on one GPU. */
+bool stopwatch_shares_gpu(const struct bench *bench);
+
+/* Collective, with the fields above the gap set. */
+int stopwatch_open(struct stopwatch *watch);
+/* Accepts one that is half open. */
+void stopwatch_close(struct stopwatch *watch);
+
+/* Collective. Takes a step just as when it is timed, and waits until all ranks have. */
+int stopwatch_take(struct stopwatch *watch, const struct step *step);
+/* Collective. Times rounds of these steps, after one that warms up. */
+int stopwatch_time(struct stopwatch *watch, const struct step *steps, size_t n_steps,
+		   struct timing *timings);
+
+/* Enqueues plain_write or plain_copy, with the blocks that make it fastest. */
+int stopwatch_launch_plain(const struct stopwatch *watch, void *stream,
+			   const struct epd_kernel *kernel, void *to, const void *from,
+			   uint64_t bytes);
+
+#endif
