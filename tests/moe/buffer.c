@@ -1,0 +1,77 @@
+#include "tests/moe/buffer.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "tests/moe/array.h"
+
+enum {
+	FENCE_BYTES = 4096
+};
+
+uint64_t buffer_bytes_for(const struct scene *scene, int nodes, bool shrink)
+{
+	uint32_t world = (uint32_t)scene->world;
+	uint64_t ll, ht;
+
+	CHECK_OK(epd_moe_ll_bytes(&scene->shape, world, shrink, &ll));
+	CHECK_OK(epd_moe_ht_bytes(&scene->shape, world, howmany(world, (uint32_t)nodes),
+				  scene->blocks, shrink, &ht));
+	return MAX(ll, ht);
+}
+
+int buffer_try_open(struct rank *rank, struct epd_moe_options options)
+{
+	int status;
+
+	options.size = sizeof(options);
+	options.kernels = getenv("TEST_KERNELS");
+	options.bytes = options.bytes ?: 2 * MIB;
+	options.ll_blocks = rank_blocks(rank, options.ll_blocks);
+	rank_meet(rank);
+	status = epd_moe_create(rank->job, &options, &rank->moe);
+	if (status)
+		return status;
+	CHECK_OK(epd_alloc(rank->job, FENCE_BYTES, (void **)&rank->fence));
+	CHECK_EQUAL(epd_moe_nodes(rank->moe), rank_nodes(rank));
+	if (getenv("TEST_FNUZ"))
+		CHECK_EQUAL(epd_moe_fp8_is_fnuz(rank->moe), case_setting("TEST_FNUZ", 0));
+	return 0;
+}
+
+void buffer_open(struct rank *rank, struct epd_moe_options options)
+{
+	EXPECT_OK(rank, buffer_try_open(rank, options));
+}
+
+void buffer_close(struct rank *rank)
+{
+	char fence[FENCE_BYTES];
+
+	/* On a GPU, freeing memory can wait for another rank's kernel. */
+	if (rank_on_gpu(rank))
+		rank_meet(rank);
+	EXPECT_OK(rank, epd_moe_destroy(rank->moe));
+	CHECK_OK(epd_copy(rank->job, fence, rank->fence, sizeof(fence)));
+	EXPECT(rank, is_filled(fence, sizeof(fence), 0), "a write past the buffer");
+	CHECK_OK(epd_free(rank->job, rank->fence));
+	rank->moe = NULL;
+}
+
+void buffer_check_masks(struct rank *rank, uint64_t due)
+{
+	struct array array = array_new(rank, "masks", PLACE_PRIVATE, rank->world * sizeof(int32_t));
+	const int32_t *masks;
+
+	EXPECT_OK(rank, epd_moe_mask_get(rank->moe, array.device, rank->stream));
+	EXPECT(rank, epd_sync(rank->job) != EPD_ERR_TIMEOUT, "an innocent rank is late: %s",
+	       epd_last_error());
+	EXPECT_OK(rank, epd_fault_get(rank->job, NULL));
+	masks = array_fetch(rank, &array);
+	for (int peer = 0; peer < rank->world; peer++) {
+		EXPECT(rank, masks[peer] != 1 || due & BIT(peer),
+		       "rank %d is masked, though innocent", peer);
+		EXPECT(rank, masks[peer] == (int32_t)(due >> peer & 1), "rank %d's mask is %d",
+		       peer, masks[peer]);
+	}
+}

@@ -1,0 +1,19 @@
+/* A rank's MoE buffer, with a guard band after it. */
+#ifndef EPD_TESTS_MOE_BUFFER_H
+#define EPD_TESTS_MOE_BUFFER_H
+
+#include "tests/moe/rank.h"
+
+/* What the size functions ask for, for both modes. */
+uint64_t buffer_bytes_for(const struct scene *scene, int nodes, bool shrink);
+
+/* Collective. `size` and `kernels` are filled in, and `bytes` of 0 suits a plain scene. */
+void buffer_open(struct rank *rank, struct epd_moe_options options);
+/* The same, but it may fail. */
+int buffer_try_open(struct rank *rank, struct epd_moe_options options);
+void buffer_close(struct rank *rank);
+
+/* Waits for the stream, which must have no fault. `due` has a bit for each masked rank. */
+void buffer_check_masks(struct rank *rank, uint64_t due);
+
+#endif

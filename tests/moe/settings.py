@@ -1,0 +1,28 @@
+"""The environment through which a case of tests/moe is varied."""
+
+from pathlib import Path
+
+import pytest
+
+from support.rig import cases_in
+
+GPU = pytest.param(None, marks=pytest.mark.gpu, id="gpu")
+PATHS = ["store", "soft", "direct", "relay", "proxy", "auto"]
+PLACES = ["store", "soft", "aab"]
+
+
+def cases_of(*names):
+    return cases_in(*(Path(__file__).parent / f"{name}.c" for name in names))
+
+
+def variables_for(prefix, where, wave=1, **settings):
+    """`where` is a path, or a letter for each rank's node. A wave of None means the GPU."""
+    variables = {"EPD_PATH": where} if where in PATHS else {"TEST_LAYOUT": where}
+    variables["TEST_PROBES"] = prefix.root / "tests/moe-probes"
+    if wave is None:
+        variables["EPD_PLATFORM"] = prefix.gpu_platform
+    else:
+        variables["TEST_FNUZ"] = int(wave == 64)
+    if wave in (32, 64):
+        variables["TEST_KERNELS"] = prefix.root / f"tests/moe-kernels-wave{wave}"
+    return variables | {f"TEST_{name.upper()}": value for name, value in settings.items()}

@@ -1,0 +1,173 @@
+/* Both modes against the reference, for shapes of every kind. */
+#include <sys/param.h>
+
+#include "tests/moe/buffer.h"
+#include "tests/moe/ht.h"
+#include "tests/moe/ll.h"
+#include "tests/moe/random.h"
+
+enum {
+	SCENES_A_BUFFER = 4,
+	MAX_SCENES = 4096,
+	ARENA_BYTES_AN_ELEMENT = 8,
+	ARENA_BYTES_A_SLOT = 48,
+};
+
+static struct scene scenes[MAX_SCENES];
+static size_t n_scenes;
+
+/* On one buffer, of just the size that the largest of them asks for. */
+static void play_on_one_buffer(struct rank *rank, const struct scene *first, size_t count)
+{
+	static const uint32_t ll_blocks[] = {0, 1, 2, 3, 5, 11};
+	uint64_t state = first->seed, modes = case_setting("TEST_MODES", 3);
+	struct epd_moe_options options = {.shrink = !draw(&state, 4)};
+
+	options.ll_blocks = ll_blocks[draw(&state, COUNT_OF(ll_blocks))];
+	for (size_t i = 0; i < count; i++)
+		options.bytes = MAX(options.bytes,
+				    buffer_bytes_for(&first[i], rank_nodes(rank), options.shrink));
+	buffer_open(rank, options);
+	for (size_t i = 0; i < count; i++) {
+		/* TEST_MODES narrows a search: 1 is low latency alone, and 2 high throughput. */
+		if (modes & 1)
+			ll_round(rank, first[i], 0);
+		if (modes & 2)
+			ht_round(rank, first[i], 0);
+	}
+	buffer_check_masks(rank, 0);
+	buffer_close(rank);
+}
+
+static void play_all(struct rank *rank)
+{
+	for (size_t at = 0; at < n_scenes; at += SCENES_A_BUFFER)
+		play_on_one_buffer(rank, &scenes[at], MIN(n_scenes - at, SCENES_A_BUFFER));
+}
+
+static void add_scene(struct scene scene)
+{
+	CHECK(n_scenes < MAX_SCENES);
+	scenes[n_scenes++] = scene;
+}
+
+static uint64_t arena_bytes_for(const struct scene *scene)
+{
+	uint64_t rows = (uint64_t)scene->world * scene->shape.token_cap;
+	uint64_t row_bytes = (uint64_t)ARENA_BYTES_AN_ELEMENT * (scene->shape.hidden + 8);
+
+	return MIB + rows * ((scene_local_experts(scene) + 1) * row_bytes +
+			     (uint64_t)ARENA_BYTES_A_SLOT * scene->shape.topk);
+}
+
+static void play_scenes(void)
+{
+	struct setup setup = {scenes[0].world};
+
+	for (const struct scene *scene = scenes; scene < scenes + n_scenes; scene++) {
+		setup.arena = MAX(setup.arena, arena_bytes_for(scene));
+		for (int nodes = 1; nodes <= setup.world; nodes++)
+			for (int shrink = 0; shrink < 2; shrink++)
+				setup.buffer =
+					MAX(setup.buffer, buffer_bytes_for(scene, nodes, shrink));
+	}
+	ranks_play(setup, play_all);
+}
+
+CASE(random_shapes)
+{
+	uint64_t first = case_setting("TEST_SEED", 0);
+	uint64_t elements = case_setting("TEST_ELEMENTS", 1 << 16);
+
+	for (uint64_t seed = first; seed < first + case_setting("TEST_ROUNDS", 16); seed++)
+		add_scene(scene_random(ranks_world(4), seed, elements));
+	play_scenes();
+}
+
+/* Each shape in TEST_ROUNDS random formats and routings. */
+static void add_shapes(const struct epd_moe_shape *shapes, size_t count, int world)
+{
+	for (size_t i = 0; i < count * case_setting("TEST_ROUNDS", 1); i++) {
+		struct scene scene = scene_random(world, case_setting("TEST_SEED", 0) + i, MIB);
+
+		scene.shape = shapes[i % count];
+		scene.shape.token_cap =
+			scene.shape.token_cap ?: (uint32_t)case_setting("TEST_CAP", 2);
+		scene.load = i < count ? LOAD_FULL : scene.load;
+		add_scene(scene);
+	}
+}
+
+CASE(shapes_of_models)
+{
+	static const struct epd_moe_shape shapes[] = {
+		{7168, 256, 8}, {7168, 384, 8},	 {4096, 128, 8}, {2880, 32, 4},
+		{5120, 160, 6}, {2048, 512, 10}, {6144, 8, 2},	 {5120, 16, 1},
+	};
+
+	add_shapes(shapes, COUNT_OF(shapes), ranks_world(4));
+	play_scenes();
+}
+
+CASE(shapes_at_the_limits)
+{
+	static const struct epd_moe_shape shapes[] = {
+		{8, EPD_MOE_MAX_EXPERTS, EPD_MOE_MAX_TOPK, 9},
+		{8, 1, 1, 1},
+		{24, EPD_MOE_MAX_TOPK, EPD_MOE_MAX_TOPK, 33},
+		{16, 5, 2, 2 * EPD_DEFAULT_DEPTH + 1},
+		{65536 + 8, 3, 2, 2},
+	};
+
+	add_shapes(shapes, COUNT_OF(shapes), ranks_world(3));
+	play_scenes();
+}
+
+CASE(a_decode_step_at_full_size)
+{
+	static const struct epd_moe_shape shape = {7168, 32, 8, 128};
+
+	add_shapes(&shape, 1, ranks_world(8));
+	play_scenes();
+}
+
+CASE(the_widest_rows)
+{
+	static const struct epd_moe_shape shape = {EPD_MOE_MAX_HIDDEN, 2, 2, 2};
+
+	add_shapes(&shape, 1, ranks_world(2));
+	scenes[0].blocks = 1;
+	play_scenes();
+}
+
+CASE(the_most_tokens)
+{
+	static const struct epd_moe_shape shape = {8, 2, 1, EPD_MOE_MAX_TOKENS};
+
+	add_shapes(&shape, 1, ranks_world(2));
+	play_scenes();
+}
+
+/* Such a rank passes NULL for all that has no elements. */
+CASE(ranks_without_tokens)
+{
+	for (uint64_t seed = 0; seed < 8; seed++) {
+		struct scene scene = scene_plain(ranks_world(3), seed);
+
+		scene.load = seed % 2 ? LOAD_EMPTY : LOAD_ONE_EMPTY;
+		scene.format = seed / 2;
+		add_scene(scene);
+	}
+	play_scenes();
+}
+
+CASE(many_ranks)
+{
+	struct scene scene = scene_plain(ranks_world(MAX_WORLD), 1);
+
+	scene.shape =
+		(struct epd_moe_shape){.hidden = 40, .experts = 128, .topk = 8, .token_cap = 3};
+	scene.blocks = 1;
+	add_scene(scene);
+	play_scenes();
+}
