@@ -17,7 +17,7 @@ uint64_t buffer_bytes_for(const struct scene *scene, int nodes, bool shrink)
 	CHECK_OK(epd_moe_ll_bytes(&scene->shape, world, shrink, &ll));
 	CHECK_OK(epd_moe_ht_bytes(&scene->shape, world, howmany(world, (uint32_t)nodes),
 				  scene->blocks, shrink, &ht));
-	return MAX(ll, ht);
+	return MAX(ll, MIN(ht, case_setting("TEST_BUFFER_MIB", 4) * MIB));
 }
 
 int buffer_try_open(struct rank *rank, struct epd_moe_options options)

@@ -4,7 +4,7 @@
 
 #include "tests/moe/rank.h"
 
-/* What the size functions ask for, for both modes. */
+/* What the size functions ask for. High throughput gets no more than $TEST_BUFFER_MIB. */
 uint64_t buffer_bytes_for(const struct scene *scene, int nodes, bool shrink);
 
 /* Collective. `size` and `kernels` are filled in, and `bytes` of 0 suits a plain scene. */

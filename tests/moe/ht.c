@@ -70,6 +70,15 @@ static void make_layout(struct ht *ht)
 						  .token_in_rank = ht->in_rank.device};
 }
 
+/* 0 stays 0, if all ranks' defaults fit. */
+static uint32_t blocks_to_ask_for(const struct ht *ht)
+{
+	uint32_t wanted = ht->scene.blocks ?: EPD_MOE_DEFAULT_BLOCKS;
+	uint32_t allowed = rank_blocks(ht->rank, wanted);
+
+	return allowed < wanted ? allowed : ht->scene.blocks;
+}
+
 static void make_plan(struct ht *ht)
 {
 	static const uint32_t alignments[] = {0, 1, 3, 128};
@@ -86,7 +95,7 @@ static void make_plan(struct ht *ht)
 		.experts = ht->layout.experts,
 		.tokens = ht->layout.tokens,
 		.expert_alignment = alignments[choose(ht, CHOICE_ALIGNMENT, COUNT_OF(alignments))],
-		.blocks = rank_blocks(ht->rank, ht->scene.blocks),
+		.blocks = blocks_to_ask_for(ht),
 		.token_in_rank = ht->in_rank.device,
 		.tokens_per_expert = ht->per_expert.device,
 		.plan = ht->routing.device,

@@ -58,7 +58,7 @@ struct setup {
 
 int ranks_world(int otherwise);
 /* Joins, runs `body` and leaves, on each rank. */
-void ranks_play(struct setup setup, void (*body)(struct rank *rank));
+void ranks_play(struct setup wanted, void (*body)(struct rank *rank));
 
 /* Ends the process with the rank, its latest scene and these words, unless `condition` holds. */
 #define EXPECT(rank, condition, ...)                                                               \

@@ -6,7 +6,8 @@
 #define OCCUPIED_NS (20 * NS_PER_MS)
 
 enum {
-	STEP_BYTES = 4096,
+	LEAST_BYTES = 4096,
+	MOST_BYTES = 96 << 10,
 	GEMM_THREADS = 1024,
 	TOO_MANY_BLOCKS = 1000,
 };
@@ -14,12 +15,11 @@ enum {
 /* Grows the buffer until a dispatch and a combine take it. All ranks must be refused alike. */
 static void play_in_least_room(struct rank *rank, struct scene scene, bool shrink)
 {
-	for (uint64_t bytes = STEP_BYTES;; bytes += bytes / 2) {
+	for (uint64_t bytes = LEAST_BYTES;; bytes += bytes / 2) {
 		struct ht ht = ht_new(rank, scene, 0);
 		int status;
 
-		EXPECT(rank, bytes < buffer_bytes_for(&scene, rank_nodes(rank), shrink) / 2,
-		       "%ju bytes are not enough", (uintmax_t)bytes);
+		EXPECT(rank, bytes < MOST_BYTES, "%ju bytes are not enough", (uintmax_t)bytes);
 		if (buffer_try_open(rank,
 				    (struct epd_moe_options){.bytes = bytes, .shrink = shrink}))
 			status = EPD_ERR_NO_MEMORY;

@@ -75,7 +75,7 @@ struct scene scene_random(int world, uint64_t seed, uint64_t elements)
 	scene.echo = combine == 2;
 	scene.format = scene.echo ? EPD_MOE_BF16 : draw(&state, EPD_MOE_FP8_UE8M0 + 1);
 	scene.worst_case = !draw(&state, 3);
-	scene.blocks = draw_size(&state, 12);
+	scene.blocks = draw(&state, 8) ? draw_size(&state, 12) : 0;
 	return scene;
 }
 

@@ -21,6 +21,8 @@ def variables_for(prefix, where, wave=1, **settings):
     variables["TEST_PROBES"] = prefix.root / "tests/moe-probes"
     if wave is None:
         variables["EPD_PLATFORM"] = prefix.gpu_platform
+        # Streams that share a hardware queue could put a rank's kernel behind one that awaits it.
+        variables |= {"CUDA_DEVICE_MAX_CONNECTIONS": 32, "GPU_MAX_HW_QUEUES": 32}
     else:
         variables["TEST_FNUZ"] = int(wave == 64)
     if wave in (32, 64):

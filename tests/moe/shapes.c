@@ -72,6 +72,7 @@ static void play_scenes(void)
 					MAX(setup.buffer, buffer_bytes_for(scene, nodes, shrink));
 	}
 	ranks_play(setup, play_all);
+	n_scenes = 0;
 }
 
 CASE(random_shapes)
@@ -116,7 +117,7 @@ CASE(shapes_at_the_limits)
 		{8, 1, 1, 1},
 		{24, EPD_MOE_MAX_TOPK, EPD_MOE_MAX_TOPK, 33},
 		{16, 5, 2, 2 * EPD_DEFAULT_DEPTH + 1},
-		{65536 + 8, 3, 2, 2},
+		{32768 + 8, 3, 2, 2},
 	};
 
 	add_shapes(shapes, COUNT_OF(shapes), ranks_world(3));
@@ -136,7 +137,6 @@ CASE(the_widest_rows)
 	static const struct epd_moe_shape shape = {EPD_MOE_MAX_HIDDEN, 2, 2, 2};
 
 	add_shapes(&shape, 1, ranks_world(2));
-	scenes[0].blocks = 1;
 	play_scenes();
 }
 

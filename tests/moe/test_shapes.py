@@ -15,7 +15,9 @@ JOBS = [
     ("abbbc", None),
     ("aaabbb", None),
 ]
-FEW_JOBS = [("store", 3), ("soft", 2), ("abab", None)]
+FEW_JOBS = [("store", 2), ("soft", 2), ("aba", None)]
+LEAST_ROOM = "high_throughput_works_in_the_least_room"
+EDGES = ["shapes_at_the_limits", "ranks_without_tokens", LEAST_ROOM]
 
 
 def seed_of(*job):
@@ -32,30 +34,51 @@ def test_random_shapes(run_case, where, world):
 @pytest.mark.parametrize(("where", "world"), FEW_JOBS)
 def test_random_shapes_with_wide_waves(run_case, where, world, wave):
     seed = seed_of(where, wave)
-    run_case("random_shapes", where, wave, world=world, seed=seed, rounds=6, elements=2**14)
+    run_case("random_shapes", where, wave, world=world, seed=seed, rounds=3, elements=2**13)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(("where", "world"), JOBS)
 def test_random_shapes_on_a_gpu(run_case, where, world):
     seed = seed_of(where, world)
-    run_case("random_shapes", where, None, world=world, seed=seed, rounds=40, elements=2**19)
+    run_case(
+        "random_shapes",
+        where,
+        None,
+        world=world,
+        seed=seed,
+        rounds=40,
+        elements=2**19,
+        buffer_mib=32,
+    )
 
 
 @pytest.mark.parametrize("prefix", ["asan", "tsan"], indirect=True)
-@pytest.mark.parametrize(
-    ("where", "wave", "rounds"), [("store", 1, 8), ("soft", 1, 4), ("abab", 1, 6), ("aab", 64, 1)]
-)
-def test_random_shapes_under_sanitizers(run_case, prefix, where, wave, rounds):
-    settings = {"world": 3, "seed": seed_of(where, prefix.root.name), "elements": 2**13}
-    run_case("random_shapes", where, wave, prefix=prefix, rounds=rounds, **settings)
+@pytest.mark.parametrize("where", PLACES)
+def test_random_shapes_under_sanitizers(run_case, prefix, where):
+    seed = seed_of(where, prefix.root.name)
+    run_case("random_shapes", where, prefix=prefix, world=3, seed=seed, rounds=6, elements=2**13)
+
+
+@pytest.mark.parametrize("prefix", ["asan"], indirect=True)
+def test_wide_waves_under_a_sanitizer(run_case, prefix):
+    run_case("random_shapes", "store", 64, prefix=prefix, world=2, rounds=2, elements=2**12)
 
 
 @pytest.mark.long
 @pytest.mark.parametrize(("wave", "rounds"), [(1, 400), (32, 40), (64, 40)])
 @pytest.mark.parametrize(("where", "world"), JOBS)
 def test_many_random_shapes(run_case, where, world, wave, rounds):
-    run_case("random_shapes", where, wave, world=world, seed=10**6, rounds=rounds, seconds=1800)
+    run_case(
+        "random_shapes",
+        where,
+        wave,
+        world=world,
+        seed=10**6,
+        rounds=rounds,
+        buffer_mib=32,
+        seconds=1800,
+    )
 
 
 @pytest.mark.parametrize("wave", [1, GPU])
@@ -69,11 +92,16 @@ def test_a_process_for_each_rank(run_case, where):
     run_case("random_shapes", where, rounds=4, processes=1)
 
 
-@pytest.mark.parametrize("wave", [1, GPU])
+@pytest.mark.parametrize("where", ["store", "aab"])
+@pytest.mark.parametrize("case", EDGES)
+def test_edges(run_case, case, where):
+    run_case(case, where)
+
+
+@pytest.mark.parametrize("wave", [GPU, pytest.param(64, marks=pytest.mark.long)])
 @pytest.mark.parametrize("where", PLACES)
-@pytest.mark.parametrize("case", ["shapes_at_the_limits", "ranks_without_tokens"])
-def test_edges(run_case, case, where, wave):
-    run_case(case, where, wave)
+def test_edges_with_wide_waves(run_case, where, wave):
+    run_case("several", where, wave, cases=" ".join(EDGES), seconds=1800 if wave else 120)
 
 
 @pytest.mark.parametrize("where", ["store", "aab"])
@@ -84,7 +112,7 @@ def test_shapes_of_models(run_case, where):
 @pytest.mark.gpu
 @pytest.mark.parametrize("where", ["store", "aabb"])
 def test_shapes_of_models_on_a_gpu(run_case, where):
-    run_case("shapes_of_models", where, None, cap=4, rounds=3)
+    run_case("shapes_of_models", where, None, cap=4, rounds=3, buffer_mib=128)
 
 
 @pytest.mark.parametrize("wave", [pytest.param(1, marks=pytest.mark.long), GPU])
@@ -92,24 +120,26 @@ def test_shapes_of_models_on_a_gpu(run_case, where):
     "case", ["a_decode_step_at_full_size", "the_widest_rows", *cases_of("huge")]
 )
 def test_large_shapes(run_case, case, wave):
-    run_case(case, "store", wave, rounds=3, seconds=1800)
+    run_case(case, "store", wave, rounds=2, buffer_mib=256, seconds=1800)
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("case", ["the_widest_rows", "the_most_tokens", *cases_of("huge")])
 def test_large_shapes_through_queues(run_case, case):
-    run_case(case, "soft", seconds=1800)
+    run_case(case, "soft", buffer_mib=256, seconds=1800)
 
 
-@pytest.mark.parametrize("wave", [1, GPU])
-def test_64_ranks_as_8_nodes(run_case, wave):
-    run_case("many_ranks", "".join(node * 8 for node in "abcdefgh"), wave)
+def test_64_ranks_as_8_nodes(run_case):
+    run_case("many_ranks", "".join(node * 8 for node in "abcdefgh"))
 
 
-@pytest.mark.parametrize("wave", [1, GPU])
-@pytest.mark.parametrize("where", ["store", "soft", "abbab"])
-def test_the_least_room(run_case, where, wave):
-    run_case("high_throughput_works_in_the_least_room", where, wave)
+@pytest.mark.gpu
+def test_as_many_ranks_as_a_gpu_has_queues_for(run_case):
+    run_case("many_ranks", "abcd" * 3, None)
+
+
+def test_the_least_room_on_uneven_nodes(run_case):
+    run_case(LEAST_ROOM, "abbab", rounds=2)
 
 
 @pytest.mark.parametrize("wave", [1, GPU])

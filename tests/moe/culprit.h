@@ -1,0 +1,36 @@
+/* Cases in which one rank of three gives bad input. */
+#ifndef EPD_TESTS_MOE_CULPRIT_H
+#define EPD_TESTS_MOE_CULPRIT_H
+
+#include "tests/moe/calls.h"
+
+enum {
+	CULPRIT = 1,
+	WORLD = 3,
+};
+
+/* A change to one argument of a call. */
+struct change {
+	enum call call;
+	const char *name;
+	size_t offset;
+	size_t size;
+	bool adds;
+	uint64_t value;
+	const char *words; /* that the error must have */
+	int status;	   /* 0: EPD_ERR_INVALID */
+};
+
+#define FIELD(field)                                                                               \
+	#field, offsetof(struct calls, field), sizeof(__typeof__(((struct calls *)0)->field))
+#define SET(field, value) FIELD(field), false, value
+#define ADD(field, value) FIELD(field), true, value
+
+/* Ends all arrays' life, and makes the calls before `call` for a plain scene with 5 experts. */
+struct calls culprit_lead_up_to(struct rank *rank, enum call call, uint64_t seed);
+/* A copy of the calls, which on the culprit has the change. */
+struct calls culprit_changes(struct calls calls, const struct change *change);
+/* The call that failed is made again as it should have been, and so are those after it. */
+void culprit_relents(struct calls *calls, enum call call);
+
+#endif

@@ -1,0 +1,103 @@
+/* Ranks that disagree on a call are all told, and go on with the buffer. */
+#include <ctype.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "tests/moe/culprit.h"
+#include "tests/moe/random.h"
+
+/* Each is right by itself, and fits the arrays. Words are the usual number, or the odd format. */
+static const struct change differing[] = {
+	{LL_DISPATCH, SET(ll.dispatch.shape.hidden, 128), " 136 "},
+	{LL_DISPATCH, SET(ll.dispatch.shape.experts, 6), " 5 "},
+	{LL_DISPATCH, SET(ll.dispatch.shape.topk, 2), " 3 "},
+	{LL_DISPATCH, SET(ll.dispatch.shape.token_cap, 11), " 12 "},
+	{LL_DISPATCH, SET(ll.dispatch.format, EPD_MOE_FP8_UE8M0), " FP8 with UE8M0 "},
+	{LL_COMBINE, SET(ll.combine.logfmt, true), " LogFMT "},
+	{HT_PLAN, SET(ht.plan.experts, 4), " 5 "},
+	{HT_DISPATCH, SET(ht.dispatch.shape.hidden, 128), " 136 "},
+	{HT_DISPATCH, SET(ht.dispatch.shape.topk, 2), " 3 "},
+	{HT_DISPATCH, SET(ht.dispatch.format, EPD_MOE_FP8), " FP8 "},
+	{HT_DISPATCH, SET(ht.dispatch.blocks, 7), " 2 "},
+	{HT_COMBINE, SET(ht.combine.hidden, 128), " 136 "},
+	{HT_COMBINE, SET(ht.combine.topk, 2), " 3 "},
+	{HT_COMBINE, SET(ht.combine.blocks, 7), " 2 "},
+};
+
+/* Gives the fault's text. The culprit may blame any other rank. */
+static void take_mismatch(struct rank *rank, char *text, size_t size)
+{
+	epd_sync(rank->job);
+	snprintf(text, size, "%s", epd_last_error());
+	if (rank->rank == CULPRIT)
+		CHECK(rank_take_fault(rank, EPD_ERR_MISMATCH, "rank").peer != CULPRIT);
+	else
+		rank_take_blame(rank, EPD_ERR_MISMATCH, CULPRIT);
+}
+
+static void differ_in(struct rank *rank, const struct change *change)
+{
+	struct calls calls = culprit_lead_up_to(rank, change->call, change - differing);
+	struct calls wrong = culprit_changes(calls, change);
+	bool is_format = isupper(change->words[1]);
+	char text[512], odd[32];
+
+	wrong.ll.dispatch.tokens = MIN(wrong.ll.dispatch.tokens, wrong.ll.dispatch.shape.token_cap);
+	wrong.ll.dispatch.out_scales =
+		array_new(rank, "scales", PLACE_PRIVATE, calls.ll.out.bytes).device;
+	EXPECT_OK(rank, calls_make(&wrong, change->call));
+	take_mismatch(rank, text, sizeof(text));
+	snprintf(odd, sizeof(odd), " %ju ", (uintmax_t)change->value);
+	EXPECT(rank, strstr(text, change->words) && strstr(text, is_format ? " BF16 " : odd),
+	       "'%s' lacks a value", text);
+	culprit_relents(&calls, change->call);
+}
+
+static void differ_in_mode(struct rank *rank, enum call usual, enum call odd)
+{
+	struct calls calls = culprit_lead_up_to(rank, HT_COMBINE, usual * CALL_COUNT + odd);
+	char text[512];
+
+	calls_run(&calls, LL_DISPATCH, 0);
+	snprintf(rank->doing, sizeof(rank->doing), "call %d against call %d", odd, usual);
+	EXPECT_OK(rank, calls_make(&calls, rank->rank == CULPRIT ? odd : usual));
+	take_mismatch(rank, text, sizeof(text));
+	calls_check_guards(&calls);
+	calls_round(rank, scene_plain(rank->world, odd), 0);
+}
+
+/* The culprit passes the handle or plan of an earlier round. */
+static void differ_in_routing(struct rank *rank, enum call call)
+{
+	struct calls earlier = culprit_lead_up_to(rank, call, 1);
+	struct scene scene = earlier.ll.scene;
+	struct calls later;
+	char text[512];
+
+	scene.seed++;
+	later = calls_new(rank, scene);
+	calls_lead_up_to(&later, call);
+	EXPECT_OK(rank, calls_make(rank->rank == CULPRIT ? &earlier : &later, call));
+	take_mismatch(rank, text, sizeof(text));
+	culprit_relents(&earlier, call);
+	culprit_relents(&later, call);
+}
+
+static void differ(struct rank *rank)
+{
+	buffer_open(rank, (struct epd_moe_options){.ll_blocks = 2});
+	for (size_t i = 0; i < COUNT_OF(differing); i++)
+		differ_in(rank, &differing[i]);
+	for (enum call call = 0; call < CALL_COUNT; call++)
+		differ_in_mode(rank, call, (call + 2) % CALL_COUNT);
+	differ_in_routing(rank, LL_COMBINE);
+	differ_in_routing(rank, HT_DISPATCH);
+	differ_in_routing(rank, HT_COMBINE);
+	buffer_close(rank);
+}
+
+CASE(ranks_that_differ_are_told_both_values)
+{
+	ranks_play((struct setup){WORLD}, differ);
+}

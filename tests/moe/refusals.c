@@ -1,0 +1,169 @@
+/* Arguments that the host refuses: the cause is named, and all go on with the buffer. */
+#include <string.h>
+
+#include "tests/moe/culprit.h"
+#include "tests/moe/random.h"
+
+static const struct change refused[] = {
+	{LL_DISPATCH, SET(ll.dispatch.tokens, 13), "13", EPD_ERR_LIMIT},
+	{LL_DISPATCH, SET(ll.dispatch.size, 8), "size"},
+	{LL_DISPATCH, SET(ll.dispatch.shape.hidden, 132), "132"},
+	{LL_DISPATCH, SET(ll.dispatch.shape.hidden, 0), "hidden"},
+	{LL_DISPATCH, SET(ll.dispatch.shape.hidden, 1 << 19), "bytes", EPD_ERR_NO_MEMORY},
+	{LL_DISPATCH, SET(ll.dispatch.shape.experts, 2049), "2049", EPD_ERR_LIMIT},
+	{LL_DISPATCH, SET(ll.dispatch.shape.experts, 0), "experts"},
+	{LL_DISPATCH, SET(ll.dispatch.shape.topk, 33), "33", EPD_ERR_LIMIT},
+	{LL_DISPATCH, SET(ll.dispatch.shape.topk, 0), "top"},
+	{LL_DISPATCH, SET(ll.dispatch.shape.token_cap, 1000001), "1000001", EPD_ERR_LIMIT},
+	{LL_DISPATCH, SET(ll.dispatch.index, 2), "index"},
+	{LL_DISPATCH, SET(ll.dispatch.format, 4), "format"},
+	{LL_DISPATCH, SET(ll.dispatch.format, EPD_MOE_FP8), "out_scales"},
+	{LL_DISPATCH, SET(ll.dispatch.x, 0), "NULL"},
+	{LL_DISPATCH, ADD(ll.dispatch.x, 8), "aligned"},
+	{LL_DISPATCH, SET(ll.dispatch.topk_idx, 0), "topk_idx"},
+	{LL_DISPATCH, ADD(ll.dispatch.topk_idx, 2), "aligned"},
+	{LL_DISPATCH, SET(ll.dispatch.out, 0), "out"},
+	{LL_DISPATCH, SET(ll.dispatch.counts, 0), "counts"},
+	{LL_DISPATCH, ADD(ll.dispatch.handle, 8), "handle"},
+	{LL_DISPATCH, SET(ll.dispatch.ranges, 4), "ranges"},
+	{LL_COMBINE, SET(ll.combine.tokens, 13), "13", EPD_ERR_LIMIT},
+	{LL_COMBINE, SET(ll.combine.x_stride, 140), "140"},
+	{LL_COMBINE, SET(ll.combine.x_stride, 128), "128"},
+	{LL_COMBINE, SET(ll.combine.zero_copy, true), "heap", EPD_ERR_RANGE},
+	{LL_COMBINE, SET(ll.combine.topk_weights, 0), "topk_weights"},
+	{LL_COMBINE, SET(ll.combine.handle, 0), "handle"},
+	{LL_COMBINE, ADD(ll.combine.out, 2), "aligned"},
+	{HT_PLAN, SET(ht.plan.experts, 2049), "2049", EPD_ERR_LIMIT},
+	{HT_PLAN, SET(ht.plan.tokens, 1000001), "1000001", EPD_ERR_LIMIT},
+	{HT_PLAN, SET(ht.plan.blocks, 129), "129", EPD_ERR_LIMIT},
+	{HT_PLAN, SET(ht.plan.token_in_rank, 0), "token_in_rank"},
+	{HT_PLAN, ADD(ht.plan.plan, 4), "aligned"},
+	{HT_DISPATCH, SET(ht.dispatch.shape.hidden, 132), "132"},
+	{HT_DISPATCH, SET(ht.dispatch.shape.hidden, 1 << 20), "bytes", EPD_ERR_NO_MEMORY},
+	{HT_DISPATCH, SET(ht.dispatch.format, EPD_MOE_FP8_UE8M0), "format"},
+	{HT_DISPATCH, SET(ht.dispatch.scale_words, 2), "scales"},
+	{HT_DISPATCH, SET(ht.dispatch.plan, 0), "plan"},
+	{HT_DISPATCH, ADD(ht.dispatch.out, 8), "aligned"},
+	{HT_DISPATCH, SET(ht.dispatch.out_idx, 0), "out_idx"},
+	{HT_COMBINE, SET(ht.combine.topk, 33), "33", EPD_ERR_LIMIT},
+	{HT_COMBINE, SET(ht.combine.source_tokens, 0), "source_tokens"},
+	{HT_COMBINE, SET(ht.combine.biases[1], 8), "aligned"},
+	{HT_COMBINE, SET(ht.combine.out_weights, 0), "out_weights"},
+};
+
+static void refuse_each(struct rank *rank)
+{
+	buffer_open(rank, (struct epd_moe_options){.ll_blocks = 2});
+	for (const struct change *change = refused; change < refused + COUNT_OF(refused);
+	     change++) {
+		struct calls calls = culprit_lead_up_to(rank, change->call, change - refused);
+		struct calls wrong = culprit_changes(calls, change);
+		int status = calls_make(&wrong, change->call);
+
+		if (rank->rank == CULPRIT) {
+			EXPECT(rank,
+			       status == (change->status ?: EPD_ERR_INVALID) &&
+				       strstr(epd_last_error(), change->words),
+			       "the call gave '%s' (%s)", epd_strerror(status), epd_last_error());
+			EXPECT_OK(rank, epd_sync(rank->job));
+		} else {
+			EXPECT_OK(rank, status);
+			rank_take_blame(rank, EPD_ERR_MISMATCH, CULPRIT);
+		}
+		culprit_relents(&calls, change->call);
+	}
+	buffer_close(rank);
+}
+
+CASE(a_refused_call_releases_the_other_ranks)
+{
+	ranks_play((struct setup){WORLD}, refuse_each);
+}
+
+static void ask_for_both(struct rank *rank)
+{
+	struct calls calls;
+
+	buffer_open(rank, (struct epd_moe_options){0});
+	calls = culprit_lead_up_to(rank, LL_COMBINE, 1);
+	calls.ll.combine.logfmt = calls.ll.combine.zero_copy = true;
+	CHECK_FAILS(calls_make(&calls, LL_COMBINE), EPD_ERR_INVALID, "zero_copy excludes logfmt");
+	CHECK_FAILS(epd_moe_ht_combine(rank->moe, NULL, rank->stream), EPD_ERR_INVALID, "NULL");
+	calls.ll.combine.logfmt = calls.ll.combine.zero_copy = false;
+	culprit_relents(&calls, LL_COMBINE);
+	buffer_close(rank);
+}
+
+CASE(all_ranks_refuse_a_call)
+{
+	ranks_play((struct setup){WORLD}, ask_for_both);
+}
+
+/* Only the culprit tries, so a refusal that took part would put it out of step. */
+static void misuse_tickets(struct rank *rank)
+{
+	uint64_t tickets[2], third;
+	struct calls pair[2];
+
+	buffer_open(rank, (struct epd_moe_options){0});
+	for (int i = 0; i < 2; i++) {
+		pair[i] = calls_new(rank, scene_plain(rank->world, i));
+		EXPECT_OK(rank, ll_dispatch(&pair[i].ll, &tickets[i]));
+	}
+	if (rank->rank == CULPRIT) {
+		CHECK_FAILS(ll_dispatch(&pair[0].ll, &third), EPD_ERR_INVALID, "receive");
+		CHECK_FAILS(ht_plan(&pair[0].ht), EPD_ERR_INVALID, "receive");
+		CHECK_FAILS(epd_moe_ll_receive(rank->moe, tickets[1] + 7, rank->stream),
+			    EPD_ERR_INVALID, "ticket");
+	}
+	ll_receive(&pair[1].ll, tickets[1]);
+	if (rank->rank == CULPRIT) {
+		CHECK_FAILS(ll_dispatch(&pair[0].ll, NULL), EPD_ERR_INVALID, "receive");
+		CHECK_FAILS(epd_moe_ll_receive(rank->moe, tickets[1], rank->stream),
+			    EPD_ERR_INVALID, "ticket");
+	}
+	ll_receive(&pair[0].ll, tickets[0]);
+	for (int i = 0; i < 2; i++) {
+		ll_check_dispatch(&pair[i].ll);
+		ll_run_combine(&pair[i].ll);
+	}
+	buffer_close(rank);
+}
+
+CASE(a_third_call_in_flight_is_refused_and_takes_no_part)
+{
+	ranks_play((struct setup){WORLD}, misuse_tickets);
+}
+
+static void misuse_local_calls(struct rank *rank)
+{
+	struct epd_moe_layout_args layout;
+	struct epd_moe *moe;
+
+	buffer_open(rank, (struct epd_moe_options){0});
+	moe = rank->moe;
+	layout = ht_new(rank, scene_plain(rank->world, 0), 0).layout;
+	if (rank->rank == CULPRIT) {
+		CHECK_FAILS(epd_moe_mask_set(moe, 0, true, rank->stream), EPD_ERR_INVALID,
+			    "shrink");
+		CHECK_FAILS(epd_moe_mask_get(moe, NULL, rank->stream), EPD_ERR_INVALID, "NULL");
+		CHECK_FAILS(epd_moe_ht_counts(moe, NULL, NULL, rank->stream), EPD_ERR_INVALID,
+			    "NULL");
+		CHECK_FAILS(epd_moe_layout(moe, NULL, rank->stream), EPD_ERR_INVALID, "NULL");
+		CHECK_FAILS(epd_moe_layout(NULL, &layout, rank->stream), EPD_ERR_INVALID, "NULL");
+		CHECK_FAILS(epd_moe_ht_counts(moe, &(uint32_t){0}, NULL, rank->stream),
+			    EPD_ERR_INVALID, "plan");
+		layout.tokens_per_rank = NULL;
+		CHECK_FAILS(epd_moe_layout(moe, &layout, rank->stream), EPD_ERR_INVALID,
+			    "tokens_per_rank");
+		layout.topk = 33;
+		CHECK_FAILS(epd_moe_layout(moe, &layout, rank->stream), EPD_ERR_LIMIT, "33");
+	}
+	calls_round(rank, scene_plain(rank->world, 1), 0);
+	buffer_close(rank);
+}
+
+CASE(a_refused_local_call_concerns_no_other_rank)
+{
+	ranks_play((struct setup){WORLD}, misuse_local_calls);
+}

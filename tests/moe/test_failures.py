@@ -1,0 +1,77 @@
+"""Ranks that die or are late, with shrink and without."""
+
+import pytest
+from moe.settings import cases_of
+
+DEATHS = cases_of("deaths")
+STOPPED = "a_stopped_rank_loses_nothing_and_its_wait_is_counted"
+WAITER = "a_rank_that_waits_for_a_third_is_not_masked"
+MISSED_DEADLINES = [case for case in cases_of("lateness") if case not in (STOPPED, WAITER)]
+# Waiting burns a core, so deadlines start short.
+DEADLINES_MS = [40, 400, 4000]
+
+
+@pytest.fixture
+def run_with_deadline(run_case):
+    """A loaded machine can hold up any rank. Only then does the case get a longer deadline."""
+
+    def run(case, where, wave=1, deadlines=DEADLINES_MS, **settings):
+        for deadline in deadlines:
+            result = run_case(case, where, wave, expect=None, deadline_ms=deadline, **settings)
+            if "innocent" not in result.stderr:
+                break
+        assert result.returncode == 0, result.stderr
+
+    return run
+
+
+# Across nodes each rank is a gateway for some other.
+@pytest.mark.parametrize(("where", "victim"), [("store", 0), ("soft", 3), ("aabb", 1), ("abbb", 2)])
+@pytest.mark.parametrize("case", DEATHS)
+def test_deaths(run_case, case, where, victim):
+    run_case(case, where, victim=victim)
+
+
+@pytest.mark.parametrize("prefix", ["asan"], indirect=True)
+@pytest.mark.parametrize("case", DEATHS)
+def test_deaths_under_a_sanitizer(run_case, prefix, case):
+    run_case(case, "aab", prefix=prefix)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("victim", range(4))
+@pytest.mark.parametrize("where", ["store", "soft", "aabb", "abbb", "aabbcc"])
+@pytest.mark.parametrize("case", DEATHS)
+def test_the_death_of_each_rank(run_case, case, where, victim):
+    run_case(case, where, victim=victim, rounds=40)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "case",
+    ["a_dead_rank_is_named_by_every_survivor", "a_dead_rank_is_masked_and_the_rest_is_right"],
+)
+def test_a_death_on_a_gpu(run_case, case):
+    before_each_combine = 0b10010
+    run_case(case, "store", None, world=2, calls=before_each_combine)
+
+
+@pytest.mark.parametrize("where", ["store", "abb"])
+@pytest.mark.parametrize("case", [*MISSED_DEADLINES, WAITER])
+def test_missed_deadlines(run_with_deadline, case, where):
+    run_with_deadline(case, where)
+
+
+@pytest.mark.gpu
+def test_a_missed_deadline_on_a_gpu(run_with_deadline):
+    run_with_deadline(WAITER, "store", None, deadlines=DEADLINES_MS[1:])
+
+
+def test_a_stopped_rank(run_with_deadline):
+    run_with_deadline(STOPPED, "abb")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("where", ["store", "soft", "abb"])
+def test_a_rank_that_is_stopped_for_two_seconds(run_with_deadline, where):
+    run_with_deadline(STOPPED, where, deadlines=[2000])
