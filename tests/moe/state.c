@@ -93,7 +93,7 @@ static void replay_phases(struct rank *rank)
 	uint64_t ticket;
 	struct ll ll;
 
-	buffer_open(rank, (struct epd_moe_options){0});
+	buffer_open(rank, (struct epd_moe_options){.ll_blocks = 1});
 	ll = ll_new(rank, scene_plain(rank->world, 2));
 	rank_meet(rank);
 	CHECK_OK(epd_graph_begin(rank->job));

@@ -7,8 +7,7 @@ from support.rig import wait_until
 
 SOAK = "skewed_ranks_are_exact_in_every_round"
 UNTIDY = "ranks_exit_without_destroying"
-FILES = ["state", "refusals", "mismatches", "faults", "life"]
-CASES = cases_of(*FILES)
+CASES = cases_of("state", "refusals", "mismatches", "faults", "life")
 OUT_OF_ORDER = ["--soft-delay", 200, "--soft-seed", 5]
 
 
@@ -32,9 +31,8 @@ def test_under_tsan(run_case, prefix, case):
 
 @pytest.mark.parametrize("wave", [GPU, pytest.param(32, marks=pytest.mark.long)])
 @pytest.mark.parametrize("where", ["store", "aab"])
-@pytest.mark.parametrize("file", FILES)
-def test_with_wide_waves(run_case, file, where, wave):
-    cases = " ".join(case for case in cases_of(file) if case != UNTIDY)
+def test_with_wide_waves(run_case, where, wave):
+    cases = " ".join(case for case in CASES if case != UNTIDY)
     run_case("several", where, wave, cases=cases, seconds=1800 if wave else 120)
 
 

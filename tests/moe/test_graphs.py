@@ -29,5 +29,5 @@ def test_on_the_stand_in_for_hip(start_daemon, plain, case):
         LD_LIBRARY_PATH=runtime,
         ROCM_PATH="/nonexistent",
         STAND_IN_KERNELS=plain.root / "tests",
-        **variables_for(plain, "store", 64, world=1),
+        **variables_for(plain, "store", 64, world=2),
     )

@@ -16,6 +16,7 @@ JOBS = [
     ("aaabbb", None),
 ]
 FEW_JOBS = [("store", 2), ("soft", 2), ("aba", None)]
+GPU_JOBS = [("store", 3), ("store", 8), ("soft", 4), ("abab", None), ("abbbc", None)]
 LEAST_ROOM = "high_throughput_works_in_the_least_room"
 EDGES = ["shapes_at_the_limits", "ranks_without_tokens", LEAST_ROOM]
 
@@ -38,7 +39,7 @@ def test_random_shapes_with_wide_waves(run_case, where, world, wave):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("where", "world"), JOBS)
+@pytest.mark.parametrize(("where", "world"), GPU_JOBS)
 def test_random_shapes_on_a_gpu(run_case, where, world):
     seed = seed_of(where, world)
     run_case(
