@@ -9,6 +9,7 @@ enum {
 	WORLD = 4,
 	CRAMPED_BYTES = 96 << 10, /* so that a call takes many steps */
 	LATEST_DEATH_NS = 3000000,
+	HELD_NS = 10000000,
 };
 
 static void fail_at(struct rank *rank, enum call call)
@@ -133,11 +134,12 @@ static void check_outcome(struct calls *calls, enum call call, bool shrink)
 	calls_check_guards(calls);
 }
 
+/* In the first variants a rank holds back, so that the victim has begun and cannot have ended. */
 static void lose_in_mid_call(struct rank *rank)
 {
 	struct scene scene = scene_plain(rank->world, variant);
 	enum call call = variant % 2 ? HT_COMBINE : HT_DISPATCH;
-	bool shrink = variant / 2 % 2;
+	bool shrink = variant / 2 % 2, held = variant < 4;
 	struct calls calls;
 
 	scene.shape.token_cap = 100;
@@ -147,7 +149,9 @@ static void lose_in_mid_call(struct rank *rank)
 	rank_meet(rank);
 	if (rank->rank == victim())
 		rank_retire(rank);
-	victim_gets_signal(rank, SIGKILL, 1 + mix(variant, 0) % LATEST_DEATH_NS);
+	victim_gets_signal(rank, SIGKILL, held ? HELD_NS : 1 + mix(variant, 0) % LATEST_DEATH_NS);
+	if (held && rank->rank == (victim() + 1) % rank->world)
+		rank_await_end(rank, victim());
 	EXPECT_OK(rank, calls_make(&calls, call));
 	if (rank->rank == victim())
 		rank_die(rank);
@@ -163,7 +167,7 @@ static void lose_in_mid_call(struct rank *rank)
 
 CASE(a_rank_dies_in_the_middle_of_a_call)
 {
-	for (variant = 0; variant < case_setting("TEST_ROUNDS", 4); variant++)
+	for (variant = 0; variant < case_setting("TEST_ROUNDS", 8); variant++)
 		ranks_play((struct setup){WORLD, .processes = true, .arena = 4 * MIB},
 			   lose_in_mid_call);
 }

@@ -1,4 +1,5 @@
 /* What the low-latency calls must give. */
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -194,7 +195,7 @@ static void sum_token(const struct ll *ll, uint32_t token, double *sums, double 
 	struct route route = ll_combine_route(ll, token);
 	uint32_t hidden = ll->scene.shape.hidden;
 	uint16_t *row = zeroed(hidden, sizeof(*row));
-	double *errors = zeroed(hidden, sizeof(*errors));
+	double *errors = zeroed(hidden, sizeof(*errors)), *sizes = zeroed(hidden, sizeof(*sizes));
 
 	for (uint32_t slot = 0; slot < ll->scene.shape.topk; slot++) {
 		int expert = route.experts[slot];
@@ -207,22 +208,25 @@ static void sum_token(const struct ll *ll, uint32_t token, double *sums, double 
 		for (uint32_t i = 0; i < hidden; i++) {
 			sums[i] += (double)route.weights[slot] * bf16_value(row[i]);
 			slack[i] += route.weights[slot] * errors[i];
+			sizes[i] += route.weights[slot] * fabsf(bf16_value(row[i]));
 		}
 	}
+	/* Sums of changed values are no longer exact in FP32. */
+	for (uint32_t i = 0; i < hidden; i++)
+		slack[i] += slack[i] ? sizes[i] * ll->scene.shape.topk * FLT_EPSILON : 0;
 	free(row);
 	free(errors);
+	free(sizes);
 }
 
 static bool is_near(float found, double sum, double slack)
 {
-	const double fp32_error = 1e-6;
-
 	if (isnan(sum))
 		return isnan(found);
 	if (!slack || isinf(sum))
 		return found == bf16_value(bf16_nearest(sum));
-	return found >= bf16_value(bf16_nearest(sum - slack - fp32_error)) &&
-	       found <= bf16_value(bf16_nearest(sum + slack + fp32_error));
+	return found >= bf16_value(bf16_nearest(sum - slack)) &&
+	       found <= bf16_value(bf16_nearest(sum + slack));
 }
 
 static void check_sum(struct ll *ll, uint32_t token)

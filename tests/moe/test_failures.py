@@ -26,7 +26,7 @@ def run_with_deadline(run_case):
 
 
 # Across nodes each rank is a gateway for some other.
-@pytest.mark.parametrize(("where", "victim"), [("store", 0), ("soft", 3), ("aabb", 1), ("abbb", 2)])
+@pytest.mark.parametrize(("where", "victim"), [("store", 0), ("soft", 3), ("abbb", 2)])
 @pytest.mark.parametrize("case", DEATHS)
 def test_deaths(run_case, case, where, victim):
     run_case(case, where, victim=victim)
@@ -35,7 +35,7 @@ def test_deaths(run_case, case, where, victim):
 @pytest.mark.parametrize("prefix", ["asan"], indirect=True)
 @pytest.mark.parametrize("case", DEATHS)
 def test_deaths_under_a_sanitizer(run_case, prefix, case):
-    run_case(case, "aab", prefix=prefix)
+    run_case(case, "aabb", prefix=prefix, rounds=4)
 
 
 @pytest.mark.long

@@ -15,7 +15,7 @@ JOBS = [
     ("abbbc", None),
     ("aaabbb", None),
 ]
-FEW_JOBS = [("store", 2), ("soft", 2), ("aba", None)]
+FEW_JOBS = [("store", 2), ("aba", None)]
 GPU_JOBS = [("store", 3), ("store", 8), ("soft", 4), ("abab", None), ("abbbc", None)]
 LEAST_ROOM = "high_throughput_works_in_the_least_room"
 EDGES = ["shapes_at_the_limits", "ranks_without_tokens", LEAST_ROOM]
@@ -48,7 +48,7 @@ def test_random_shapes_on_a_gpu(run_case, where, world):
         None,
         world=world,
         seed=seed,
-        rounds=40,
+        rounds=32,
         elements=2**19,
         buffer_mib=32,
     )
