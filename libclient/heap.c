@@ -103,7 +103,18 @@ static int heap_find_room(struct epd_job *job, struct allocation *wanted, struct
 		(uintmax_t)wanted->bytes, (uintmax_t)job->heap_size, (uintmax_t)largest);
 }
 
-/* Zeroes before the ranks meet, so that no peer's first put can come too early. */
+static bool any_rank_noted(const struct epd_job *job)
+{
+	for (int rank = 0; rank < job->world; rank++)
+		if (bootstrap_notes(job, rank)[0])
+			return true;
+	return false;
+}
+
+/*
+ * Zeroes before the ranks meet, so that no peer's first put can come too early. If a peer's last
+ * write to freed memory could have come too late, it does both again.
+ */
 static int heap_alloc(struct epd_job *job, size_t bytes, void **pointer)
 {
 	struct allocation wanted = {.bytes = bytes ?: 1}, *next = NULL,
@@ -113,9 +124,15 @@ static int heap_alloc(struct epd_job *job, size_t bytes, void **pointer)
 		STEP_ALLOC,
 		status ?: memory_zero(&job->heap, wanted.offset, wanted.bytes),
 		{{"the size of an allocation", bytes},
-		 {"an allocation's offset, and so on what has been freed", wanted.offset}}};
+		 {"an allocation's offset, and so on what has been freed", wanted.offset}},
+		{job->may_be_written_late}};
 
 	status = bootstrap_agree(job, &proposal);
+	if (!status && any_rank_noted(job)) {
+		proposal.status = memory_zero(&job->heap, wanted.offset, wanted.bytes);
+		status = bootstrap_agree(job, &proposal);
+		job->may_be_written_late = status != 0;
+	}
 	if (status || !kept) {
 		free(kept);
 		return status;

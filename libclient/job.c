@@ -9,7 +9,7 @@
 #include "libclient/forks.h"
 #include "libclient/graph.h"
 #include "libclient/heap.h"
-#include "libclient/launch.h"
+#include "libclient/library.h"
 #include "libclient/moe/buffer.h"
 #include "libclient/nics.h"
 #include "libclient/paths.h"

@@ -69,6 +69,7 @@ struct epd_job {
 
 	pthread_mutex_t changing; /* held through every call that changes the job */
 	TAILQ_HEAD(, allocation) allocations;
+	bool may_be_written_late; /* peers may still write what was freed, until they free it too */
 	struct epd_contexts *own_contexts;
 
 	/* Lets others read these during a collective. Never held across a request. */

@@ -1,81 +1,10 @@
-#include "libclient/launch.h"
-
-#include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
+/* Launches, and waiting for them. */
+#include "libclient/job.h"
 #include "proto/failure.h"
 
 enum {
 	MAX_BLOCK_THREADS = 1024
 };
-
-struct epd_library {
-	LIST_ENTRY(epd_library) link;
-	const struct platform *platform;
-	void *handle;
-};
-
-int epd_library_load(struct epd_job *job, const char *stem, struct epd_library **library)
-{
-	char path[PATH_MAX];
-	struct epd_library *fresh;
-	int status;
-
-	REQUIRE_JOB(job);
-	REQUIRE(stem);
-	REQUIRE(library);
-	/* With no slash, dlopen would search the library path where the GPU runtimes do not. */
-	snprintf(path, sizeof(path), "%s%s%s", strchr(stem, '/') ? "" : "./", stem,
-		 platform_library_suffix(&job->platform));
-	fresh = calloc(1, sizeof(*fresh));
-	if (!fresh)
-		return fail_no_memory();
-	fresh->platform = &job->platform;
-	status = PLATFORM_CALL(&job->platform, library_load, path, &fresh->handle);
-	if (status) {
-		free(fresh);
-		return fail(status, "cannot load the kernels in %s: %s", path, failure_text());
-	}
-	pthread_mutex_lock(&job->tables);
-	LIST_INSERT_HEAD(&job->libraries, fresh, link);
-	pthread_mutex_unlock(&job->tables);
-	*library = fresh;
-	return 0;
-}
-
-void libraries_unload_all(struct epd_job *job)
-{
-	struct epd_library *next;
-
-	for (struct epd_library *each = LIST_FIRST(&job->libraries); each; each = next) {
-		next = LIST_NEXT(each, link);
-		job->platform.ops->library_unload(job->platform.device, each->handle);
-		free(each);
-	}
-}
-
-int epd_kernel_find(struct epd_library *library, const char *name, const struct epd_kernel **kernel)
-{
-	const void *handle = NULL;
-	int status;
-
-	REQUIRE(library);
-	REQUIRE(name);
-	REQUIRE(kernel);
-	status = PLATFORM_CALL(library->platform, kernel_find, library->handle, name, &handle);
-	*kernel = handle;
-	return status ? fail(status, "there is no kernel '%s': %s", name, failure_text()) : 0;
-}
-
-int library_load_own(struct epd_job *job, const char *name, struct epd_library **library)
-{
-	char stem[PATH_MAX];
-
-	platform_own_file(name, stem, sizeof(stem));
-	return epd_library_load(job, stem, library);
-}
 
 int epd_launch(struct epd_job *job, const struct epd_kernel *kernel, uint32_t blocks,
 	       uint32_t threads, const void *args, size_t args_size)

@@ -77,8 +77,8 @@ int epd_moe_ht_bytes(const struct epd_moe_shape *shape, uint32_t ranks, uint32_t
 int epd_moe_create(struct epd_job *job, const struct epd_moe_options *options,
 		   struct epd_moe **moe);
 /*
- * Local; for when the buffer's streams are idle. It waits until the living ranks have finished the
- * calls that this one made. epd_leave frees a buffer too. Accepts NULL.
+ * Local, as epd_free is; for when the buffer's streams are idle. It waits for what was posted, and
+ * for no other rank. epd_leave frees a buffer too. Accepts NULL.
  */
 int epd_moe_destroy(struct epd_moe *moe);
 

@@ -15,11 +15,11 @@ enum {
 	MOE_TABLE_ROWS = 256,			    /* that a block moves in one batch */
 	MOE_TABLE_SPOKES = EPD_MOE_MAX_RANKS + 128, /* their other ends */
 	MOE_SLOTS = 2,				    /* chunks under way on a link or a board */
+	MOE_TAG_BITS = 16,  /* of an arrival: a digest of the terms, or 0 for a refusal */
 	MOE_STEP_BITS = 20, /* of a step signal; the call's number lies above them */
 	MOE_MAX_STEPS = (1 << MOE_STEP_BITS) - 2 * EPD_MOE_MAX_RANKS, /* the rest name a culprit */
 	MOE_MAX_OUTBOX_SLABS = 4,
-	/* For each 8 values: 80 bits, and in a block that stays BF16 the other 48 apart. */
-	MOE_LOGFMT_UNIT_BYTES = 10,
+	MOE_LEAST_TOPK_SHIFT = 3, /* a wave takes a token's choices 8 at a time, with no branch */
 };
 
 enum moe_kind {
@@ -53,6 +53,11 @@ struct moe_terms {
 	uint32_t of[MOE_TERMS];
 };
 
+/* Divides numbers below 2^31 by two multiplications. A GPU's division takes ten times as long. */
+struct moe_divisor {
+	uint64_t reciprocal; /* 2^63 / the divisor + 1 */
+};
+
 #define MOE_NO_LANDING UINT64_MAX
 
 /* What a rank tells a peer of a call. Only high throughput uses more than the terms. */
@@ -67,11 +72,12 @@ struct moe_header {
 enum moe_signal {
 	MOE_ARRIVED,  /* sent its header, and in low latency its rows */
 	MOE_RELEASED, /* read all that it was sent, so that the half can be written again */
+	MOE_SIGNALS,
 };
 
 /* In the heap, one for each peer. Only that peer writes it, but for `outgoing`. */
 struct moe_mailbox {
-	uint64_t signals[2][MOE_HALVES];
+	uint64_t signals[MOE_SIGNALS][MOE_HALVES];
 	uint64_t beats; /* rises while the peer is itself kept waiting */
 	struct moe_header incoming[MOE_HALVES];
 	struct moe_header outgoing[MOE_HALVES];
@@ -84,11 +90,14 @@ struct moe_steps {
 };
 
 struct moe_peer {
-	char *heap;	  /* NULL unless it is on `store` */
-	uint64_t lost;	  /* the status with which it was given up, or 0 */
-	uint64_t verdict; /* on the latest call: its number << 1 | whether the peer took part */
+	char *heap;    /* NULL unless it is on `store` */
+	uint64_t lost; /* the status with which it was given up, or 0 */
 	uint32_t node;
 	int32_t dropped; /* not 0 once its heap is unmapped, which loses it for good */
+	/* Where one wave watches a signal for all: the latest call for which one has set out to...
+	 */
+	uint64_t watched[MOE_SIGNALS][MOE_HALVES];
+	uint64_t verdicts[MOE_SIGNALS]; /* and that call's number, with what it found below it */
 };
 
 /* A node is a group of ranks that read each other's heaps. With shrink, each rank is its own. */
@@ -112,13 +121,18 @@ struct moe_buffer {
 	char *halves;
 	uint64_t half_bytes;
 	uint32_t shrink;
+	uint32_t has_queues;
+	uint32_t one_watches[MOE_SIGNALS]; /* each peer's signal, and not every block */
 };
 
 /* What a build of the kernels says of itself. */
 struct moe_build {
 	uint32_t contract_version;
 	uint32_t threads;
+	uint32_t channel_threads;
 	uint32_t wave_size;
+	uint32_t workers;     /* waves of a low-latency block that move rows */
+	uint32_t piece_units; /* 16-byte units that a wave of a low-latency kernel moves at once */
 	uint32_t fp8_is_fnuz;
 };
 
@@ -126,13 +140,15 @@ struct moe_build {
 struct moe_state {
 	uint64_t calls;
 	uint64_t pending[MOE_HALVES]; /* the call that is sent and not yet received, or 0 */
+	uint64_t has_overlapped;      /* two calls have been in flight at some time */
+	uint64_t owed; /* the call whose release goes with the next one's arrival, or 0 */
 
 	uint64_t blocks_done EPD_OWN_LINE;
 	uint64_t channels_taken;
-	uint64_t beats;
 	uint64_t next_beat_ns;
 
 	struct moe_buffer buffer EPD_OWN_LINE; /* for functions that are not inlined */
+	struct epd_view brief;		       /* leaves no records, and has half the deadline */
 	struct moe_build build;
 	/* The layout step's sums, which it leaves at 0: by expert, by rank and by node. */
 	uint64_t tallies[EPD_MOE_MAX_EXPERTS + 2 * EPD_MOE_MAX_RANKS];
@@ -162,33 +178,44 @@ struct moe_control_args {
 
 /* ---- Low latency ---- */
 
-/* One row of a dispatch, as its source lists it. A token's entries for one rank are adjacent. */
+/* One row of a dispatch, as its source lists it. */
 struct moe_entry {
 	uint32_t token;
 	uint32_t slot;	   /* where combine returns the row */
 	uint32_t position; /* among the source's rows for the expert */
-	uint16_t expert;   /* local */
-	uint8_t run;	   /* the token's entries from this one on */
-	uint8_t leads;	   /* it is the token's first */
+	uint32_t expert;   /* local */
 } __attribute__((aligned(16)));
 
+/* Then [M, K] choices, [R, most_entries] routes, and [R] counts of those. */
 struct moe_ll_handle {
-	struct moe_terms terms;
-	uint32_t tokens;
-	uint32_t rows;
-} __attribute__((aligned(16)));
+	uint32_t key; /* a digest of the shape and the tokens */
+	uint32_t call;
+};
 
-/* After the handle's head: [M, K] of these, for what was sent. */
+/* What was sent. */
 struct moe_choice {
 	uint32_t expert;
 	uint32_t slot;
-};
+} __attribute__((aligned(8)));
 
-/* And then one of these for each row that was received. */
+/* What was received. */
 struct moe_route {
 	uint32_t row;
-	uint32_t source;
 	uint32_t slot;
+} __attribute__((aligned(8)));
+
+/*
+ * How waves share the rows of all sources. Each source has as many strands, and a strand takes
+ * every so-manyeth part of the source's rows. So a wave finds its work without the other sources'
+ * counts.
+ */
+struct moe_strands {
+	struct moe_divisor by_ranks;
+	uint32_t count;
+	uint32_t waves; /* that take part */
+	uint32_t per_source;
+	uint32_t part_shift; /* a row has 1 << this many parts */
+	uint32_t part_bytes;
 };
 
 /*
@@ -198,12 +225,19 @@ struct moe_route {
 struct moe_ll {
 	struct moe_buffer buffer;
 	struct moe_terms terms;
+	uint32_t tag;
+	uint32_t key;
 	uint32_t which;
 	uint32_t tokens;
 	uint32_t local_experts;
 	uint32_t most_entries; /* from one source */
 	uint32_t index_is_32;
-	uint32_t cell_bytes;	/* of a row on the wire */
+	uint32_t topk_shift;   /* threads take a token's choices in groups of 1 << this */
+	uint32_t block_tokens; /* the most that one block takes, in kernels that go by tokens */
+	uint32_t token_blocks; /* block b takes token b, and every so-manyeth after it */
+	uint32_t cell_bytes;   /* of a row on the wire */
+	struct moe_divisor by_local_experts;
+	struct moe_strands strands;
 	uint64_t segment_bytes; /* 0 if the sources share one, as slots then keep them apart */
 	uint64_t outbox;
 	const void *x;
@@ -220,6 +254,7 @@ struct moe_ll_dispatch_args {
 	uint32_t row_bytes;
 	uint32_t scales_at; /* in a cell */
 	uint32_t scale_words;
+	uint32_t row_blocks; /* of 128 channels; with UE8M0, enough to fill the last word */
 	uint32_t *out_scales;
 	int32_t *counts;
 	int32_t *source_tokens;
@@ -229,10 +264,13 @@ struct moe_ll_dispatch_args {
 
 struct moe_ll_combine_args {
 	struct moe_ll ll;
-	uint64_t x_stride_bytes;
+	uint32_t x_stride_bytes;
+	uint32_t rows; /* of x */
 	uint32_t slots;
-	uint32_t block_cells; /* of the outbox, for each block */
+	uint32_t wave_cells; /* of the outbox, for each wave */
 	uint32_t zero_copy;
+	uint32_t sum_shift; /* 1 << this many blocks share the sum of a token's row */
+	uint32_t sum_units; /* and each takes this many units of it */
 	const float *topk_weights;
 };
 
@@ -256,6 +294,7 @@ struct moe_plan {
 struct moe_plan_args {
 	struct moe_buffer buffer;
 	struct moe_terms terms;
+	uint32_t tag;
 	struct epd_moe_ht_plan_args given;
 	uint32_t local_experts;
 	uint32_t mail_bytes;
@@ -270,6 +309,7 @@ struct moe_plan_args {
 struct moe_ht {
 	struct moe_buffer buffer;
 	struct moe_terms terms;
+	uint32_t tag;
 	struct moe_nodes nodes;
 	uint32_t tokens;
 	uint32_t rows;

@@ -20,10 +20,12 @@ EPD_DEVICE void *epd_peer_pointer(const struct epd_view *view, const void *point
 	return view->queues[peer].peer_heap + epd_heap_offset(view, pointer);
 }
 
-/* By one thread: adds a transfer that went through a peer pointer to what `epctl` shows. */
-EPD_DEVICE void epd_count_transfer(const struct epd_view *view, uint64_t bytes, int peer)
+/* By one thread: adds transfers that go through a peer pointer to what `epctl` shows. */
+EPD_DEVICE void epd_count_transfers(const struct epd_view *view, uint64_t count, uint64_t bytes,
+				    int peer)
 {
-	epd_count_store(view, EPD_THREAD, &view->queues[peer], bytes);
+	epd_word_count(&view->queues[peer].stores, count);
+	epd_word_count(&view->queues[peer].bytes, bytes);
 }
 
 /* A put or a get, and perhaps a signal behind it. The arguments are checked already. */

@@ -10,6 +10,7 @@
 constexpr uint32_t MOE_WAVE = EPD_WAVE_SIZE;
 constexpr uint32_t MOE_THREADS = EPD_BLOCK_THREADS;
 constexpr uint32_t MOE_WAVES = MOE_THREADS / MOE_WAVE;
+constexpr uint32_t MOE_WORKERS = MOE_WAVES > 1 ? MOE_WAVES - 1 : 1;
 constexpr uint32_t MOE_UNIT = sizeof(struct epd_wide);
 constexpr uint32_t MOE_NONE = UINT32_MAX;
 
@@ -17,11 +18,27 @@ constexpr uint32_t MOE_NONE = UINT32_MAX;
 typedef uint32_t moe_word __attribute__((may_alias));
 typedef uint64_t moe_narrow __attribute__((may_alias));
 
-#define MOE_KERNEL(name, type) EPD_KERNEL_OF(name, type, MOE_THREADS)
-#define MOE_FOR_EACH(i, count) for (uint32_t i = epd_thread(); (i) < (count); (i) += MOE_THREADS)
+/* Arguments start with the buffer. With none, a launch only makes the driver prepare the kernel. */
+#define MOE_KERNEL_OF(name, type, threads)                                                         \
+	EPD_DEVICE void name##_work(const type &args);                                             \
+	EPD_KERNEL_OF(name, type, threads)                                                         \
+	{                                                                                          \
+		if (((const struct moe_buffer *)&args)->state)                                     \
+			name##_work(args);                                                         \
+	}                                                                                          \
+	EPD_DEVICE void name##_work(const type &args)
+#define MOE_KERNEL(name, type) MOE_KERNEL_OF(name, type, MOE_THREADS)
+/* A channel holds more than would fit in a thread's registers beside the device API. */
+#define MOE_CHANNEL_KERNEL(name, type) MOE_KERNEL_OF(name, type, EPD_ROOMY_BLOCK_THREADS)
+
+/* Nearly all such loops run once, so unrolling would only lengthen the way through the code. */
+#define MOE_FOR_FROM(i, first, count, step)                                                        \
+	EPD_ROLLED                                                                                 \
+	for (uint32_t i = (first); (i) < (count); (i) += (step))
+#define MOE_FOR_EACH(i, count) MOE_FOR_FROM (i, epd_thread_x(), count, epd_threads_x())
 /* From the last thread down, so that it runs beside a short MOE_FOR_EACH and not after it. */
 #define MOE_FOR_EACH_APART(i, count)                                                               \
-	for (uint32_t i = MOE_THREADS - 1 - epd_thread(); (i) < (count); (i) += MOE_THREADS)
+	MOE_FOR_FROM (i, epd_threads_x() - 1 - epd_thread_x(), count, epd_threads_x())
 
 /* Defines a function that gives the block's one variable of this type. */
 #define MOE_SHARED(name)                                                                           \
@@ -47,6 +64,57 @@ EPD_DEVICE uint32_t moe_ceil_div(uint32_t amount, uint32_t unit)
 	return (amount + unit - 1) / unit;
 }
 
+EPD_DEVICE uint32_t moe_divide(uint32_t amount, struct moe_divisor divisor)
+{
+	uint64_t low = (uint64_t)amount * (uint32_t)divisor.reciprocal;
+
+	return (uint32_t)((amount * (divisor.reciprocal >> 32) + (low >> 32)) >> 31);
+}
+
+EPD_DEVICE uint32_t moe_wave(void)
+{
+	return epd_thread_x() / MOE_WAVE;
+}
+
+EPD_DEVICE uint32_t moe_waves(void)
+{
+	return epd_threads_x() / MOE_WAVE;
+}
+
+EPD_DEVICE uint32_t moe_lane(void)
+{
+	return epd_thread_x() % MOE_WAVE;
+}
+
+/*
+ * Of the grid, or MOE_NONE for a block's first wave, which has the signals to see to. Neighbours
+ * lie in different blocks, so that a little work spreads over many SMs.
+ */
+EPD_DEVICE uint32_t moe_worker(void)
+{
+	uint32_t wave = MOE_WAVES - 1 - moe_wave();
+
+	return wave < MOE_WORKERS ? wave * epd_blocks_x() + epd_block_x() : MOE_NONE;
+}
+
+/* By a whole wave: the sum of this lane's value and those of the lanes before it. */
+EPD_DEVICE uint32_t moe_wave_prefix(uint32_t value)
+{
+	EPD_UNROLL
+	for (uint32_t step = 1; step < MOE_WAVE; step *= 2) {
+		uint32_t before = epd_lanes_shuffle32(epd_wave_lanes(), value,
+						      (moe_lane() - step) % MOE_WAVE);
+
+		value += moe_lane() >= step ? before : 0;
+	}
+	return value;
+}
+
+EPD_DEVICE uint32_t moe_last_lanes(uint32_t value)
+{
+	return epd_lanes_shuffle32(epd_wave_lanes(), value, MOE_WAVE - 1);
+}
+
 struct moe_span {
 	uint32_t first;
 	uint32_t end;
@@ -65,21 +133,13 @@ EPD_DEVICE struct moe_span moe_part(uint32_t count, uint32_t index, uint32_t par
 EPD_DEVICE uint32_t moe_prefix(uint32_t value, uint32_t *total)
 {
 	EPD_SHARED uint32_t wave_sums[MOE_WAVES];
-	uint32_t lane = epd_lane(), wave = epd_thread() / MOE_WAVE, sum = value;
+	uint32_t wave = moe_wave(), sum = moe_wave_prefix(value);
 
-	EPD_UNROLL
-	for (uint32_t step = 1; step < MOE_WAVE; step *= 2) {
-		uint32_t before =
-			epd_lanes_shuffle32(epd_wave_lanes(), sum, (lane - step) % MOE_WAVE);
-
-		sum += lane >= step ? before : 0;
-	}
-	if (lane == MOE_WAVE - 1)
+	if (moe_lane() == MOE_WAVE - 1)
 		wave_sums[wave] = sum;
 	epd_block_sync();
 	*total = 0;
-	EPD_UNROLL
-	for (uint32_t each = 0; each < MOE_WAVES; each++) {
+	for (uint32_t each = 0; each < moe_waves(); each++) {
 		sum += each < wave ? wave_sums[each] : 0;
 		*total += wave_sums[each];
 	}
@@ -90,7 +150,7 @@ EPD_DEVICE uint32_t moe_prefix(uint32_t value, uint32_t *total)
 /* Replaces each of `count` values, and one more, with the sum of the `value_at(i)` before it. */
 template <typename Value> EPD_DEVICE void moe_scan(uint32_t *sums, uint32_t count, Value value_at)
 {
-	struct moe_span own = moe_part(count, epd_thread(), MOE_THREADS);
+	struct moe_span own = moe_part(count, epd_thread_x(), epd_threads_x());
 	uint32_t sum = 0, total;
 
 	for (uint32_t i = own.first; i < own.end; i++)
@@ -102,7 +162,7 @@ template <typename Value> EPD_DEVICE void moe_scan(uint32_t *sums, uint32_t coun
 		sums[i] = sum;
 		sum += value;
 	}
-	if (epd_thread() == 0)
+	if (epd_thread_x() == 0)
 		sums[count] = total;
 	epd_block_sync();
 }
@@ -128,43 +188,56 @@ EPD_DEVICE void moe_map(uint32_t rows, uint32_t columns, Load load, Store store)
 {
 	uint32_t count = rows * columns;
 
-	for (uint32_t first = MOE_THREADS - 1 - epd_thread(); first < count;
-	     first += HELD * MOE_THREADS) {
+	for (uint32_t first = epd_threads_x() - 1 - epd_thread_x(); first < count;
+	     first += HELD * epd_threads_x()) {
 		uint32_t held[HELD] = {}, row[HELD] = {};
 
 		EPD_UNROLL
-		for (uint32_t n = 0, at = first; n < HELD; n++, at += MOE_THREADS) {
+		for (uint32_t n = 0, at = first; n < HELD; n++, at += epd_threads_x()) {
 			if (at < count) {
 				row[n] = at / columns;
 				held[n] = load(row[n], at - row[n] * columns);
 			}
 		}
 		EPD_UNROLL
-		for (uint32_t n = 0, at = first; n < HELD; n++, at += MOE_THREADS)
+		for (uint32_t n = 0, at = first; n < HELD; n++, at += epd_threads_x())
 			if (at < count)
 				store(row[n], at - row[n] * columns, held[n]);
 	}
 }
 
-/* True in the block that comes last, which then sees all that the others did. */
-EPD_DEVICE bool moe_is_last_block(struct moe_state *state)
+struct moe_standing {
+	bool is_last;
+	bool any_troubled; /* known in the last */
+};
+
+/* The block that comes last sees all that the others did. */
+EPD_DEVICE struct moe_standing moe_end_block(struct moe_state *state, bool troubled)
 {
-	EPD_SHARED bool is_last;
+	constexpr uint64_t ONE_TROUBLED = 1ULL << 32;
+	EPD_SHARED struct moe_standing standing;
 
 	epd_block_sync();
-	if (epd_blocks() == 1)
-		return true;
-	if (epd_thread() == 0) {
+	if (epd_blocks_x() == 1)
+		return {true, troubled};
+	if (epd_thread_x() == 0) {
 		epd_fence_release(EPD_SCOPE_DEVICE);
-		is_last =
-			epd_word_add(&state->blocks_done, 1, EPD_SCOPE_DEVICE) == epd_blocks() - 1;
-		if (is_last) {
-			epd_fence_acquire(EPD_SCOPE_DEVICE);
+		uint64_t before = epd_word_add(&state->blocks_done, troubled ? 1 + ONE_TROUBLED : 1,
+					       EPD_SCOPE_DEVICE);
+
+		epd_fence_acquire(EPD_SCOPE_DEVICE);
+		standing = {(uint32_t)before == epd_blocks_x() - 1,
+			    troubled || before >= ONE_TROUBLED};
+		if ((uint32_t)before == epd_blocks_x() - 1)
 			epd_word_store(&state->blocks_done, 0, EPD_SCOPE_DEVICE);
-		}
 	}
 	epd_block_sync();
-	return is_last;
+	return standing;
+}
+
+EPD_DEVICE bool moe_is_last_block(struct moe_state *state)
+{
+	return moe_end_block(state, false).is_last;
 }
 
 #endif

@@ -1,4 +1,4 @@
-/* Spreading BF16 rows as FP8: a cell holds the row's bytes, and then its scales. */
+/* Casting BF16 rows to FP8: a cell holds the row's bytes, and then its scales. */
 #ifndef EPD_MOE_FP8_H
 #define EPD_MOE_FP8_H
 
@@ -35,41 +35,48 @@ EPD_DEVICE uint64_t moe_fp8_of(struct epd_wide unit, float multiplier)
 	return bytes;
 }
 
-EPD_DEVICE void moe_spread_as_fp8(const struct moe_ll_dispatch_args *args, uint32_t rows,
-				  uint32_t stride)
+/* The scale that a lane has to write. */
+struct moe_scale_place {
+	uint32_t at; /* in the cell, or MOE_NONE */
+	uint32_t bits;
+};
+
+/* By a whole wave. A row that ends in the middle of a unit is padded in its cell. */
+EPD_DEVICE void moe_fp8_cast(const struct moe_ll_dispatch_args *args, const char *row,
+			     uint32_t index,
+			     struct moe_piece<struct epd_wide, MOE_TEAM_HELD> *piece,
+			     struct moe_scale_place *place)
 {
-	const struct moe_table *table = moe_table_get();
-	uint32_t format = args->ll.terms.of[MOE_TERM_FORMAT],
-		 units = args->row_bytes / MOE_UNIT_VALUES;
-	bool exponents = format == EPD_MOE_FP8_UE8M0;
-	uint32_t blocks = args->scale_words * (exponents ? (uint32_t)sizeof(uint32_t) : 1);
+	constexpr uint32_t HELD = MOE_TEAM_HELD / 2;
+	uint32_t units = args->row_bytes / MOE_UNIT_VALUES,
+		 format = args->ll.terms.of[MOE_TERM_FORMAT];
+	struct moe_block_part part = moe_block_load(row, index, units);
+	float magnitude = moe_block_max(&part, MOE_LEAST_MAGNITUDE,
+					[](float value) { return __builtin_fabsf(value); });
+	struct moe_scale scale = moe_scale_of(magnitude, format != EPD_MOE_FP8);
+	uint32_t block = part.first / MOE_BLOCK_UNITS,
+		 size = format == EPD_MOE_FP8_UE8M0 ? 1 : (uint32_t)sizeof(float);
 
-	moe_for_blocks(rows, units, blocks, [&](uint32_t row, const struct moe_block_part *part) {
-		float magnitude = moe_block_max(part, MOE_LEAST_MAGNITUDE,
-						[](float value) { return __builtin_fabsf(value); });
-		struct moe_scale scale = moe_scale_of(magnitude, format != EPD_MOE_FP8);
-		uint32_t block = part->first / MOE_BLOCK_UNITS, count = table->counts[row];
-		uint32_t bits = part->first < units ? epd_float_bits(scale.stored) : 0;
-		bool has_scale = part->first % MOE_BLOCK_UNITS == 0 && block < blocks;
-		uint64_t bytes[MOE_TEAM_HELD];
+	EPD_UNROLL
+	for (size_t n = 0; n < HELD; n++)
+		piece->held[n] = {moe_fp8_of(part.units[2 * n], scale.multiplier),
+				  moe_fp8_of(part.units[2 * n + 1], scale.multiplier)};
+	piece->unit = part.first / 2;
+	piece->left = part.first < units
+			      ? (int32_t)moe_min(moe_ceil_div(units - part.first, 2), HELD)
+			      : 0;
+	if (part.first % MOE_BLOCK_UNITS == 0 && block < args->row_blocks)
+		*place = {args->scales_at + block * size,
+			  part.first < units ? epd_float_bits(scale.stored) : 0};
+}
 
-		EPD_UNROLL
-		for (uint32_t n = 0; n < MOE_TEAM_HELD; n++)
-			bytes[n] = moe_fp8_of(part->units[n], scale.multiplier);
-		for (uint32_t spoke = row * stride; count--; spoke++) {
-			char *cell = table->spokes[spoke];
-
-			EPD_UNROLL
-			for (uint32_t n = 0; n < MOE_TEAM_HELD; n++)
-				if (part->first + n < units)
-					((moe_narrow *)cell)[part->first + n] = bytes[n];
-			if (has_scale && exponents)
-				cell[args->scales_at + block] =
-					(char)(bits >> EPD_FLOAT_MANTISSA_BITS);
-			else if (has_scale)
-				((moe_word *)(cell + args->scales_at))[block] = bits;
-		}
-	});
+EPD_DEVICE void moe_scale_store(const struct moe_ll_dispatch_args *args,
+				struct moe_scale_place place, char *cell)
+{
+	if (args->ll.terms.of[MOE_TERM_FORMAT] == EPD_MOE_FP8_UE8M0)
+		epd_global(cell)[place.at] = (char)(place.bits >> EPD_FLOAT_MANTISSA_BITS);
+	else
+		*(moe_word *)(epd_global(cell) + place.at) = place.bits;
 }
 
 #endif

@@ -32,14 +32,13 @@ EPD_DEVICE void moe_ht_announce(const struct moe_ht *ht, struct moe_terms terms,
 	bool refused = terms.of[MOE_TERM_KIND] == MOE_REFUSED;
 	uint32_t rows = refused ? 0 : moe_first_rows(ht->plan)[moe_world(buffer)];
 
-	if (epd_thread() == 0 && refused)
+	if (epd_thread_x() == 0 && refused)
 		moe_fault(buffer->state, EPD_ERR_INVALID, EPD_FAULT_MOE_HANDLE, moe_rank(buffer), 0,
 			  0, 0);
-	if (epd_thread() == 0 && rows > ht->rows)
+	if (epd_thread_x() == 0 && rows > ht->rows)
 		moe_fault(buffer->state, EPD_ERR_RANGE, EPD_FAULT_MOE_ROWS, moe_rank(buffer), 0,
 			  rows, ht->rows);
-	MOE_FOR_EACH(peer, moe_world(buffer))
-	{
+	MOE_FOR_EACH (peer, moe_world(buffer)) {
 		struct moe_span span = refused ? moe_span{0, 0} : moe_rows_from(ht, peer);
 		uint64_t landing = (uintptr_t)ht->out - (uintptr_t)buffer->view.heap +
 				   (uint64_t)span.first * ht->row_bytes;
@@ -49,9 +48,11 @@ EPD_DEVICE void moe_ht_announce(const struct moe_ht *ht, struct moe_terms terms,
 			may_land ? landing : MOE_NO_LANDING};
 	}
 	epd_block_sync();
-	MOE_FOR_EACH(peer, moe_world(buffer))
-	if (!moe_absent(peer))
-		moe_announce_to(buffer, peer, &buffer->mailboxes[peer].outgoing[moe_parity()]);
+	MOE_FOR_EACH (peer, moe_world(buffer))
+		if (!moe_absent(peer))
+			moe_send_header(buffer, peer,
+					&buffer->mailboxes[peer].outgoing[moe_parity()]);
+	moe_announce(buffer, refused ? 0 : ht->tag, false);
 	epd_block_sync();
 }
 
@@ -65,19 +66,18 @@ EPD_DEVICE bool moe_channel_open(struct moe_channel *channel, const struct moe_h
 	uint32_t culprit = 0, most = 0;
 	uint64_t taken = 0;
 
-	if (epd_thread() == 0 && moe_number_of(buffer->state, MOE_NEXT))
+	if (epd_thread_x() == 0 && moe_number_of(moe_progress_of(buffer->state), MOE_NEXT))
 		taken = epd_word_add(&buffer->state->channels_taken, 1, EPD_SCOPE_DEVICE);
 	*channel = {ht, (uint32_t)epd_group_any(EPD_BLOCK, taken), 0, 0, 0, 0};
 	if (channel->index == 0) {
-		if (!moe_await(buffer, MOE_RELEASED, MOE_NEXT, NULL))
+		if (!moe_await_release(buffer))
 			return false;
 		moe_ht_announce(ht, terms, may_land);
 	}
-	moe_await(buffer, MOE_ARRIVED, MOE_NEXT, NULL);
-	moe_compare_terms(buffer, terms);
+	moe_await_arrival(buffer, MOE_NEXT, ht->tag, NULL);
+	moe_insist_on(buffer, terms);
 	epd_block_sync();
-	MOE_FOR_EACH(peer, moe_world(buffer))
-	{
+	MOE_FOR_EACH (peer, moe_world(buffer)) {
 		ranks->order[peer] = (uint16_t)ht->nodes.order[peer];
 		ranks->tokens[peer] = moe_absent(peer) ? 0 : moe_header_from(buffer, peer)->tokens;
 		culprit = moe_absent(peer) ? peer + 1 : culprit;
@@ -102,8 +102,7 @@ EPD_DEVICE bool moe_channel_close(struct moe_channel *channel)
 	/* The caller's arrays are its own again only once members and NICs have done with them. */
 	if (!channel->culprit)
 		moe_meet(channel);
-	MOE_FOR_EACH(peer, moe_world(buffer))
-	{
+	MOE_FOR_EACH (peer, moe_world(buffer)) {
 		if (channel->culprit && !buffer->shrink) {
 			uint64_t value =
 				moe_step_value(moe_accusation(buffer, channel->culprit - 1));
@@ -116,7 +115,7 @@ EPD_DEVICE bool moe_channel_close(struct moe_channel *channel)
 	}
 	if (!moe_is_last_block(buffer->state))
 		return false;
-	if (epd_thread() == 0)
+	if (epd_thread_x() == 0)
 		epd_word_store(&buffer->state->channels_taken, 0, EPD_SCOPE_DEVICE);
 	return true;
 }

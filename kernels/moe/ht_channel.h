@@ -64,7 +64,7 @@ EPD_DEVICE struct moe_gateway moe_gateway_at(const struct moe_ht *ht, uint32_t d
 
 EPD_DEVICE uint32_t moe_rounds_for(const struct moe_ht *ht, uint32_t tokens)
 {
-	return moe_ceil_div(tokens, epd_blocks() * ht->chunk);
+	return moe_ceil_div(tokens, epd_blocks_x() * ht->chunk);
 }
 
 /* 0 for MOE_NONE and for a rank that was absent at the start. */
@@ -82,15 +82,15 @@ EPD_DEVICE struct moe_span moe_chunk(const struct moe_channel *channel, uint32_t
 	if (round >= rounds)
 		return {0, 0};
 	/* By round and then by channel, so that the longer chunks are spread over all channels. */
-	return moe_part(moe_ranks_get()->tokens[rank], round * epd_blocks() + channel->index,
-			rounds * epd_blocks());
+	return moe_part(moe_ranks_get()->tokens[rank], round * epd_blocks_x() + channel->index,
+			rounds * epd_blocks_x());
 }
 
 EPD_DEVICE char *moe_inbox(const struct moe_channel *channel, uint32_t link, uint32_t round)
 {
 	const struct moe_ht *ht = channel->ht;
 
-	return moe_own_half(&ht->buffer) + link * ht->link_bytes +
+	return moe_own_half() + link * ht->link_bytes +
 	       (channel->index * MOE_SLOTS + round % MOE_SLOTS) * ht->slab_bytes;
 }
 
@@ -99,7 +99,7 @@ EPD_DEVICE char *moe_board(const struct moe_channel *channel, uint32_t meeting, 
 {
 	const struct moe_ht *ht = channel->ht;
 
-	return moe_own_half(&ht->buffer) + ht->board +
+	return moe_own_half() + ht->board +
 	       ((channel->index * MOE_SLOTS + meeting % MOE_SLOTS) * ht->board_slabs + slab) *
 		       ht->slab_bytes;
 }
@@ -166,6 +166,15 @@ EPD_DEVICE uint32_t moe_hear_accusation(const struct moe_buffer *buffer, uint32_
 	return culprit;
 }
 
+EPD_DEVICE_COLD int moe_wait_for_step(struct moe_state *state, const uint64_t *signal,
+				      uint32_t step, uint32_t peer)
+{
+	volatile struct moe_vigil vigil = {
+		state, signal, moe_step_value(step), moe_number(), NULL, peer, 0, 0, 0, 0, 0};
+
+	return moe_wait(&vigil);
+}
+
 /* By one thread. Gives the culprit plus 1, or 0. */
 EPD_DEVICE uint32_t moe_step_wait(const struct moe_buffer *buffer, const uint64_t *signal,
 				  uint32_t step, uint32_t peer)
@@ -173,9 +182,8 @@ EPD_DEVICE uint32_t moe_step_wait(const struct moe_buffer *buffer, const uint64_
 	uint64_t found = epd_word_load(signal, EPD_SCOPE_SYSTEM);
 
 	if (!moe_absent(peer) && (found < moe_step_value(step) || !buffer->peers[peer].heap)) {
-		moe_roll_get()->absent[peer] =
-			moe_wait(buffer->state, signal, moe_step_value(step), peer, moe_number())
-				.status;
+		if (moe_wait_for_step(buffer->state, signal, step, peer))
+			moe_roll_get()->of[peer] = MOE_MISSING;
 		found = epd_word_load(signal, EPD_SCOPE_SYSTEM);
 	}
 	epd_fence_acquire(EPD_SCOPE_SYSTEM);
@@ -206,13 +214,13 @@ EPD_DEVICE bool moe_meet(struct moe_channel *channel)
 	epd_block_sync();
 	if (ht->nodes.size == 1)
 		return true;
-	MOE_FOR_EACH(member, ht->nodes.size)
-	if (member != ht->nodes.member)
-		moe_signal(buffer, ours, moe_step_value(step), moe_member(ht, member), true);
+	MOE_FOR_EACH (member, ht->nodes.size)
+		if (member != ht->nodes.member)
+			moe_signal(buffer, ours, moe_step_value(step), moe_member(ht, member),
+				   true);
 	/* All lanes send before any waits: a waiting lane can hold up its siblings. */
 	epd_lanes_sync(epd_wave_lanes());
-	MOE_FOR_EACH(member, ht->nodes.size)
-	{
+	MOE_FOR_EACH (member, ht->nodes.size) {
 		uint32_t peer = moe_member(ht, member);
 
 		if (member != ht->nodes.member && !culprit)
@@ -243,7 +251,7 @@ EPD_DEVICE struct moe_parcel moe_parcel_open(struct moe_channel *channel, uint32
 	uint32_t slot = channel->staged % ht->outbox_slabs, culprit = 0;
 	uint32_t *earlier = &moe_ranks_get()->outbox_peers[slot];
 
-	if (epd_thread() == 0) {
+	if (epd_thread_x() == 0) {
 		if (round >= MOE_SLOTS || moe_absent(peer))
 			culprit = moe_step_wait(buffer, &moe_steps_from(channel, peer)->emptied,
 						round + 1 - MOE_SLOTS, peer);
@@ -258,7 +266,7 @@ EPD_DEVICE struct moe_parcel moe_parcel_open(struct moe_channel *channel, uint32
 	channel->staged += !parcel.heap;
 	parcel.slab = parcel.heap
 			      ? moe_theirs(buffer, parcel.inbox, parcel.heap)
-			      : moe_own_half(buffer) + ht->outbox +
+			      : moe_own_half() + ht->outbox +
 					(channel->index * ht->outbox_slabs + slot) * ht->slab_bytes;
 	return parcel;
 }
@@ -281,7 +289,7 @@ EPD_DEVICE void moe_parcel_close(const struct moe_channel *channel, const struct
 	const struct moe_buffer *buffer = &channel->ht->buffer;
 
 	epd_block_sync();
-	if (epd_thread() == 0) {
+	if (epd_thread_x() == 0) {
 		moe_parcel_put(channel->ht, parcel, parcel->slab, table_bytes);
 		moe_signal(buffer, &moe_steps_from(channel, moe_rank(buffer))->filled,
 			   moe_step_value(parcel->round + 1), parcel->peer, true);

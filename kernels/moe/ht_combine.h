@@ -9,8 +9,6 @@
 #include "kernels/moe/ht_call.h"
 
 constexpr uint32_t MOE_BIASES = 2;
-/* A token seldom has rows on more of a node's ranks. */
-constexpr uint32_t MOE_HT_WAYS = 4;
 
 /* The row that holds this token of `source`, or MOE_NONE. Its rows are in the order of its tokens.
  */
@@ -41,8 +39,7 @@ EPD_DEVICE void moe_board_rows(const struct moe_ht_combine_args *args,
 	for (uint32_t first = 0; first < all; first += MOE_TABLE_ROWS) {
 		uint32_t count = moe_min(all - first, MOE_TABLE_ROWS);
 
-		MOE_FOR_EACH(i, count)
-		{
+		MOE_FOR_EACH (i, count) {
 			uint32_t member = (first + i) / ht->chunk, offset = (first + i) % ht->chunk;
 			uint32_t client = moe_client(ht, member, stream);
 			struct moe_span chunk = moe_chunk(channel, client, round);
@@ -60,10 +57,11 @@ EPD_DEVICE void moe_board_rows(const struct moe_ht_combine_args *args,
 			moe_refer(slab, offset, copies ? table->spokes[i] : from);
 		}
 		epd_block_sync();
-		MOE_FOR_EACH(at, count * topk)
-		if (rows[at / topk] != MOE_NONE)
-			((float *)(table->spokes[at / topk] + ht->extras_at))[at % topk] =
-				ht->topk_weights[(size_t)rows[at / topk] * topk + at % topk];
+		MOE_FOR_EACH (at, count * topk)
+			if (rows[at / topk] != MOE_NONE)
+				((float *)(table->spokes[at / topk] + ht->extras_at))[at % topk] =
+					ht->topk_weights[(size_t)rows[at / topk] * topk +
+							 at % topk];
 		if (ht->nodes.size > 1 && !ht->x_in_heap)
 			moe_spread_wide(count, 1, ht->row_bytes);
 		epd_block_sync();
@@ -100,8 +98,7 @@ EPD_DEVICE void moe_list_addends(const struct moe_channel *channel, uint32_t tok
 	struct moe_table *table = moe_table_get();
 	uint32_t stride = addends + MOE_BIASES;
 
-	MOE_FOR_EACH(at, tokens * addends)
-	{
+	MOE_FOR_EACH (at, tokens * addends) {
 		uint32_t addend = at / tokens, i = at % tokens;
 		bool is_member = addend < ht->nodes.size, is_own = addend == ht->nodes.member;
 		char *row = NULL;
@@ -114,8 +111,7 @@ EPD_DEVICE void moe_list_addends(const struct moe_channel *channel, uint32_t tok
 		table->spokes[i * stride + addend] = row;
 	}
 	epd_block_sync();
-	MOE_FOR_EACH(i, tokens)
-	{
+	MOE_FOR_EACH (i, tokens) {
 		uint32_t first = i * stride, count = 0;
 
 		for (uint32_t addend = 0; addend < addends; addend++) {
@@ -157,8 +153,7 @@ EPD_DEVICE void moe_aim_sums(const struct moe_ht_combine_args *args,
 {
 	const struct moe_ht *ht = &args->ht;
 
-	MOE_FOR_EACH(i, chunk.end - chunk.first)
-	{
+	MOE_FOR_EACH (i, chunk.end - chunk.first) {
 		size_t offset = (size_t)(chunk.first + i) * ht->row_bytes;
 		uint32_t count = moe_table_get()->notes[i];
 		char *hub = NULL;
@@ -184,8 +179,7 @@ EPD_DEVICE void moe_send_sums(const struct moe_channel *channel, const struct mo
 {
 	const struct moe_ht *ht = channel->ht;
 
-	MOE_FOR_EACH(i, tokens)
-	{
+	MOE_FOR_EACH (i, tokens) {
 		const char *from = moe_cell(ht, parcel->slab, i);
 		uint32_t bytes =
 			ht->extras_at + ht->terms.of[MOE_TERM_TOPK] * (uint32_t)sizeof(float);
@@ -207,10 +201,10 @@ EPD_DEVICE void moe_await_sums(struct moe_channel *channel, uint32_t round)
 {
 	uint32_t culprit = 0;
 
-	MOE_FOR_EACH(link, channel->ht->nodes.count - 1)
-	if (!culprit || channel->ht->buffer.shrink)
-		culprit =
-			moe_inbox_wait(channel, moe_gateway_at(channel->ht, link + 1).rank, round);
+	MOE_FOR_EACH (link, channel->ht->nodes.count - 1)
+		if (!culprit || channel->ht->buffer.shrink)
+			culprit = moe_inbox_wait(channel,
+						 moe_gateway_at(channel->ht, link + 1).rank, round);
 	moe_settle(channel, culprit);
 }
 
@@ -241,8 +235,7 @@ EPD_DEVICE void moe_sum_chunk(const struct moe_ht_combine_args *args, struct moe
 		return;
 	moe_list_addends(channel, tokens, addends, round);
 	moe_aim_sums(args, &parcel, chunk, stride);
-	MOE_FOR_EACH_APART(at, tokens * topk)
-	{
+	MOE_FOR_EACH_APART (at, tokens * topk) {
 		uint32_t i = at / topk, k = at % topk;
 		float *to = stream ? (float *)moe_extras(ht, parcel.slab, i)
 				   : ht->out_weights + (size_t)(chunk.first + i) * topk;
@@ -250,17 +243,17 @@ EPD_DEVICE void moe_sum_chunk(const struct moe_ht_combine_args *args, struct moe
 		to[k] = moe_weight_sum(channel, i, k, stride, round);
 	}
 	epd_block_sync();
-	moe_sum<MOE_HT_WAYS>(tokens, stride, {0, ht->row_bytes / MOE_UNIT}, NULL);
+	moe_sum(tokens, stride, ht->row_bytes / MOE_UNIT);
 	epd_block_sync();
 	if (stream)
 		moe_send_sums(channel, &parcel, tokens, stride);
-	MOE_FOR_EACH(link, stream ? 0 : nodes->count - 1)
-	moe_inbox_free(channel, moe_gateway_at(ht, link + 1).rank, round, rounds);
+	MOE_FOR_EACH (link, stream ? 0 : nodes->count - 1)
+		moe_inbox_free(channel, moe_gateway_at(ht, link + 1).rank, round, rounds);
 	epd_block_sync();
 }
 
 /* Our own chunk comes last, and a round behind, by when the other nodes' sums have travelled. */
-MOE_KERNEL(moe_ht_combine, struct moe_ht_combine_args)
+MOE_CHANNEL_KERNEL(moe_ht_combine, struct moe_ht_combine_args)
 {
 	const struct moe_ht *ht = &args.ht;
 	struct moe_channel channel;

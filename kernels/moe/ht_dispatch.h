@@ -30,8 +30,10 @@ EPD_DEVICE uint32_t moe_extra_of(const struct moe_ht_dispatch_args *args, uint32
 	uint32_t topk = ht->terms.of[MOE_TERM_TOPK];
 
 	if (word < topk)
-		return moe_expert_at(&ht->buffer, args->topk_idx, args->index_is_32,
-				     ht->terms.of[MOE_TERM_EXPERTS], topk, token * topk + word);
+		return moe_expert_of(
+			&ht->buffer,
+			moe_index_at(args->topk_idx, args->index_is_32, token * topk + word),
+			ht->terms.of[MOE_TERM_EXPERTS], token);
 	if (word < 2 * topk)
 		return ((const moe_word *)ht->topk_weights)[token * topk + word - topk];
 	return args->scales[token * args->scale_strides[0] +
@@ -47,11 +49,10 @@ EPD_DEVICE void moe_pack(const struct moe_ht_dispatch_args *args, char *slab, st
 	uint32_t tokens = chunk.end - chunk.first, members = places.end - places.first;
 	uint32_t *wanted = moe_table_get()->notes;
 
-	MOE_FOR_EACH(i, tokens)
-	wanted[i] = 0;
+	MOE_FOR_EACH (i, tokens)
+		wanted[i] = 0;
 	epd_block_sync();
-	MOE_FOR_EACH(at, tokens * members)
-	{
+	MOE_FOR_EACH (at, tokens * members) {
 		uint32_t member = at / tokens, i = at % tokens;
 		uint32_t rank = moe_ranks_get()->order[places.first + member];
 		uint32_t position = moe_positions(ht->plan, moe_world(&ht->buffer), ht->tokens,
@@ -108,8 +109,7 @@ EPD_DEVICE void moe_send_chunk(const struct moe_ht_dispatch_args *args, struct m
 	if (!parcel.slab)
 		return;
 	moe_pack(args, parcel.slab, chunk, gateway.places);
-	MOE_FOR_EACH(i, tokens)
-	{
+	MOE_FOR_EACH (i, tokens) {
 		uint64_t landing = members == 1 && wanted[i]
 					   ? moe_landing(ht, moe_header_from(buffer, gateway.rank),
 							 wanted[i] - 1)
@@ -129,8 +129,7 @@ EPD_DEVICE void moe_send_chunk(const struct moe_ht_dispatch_args *args, struct m
 	epd_block_sync();
 	moe_spread(tokens, 1, ht->row_bytes);
 	epd_block_sync();
-	MOE_FOR_EACH(i, tokens)
-	{
+	MOE_FOR_EACH (i, tokens) {
 		if (!wanted[i])
 			continue;
 		if (parcel.heap)
@@ -181,8 +180,7 @@ EPD_DEVICE void moe_deliver(const struct moe_ht *ht, char *board, char *inbox, u
 	uint32_t tokens = chunk.end - chunk.first, members = ht->nodes.size, stride = members + 1;
 	struct moe_table *table = moe_table_get();
 
-	MOE_FOR_EACH(at, tokens * members)
-	{
+	MOE_FOR_EACH (at, tokens * members) {
 		uint32_t i = at / members, member = at % members,
 			 position = moe_slab_positions(ht, board)[at];
 		char *row =
@@ -192,8 +190,7 @@ EPD_DEVICE void moe_deliver(const struct moe_ht *ht, char *board, char *inbox, u
 		table->spokes[i * stride + member] = must_fetch ? board : row;
 	}
 	epd_block_sync();
-	MOE_FOR_EACH(i, tokens)
-	{
+	MOE_FOR_EACH (i, tokens) {
 		const char *from = inbox ? moe_referred(ht, inbox, i, ht->buffer.view.heap)
 					 : moe_x_row(ht, chunk.first + i);
 		const char *offered = NULL;
@@ -233,13 +230,13 @@ EPD_DEVICE char *moe_board_chunk(const struct moe_ht_dispatch_args *args,
 		moe_pack(args, board, chunk, {ht->nodes.first, ht->nodes.first + members});
 	} else {
 		if (!moe_settle(channel,
-				epd_thread() == 0 ? moe_inbox_wait(channel, client, round) : 0))
+				epd_thread_x() == 0 ? moe_inbox_wait(channel, client, round) : 0))
 			return NULL;
 		inbox = moe_inbox(channel, stream - 1, round);
 		if (members == 1)
 			board = inbox;
-		MOE_FOR_EACH(at, board == inbox ? 0 : tokens * members)
-		moe_slab_positions(ht, board)[at] = moe_slab_positions(ht, inbox)[at];
+		MOE_FOR_EACH (at, board == inbox ? 0 : tokens * members)
+			moe_slab_positions(ht, board)[at] = moe_slab_positions(ht, inbox)[at];
 		moe_map<MOE_EXTRAS_HELD>(
 			board == inbox ? 0 : tokens, moe_extra_words(ht),
 			[&](uint32_t i, uint32_t word) { return moe_extras(ht, inbox, i)[word]; },
@@ -269,8 +266,7 @@ EPD_DEVICE void moe_unpack_extras(const struct moe_ht_dispatch_args *args, uint3
 	const uint32_t *rows = moe_table_get()->notes;
 	uint32_t topk = ht->terms.of[MOE_TERM_TOPK], words = ht->terms.of[MOE_TERM_SCALE_WORDS];
 
-	MOE_FOR_EACH(at, count * topk)
-	{
+	MOE_FOR_EACH (at, count * topk) {
 		uint32_t i = at / topk, k = at % topk;
 
 		if (!extras[i])
@@ -342,9 +338,9 @@ EPD_DEVICE void moe_collect(const struct moe_ht_dispatch_args *args,
 	for (uint32_t first = 0; first < all; first += MOE_TABLE_ROWS) {
 		uint32_t count = moe_min(all - first, MOE_TABLE_ROWS);
 
-		MOE_FOR_EACH(i, count)
-		moe_find_row(args, channel, own, stream, round, (first + i) % members,
-			     (first + i) / members, i);
+		MOE_FOR_EACH (i, count)
+			moe_find_row(args, channel, own, stream, round, (first + i) % members,
+				     (first + i) / members, i);
 		epd_block_sync();
 		moe_unpack_extras(args, count);
 		if (members > 1 && !args->out_in_heap)
@@ -358,8 +354,8 @@ EPD_DEVICE void moe_void_choices(const struct moe_ht_dispatch_args *args, struct
 {
 	size_t topk = args->ht.terms.of[MOE_TERM_TOPK];
 
-	for (size_t at = rows.first * topk + epd_thread(); at < rows.end * topk;
-	     at += MOE_THREADS) {
+	for (size_t at = rows.first * topk + epd_thread_x(); at < rows.end * topk;
+	     at += epd_threads_x()) {
 		moe_index_set(args, at, -1);
 		args->ht.out_weights[at] = 0;
 	}
@@ -373,14 +369,14 @@ EPD_DEVICE void moe_void_source(const struct moe_ht_dispatch_args *args, uint32_
 	size_t units = ht->row_bytes / sizeof(uint64_t), words = ht->terms.of[MOE_TERM_SCALE_WORDS];
 
 	moe_void_choices(args, rows);
-	for (size_t at = rows.first * units + epd_thread(); at < rows.end * units;
-	     at += MOE_THREADS)
+	for (size_t at = rows.first * units + epd_thread_x(); at < rows.end * units;
+	     at += epd_threads_x())
 		((moe_narrow *)ht->out)[at] = 0;
-	for (size_t at = rows.first * words + epd_thread(); at < rows.end * words;
-	     at += MOE_THREADS)
+	for (size_t at = rows.first * words + epd_thread_x(); at < rows.end * words;
+	     at += epd_threads_x())
 		args->out_scales[at] = 0;
-	MOE_FOR_EACH(i, args->source_tokens ? rows.end - rows.first : 0)
-	args->source_tokens[rows.first + i] = -1;
+	MOE_FOR_EACH (i, args->source_tokens ? rows.end - rows.first : 0)
+		args->source_tokens[rows.first + i] = -1;
 }
 
 /* Chunks cross the network a round ahead, so that they travel while the last ones are delivered. */
@@ -403,13 +399,13 @@ EPD_DEVICE void moe_dispatch_rounds(const struct moe_ht_dispatch_args *args,
 			if (channel->culprit || !moe_meet(channel))
 				return;
 			moe_collect(args, channel, own, stream, round);
-			if (own && stream && epd_thread() == 0)
+			if (own && stream && epd_thread_x() == 0)
 				moe_inbox_free(channel, client, round, moe_rounds_of(ht, client));
 		}
 	}
 }
 
-MOE_KERNEL(moe_ht_dispatch, struct moe_ht_dispatch_args)
+MOE_CHANNEL_KERNEL(moe_ht_dispatch, struct moe_ht_dispatch_args)
 {
 	const struct moe_ht *ht = &args.ht;
 	const struct moe_buffer *buffer = &ht->buffer;
@@ -420,7 +416,7 @@ MOE_KERNEL(moe_ht_dispatch, struct moe_ht_dispatch_args)
 	bool has_plan = !moe_absent(moe_rank(buffer));
 	uint32_t rows =
 		has_plan ? moe_min(moe_first_rows(ht->plan)[moe_world(buffer)], ht->rows) : 0;
-	struct moe_span surplus = moe_part(ht->rows - rows, channel.index, epd_blocks());
+	struct moe_span surplus = moe_part(ht->rows - rows, channel.index, epd_blocks_x());
 
 	moe_void_choices(&args, {rows + surplus.first, rows + surplus.end});
 	moe_dispatch_rounds(&args, &channel);

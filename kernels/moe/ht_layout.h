@@ -17,8 +17,8 @@ EPD_DEVICE void moe_tally_choice(const struct moe_layout_args *args, uint32_t at
 	uint32_t *tallies = moe_block_tallies_get()->of, world = moe_world(&args->buffer);
 	uint32_t local_experts = moe_ceil_div(given->experts, world);
 	bool is_32 = given->index == EPD_MOE_INT32, rank_is_new = true, node_is_new = true;
-	uint32_t expert = moe_expert_at(&args->buffer, given->topk_idx, is_32, given->experts,
-					given->topk, at);
+	uint32_t expert = moe_expert_of(&args->buffer, moe_index_at(given->topk_idx, is_32, at),
+					given->experts, at / given->topk);
 	uint32_t rank = expert / local_experts;
 
 	if (expert == MOE_NONE)
@@ -45,25 +45,24 @@ MOE_KERNEL(moe_ht_layout, struct moe_layout_args)
 {
 	const struct epd_moe_layout_args *given = &args.given;
 	struct moe_state *state = args.buffer.state;
-	struct moe_span own = moe_part(given->tokens, epd_block(), epd_blocks());
+	struct moe_span own = moe_part(given->tokens, epd_block_x(), epd_blocks_x());
 	uint32_t *tallies = moe_block_tallies_get()->of, world = moe_world(&args.buffer);
 	uint32_t nodes_at = given->experts + world, count = nodes_at + args.nodes;
 
-	MOE_FOR_EACH(i, count)
-	tallies[i] = 0;
-	MOE_FOR_EACH(i, (own.end - own.first) * world)
-	given->token_in_rank[(size_t)own.first * world + i] = 0;
+	MOE_FOR_EACH (i, count)
+		tallies[i] = 0;
+	MOE_FOR_EACH (i, (own.end - own.first) * world)
+		given->token_in_rank[(size_t)own.first * world + i] = 0;
 	epd_block_sync();
-	MOE_FOR_EACH(i, (own.end - own.first) * given->topk)
-	moe_tally_choice(&args, own.first * given->topk + i);
+	MOE_FOR_EACH (i, (own.end - own.first) * given->topk)
+		moe_tally_choice(&args, own.first * given->topk + i);
 	epd_block_sync();
-	MOE_FOR_EACH(i, count)
-	if (tallies[i])
-		epd_word_add(&state->tallies[i], tallies[i], EPD_SCOPE_DEVICE);
+	MOE_FOR_EACH (i, count)
+		if (tallies[i])
+			epd_word_add(&state->tallies[i], tallies[i], EPD_SCOPE_DEVICE);
 	if (!moe_is_last_block(state))
 		return;
-	MOE_FOR_EACH(i, count)
-	{
+	MOE_FOR_EACH (i, count) {
 		int32_t sum = (int32_t)epd_word_and(&state->tallies[i], 0, EPD_SCOPE_DEVICE);
 
 		if (i < given->experts)

@@ -26,7 +26,7 @@ EPD_DEVICE void moe_number_tokens(const struct moe_plan_args *args, uint32_t ran
 	const struct moe_plan *plan = (const struct moe_plan *)args->given.plan;
 	uint32_t world = moe_world(&args->buffer), tokens = args->given.tokens, count = 0, total;
 	uint32_t *positions = moe_positions(plan, world, tokens, rank);
-	struct moe_span own = moe_part(tokens, epd_thread(), MOE_THREADS);
+	struct moe_span own = moe_part(tokens, epd_thread_x(), epd_threads_x());
 	const uint8_t *goes = args->given.token_in_rank;
 
 	for (uint32_t token = own.first; token < own.end; token++)
@@ -34,7 +34,7 @@ EPD_DEVICE void moe_number_tokens(const struct moe_plan_args *args, uint32_t ran
 	count = moe_prefix(count, &total);
 	for (uint32_t token = own.first; token < own.end; token++)
 		positions[token] = goes[(size_t)token * world + rank] ? count++ : MOE_NONE;
-	if (epd_thread() == 0)
+	if (epd_thread_x() == 0)
 		moe_tokens_sent(plan, world)[rank] = total;
 }
 
@@ -42,7 +42,7 @@ EPD_DEVICE void moe_number_tokens(const struct moe_plan_args *args, uint32_t ran
 EPD_DEVICE moe_word *moe_counts_mail(const struct moe_plan_args *args, uint32_t source,
 				     uint32_t owner)
 {
-	return (moe_word *)(moe_own_half(&args->buffer) +
+	return (moe_word *)(moe_own_half() +
 			    moe_segment_of(&args->buffer, source, owner) * args->segment_bytes);
 }
 
@@ -51,10 +51,9 @@ EPD_DEVICE void moe_send_counts(const struct moe_plan_args *args)
 	const struct moe_buffer *buffer = &args->buffer;
 	uint32_t world = moe_world(buffer), words = world + args->local_experts;
 	const uint32_t *sent = moe_tokens_sent((const struct moe_plan *)args->given.plan, world);
-	char *outbox = moe_own_half(buffer) + world * args->segment_bytes;
+	char *outbox = moe_own_half() + world * args->segment_bytes;
 
-	MOE_FOR_EACH(i, world * words)
-	{
+	MOE_FOR_EACH (i, world * words) {
 		uint32_t peer = i / words, word = i % words;
 		uint32_t expert = peer * args->local_experts + word - world;
 		char *heap = buffer->peers[peer].heap;
@@ -73,11 +72,13 @@ EPD_DEVICE void moe_send_counts(const struct moe_plan_args *args)
 					     : 0;
 	}
 	epd_block_sync();
-	MOE_FOR_EACH(peer, world)
-	if (!buffer->peers[peer].heap)
-		moe_put(buffer->state, moe_counts_mail(args, moe_rank(buffer), peer),
-			outbox + (size_t)peer * args->mail_bytes, args->mail_bytes, peer);
-	moe_announce(buffer, args->terms);
+	MOE_FOR_EACH (peer, world)
+		if (!buffer->peers[peer].heap)
+			moe_put(buffer->state, moe_counts_mail(args, moe_rank(buffer), peer),
+				outbox + (size_t)peer * args->mail_bytes, args->mail_bytes, peer);
+	moe_send_headers(buffer, args->terms);
+	epd_block_sync();
+	moe_announce(buffer, args->tag, false);
 	epd_block_sync();
 }
 
@@ -93,8 +94,7 @@ EPD_DEVICE void moe_sum_mail(const struct moe_plan_args *args)
 	struct moe_plan *plan = (struct moe_plan *)given->plan;
 	uint32_t world = moe_world(&args->buffer), rank = moe_rank(&args->buffer);
 
-	MOE_FOR_EACH_APART(local, args->local_experts)
-	{
+	MOE_FOR_EACH_APART (local, args->local_experts) {
 		uint32_t sum = 0;
 
 		for (uint32_t source = 0; source < world; source++)
@@ -104,14 +104,14 @@ EPD_DEVICE void moe_sum_mail(const struct moe_plan_args *args)
 		if (given->expert_rows)
 			given->expert_rows[local] = (int32_t)sum;
 	}
-	MOE_FOR_EACH(to, given->rank_prefix ? world : 0)
-	for (uint32_t source = 0, sum = 0; source < world; source++)
-		given->rank_prefix[source * world + to] =
-			(int32_t)(sum += moe_count_from(args, source, to));
+	MOE_FOR_EACH (to, given->rank_prefix ? world : 0)
+		for (uint32_t source = 0, sum = 0; source < world; source++)
+			given->rank_prefix[source * world + to] =
+				(int32_t)(sum += moe_count_from(args, source, to));
 	moe_scan(moe_first_rows(plan), world, [&](uint32_t source) {
 		return moe_min(moe_count_from(args, source, rank), EPD_MOE_MAX_TOKENS);
 	});
-	if (epd_thread() == 0) {
+	if (epd_thread_x() == 0) {
 		*plan = {(uint32_t)moe_number(), given->tokens, world, 0};
 		args->counts->rows = moe_first_rows(plan)[world];
 		args->counts->experts = args->local_experts;
@@ -122,13 +122,13 @@ MOE_KERNEL(moe_ht_plan, struct moe_plan_args)
 {
 	const struct moe_buffer *buffer = &args.buffer;
 
-	for (uint32_t rank = epd_block(); rank < moe_world(buffer); rank += epd_blocks())
+	for (uint32_t rank = epd_block_x(); rank < moe_world(buffer); rank += epd_blocks_x())
 		moe_number_tokens(&args, rank);
-	if (!moe_is_last_block(buffer->state) || !moe_await(buffer, MOE_RELEASED, MOE_NEXT, NULL))
+	if (!moe_is_last_block(buffer->state) || !moe_await_release(buffer))
 		return;
 	moe_send_counts(&args);
-	moe_await(buffer, MOE_ARRIVED, MOE_NEXT, NULL);
-	moe_compare_terms(buffer, args.terms);
+	moe_await_arrival(buffer, MOE_NEXT, args.tag, NULL);
+	moe_insist_on(buffer, args.terms);
 	epd_block_sync();
 	moe_sum_mail(&args);
 	moe_finish(buffer);

@@ -1,10 +1,17 @@
-/* The places that low-latency dispatch and combine share. */
+/*
+ * What the low-latency kernels share. Their time is that of one wave's way through the code, at
+ * several cycles an instruction. So they divide by nothing, sync seldom, and start loads early.
+ */
 #ifndef EPD_MOE_LL_H
 #define EPD_MOE_LL_H
 
 #include "kernels/moe/call.h"
 #include "kernels/moe/experts.h"
 #include "kernels/moe/rows.h"
+
+/* That a block prepares at once. */
+constexpr uint32_t MOE_BATCH_CHOICES = 512;
+constexpr uint32_t MOE_AT_ONCE = 1 << MOE_LEAST_TOPK_SHIFT;
 
 EPD_DEVICE uint32_t moe_topk(const struct moe_ll *ll)
 {
@@ -21,16 +28,58 @@ EPD_DEVICE uint32_t moe_bf16_bytes(const struct moe_ll *ll)
 	return ll->terms.of[MOE_TERM_HIDDEN] * (uint32_t)sizeof(uint16_t);
 }
 
-/* As an address in our own heap. */
-EPD_DEVICE char *moe_segment(const struct moe_ll *ll, uint32_t source, uint32_t owner)
+EPD_DEVICE uint64_t moe_segment_offset(const struct moe_ll *ll, uint32_t source, uint32_t owner)
 {
-	return moe_own_half(&ll->buffer) +
-	       moe_segment_of(&ll->buffer, source, owner) * ll->segment_bytes;
+	return moe_segment_of(&ll->buffer, source, owner) * ll->segment_bytes;
+}
+
+/* Where a source writes to us. */
+EPD_DEVICE char *moe_segment_from(const struct moe_ll *ll, uint32_t source)
+{
+	return moe_own_half() + moe_segment_offset(ll, source, moe_rank(&ll->buffer));
+}
+
+/* Where we write to a peer, as a put wants it: an address in our own heap. */
+EPD_DEVICE char *moe_segment_at(const struct moe_ll *ll, uint32_t peer)
+{
+	return moe_own_half() + moe_segment_offset(ll, moe_rank(&ll->buffer), peer);
+}
+
+/* The same in the peer's heap; NULL if that is not mapped. */
+EPD_DEVICE char *moe_mapped_segment(const struct moe_ll *ll, uint32_t peer)
+{
+	char *heap = moe_heap(&ll->buffer, peer);
+
+	return heap ? moe_theirs(&ll->buffer, moe_segment_at(ll, peer), heap) : NULL;
+}
+
+EPD_DEVICE void moe_end_send(const struct moe_ll *ll, uint32_t tag, enum moe_attendance attendance)
+{
+	struct moe_standing standing =
+		moe_end_block(ll->buffer.state, attendance != MOE_ALL_PRESENT);
+
+	if (!standing.is_last)
+		return;
+	moe_announce(&ll->buffer, tag, standing.any_troubled);
+	moe_count_call(&ll->buffer, true);
+}
+
+/* The tags have kept out nearly every peer that differs. One wave finds the rest, and says how. */
+EPD_DEVICE void moe_end_receive(const struct moe_ll *ll, bool is_combine)
+{
+	if (epd_block_x() == 0 && moe_wave() == 0) {
+		struct moe_terms terms = ll->terms;
+
+		terms.of[MOE_TERM_ROUTING] = is_combine ? ll->handle->call : 0;
+		MOE_FOR_FROM (peer, moe_lane(), moe_world(&ll->buffer), MOE_WAVE)
+			moe_terms_differ(&ll->buffer, &terms, peer);
+	}
+	moe_finish_receive(&ll->buffer);
 }
 
 EPD_DEVICE char *moe_outbox(const struct moe_ll *ll)
 {
-	return moe_own_half(&ll->buffer) + ll->outbox;
+	return moe_own_half() + ll->outbox;
 }
 
 EPD_DEVICE struct moe_choice *moe_handle_choices(const struct moe_ll *ll)
@@ -38,9 +87,69 @@ EPD_DEVICE struct moe_choice *moe_handle_choices(const struct moe_ll *ll)
 	return (struct moe_choice *)(ll->handle + 1);
 }
 
-EPD_DEVICE struct moe_route *moe_handle_routes(const struct moe_ll *ll)
+EPD_DEVICE struct moe_route *moe_handle_routes(const struct moe_ll *ll, uint32_t source)
 {
-	return (struct moe_route *)(moe_handle_choices(ll) + (size_t)moe_cap(ll) * moe_topk(ll));
+	return (struct moe_route *)(moe_handle_choices(ll) + (size_t)moe_cap(ll) * moe_topk(ll)) +
+	       (size_t)source * ll->most_entries;
+}
+
+EPD_DEVICE moe_word *moe_handle_counts(const struct moe_ll *ll)
+{
+	return (moe_word *)moe_handle_routes(ll, moe_world(&ll->buffer));
+}
+
+struct moe_strand {
+	uint32_t source;
+	uint32_t part; /* the first, counted through all of the source's rows */
+};
+
+EPD_DEVICE struct moe_strand moe_strand_at(const struct moe_ll *ll, uint32_t index)
+{
+	uint32_t part = moe_divide(index, ll->strands.by_ranks);
+
+	return {index - part * moe_world(&ll->buffer), part};
+}
+
+/* Which of a source's rows a part belongs to. It is safe to load before their count is known. */
+EPD_DEVICE uint32_t moe_row_of_part(const struct moe_ll *ll, uint32_t part)
+{
+	return moe_min(part >> ll->strands.part_shift, ll->most_entries - 1);
+}
+
+EPD_DEVICE struct moe_span moe_bytes_of_part(const struct moe_ll *ll, uint32_t part,
+					     uint32_t row_bytes)
+{
+	uint32_t first = (part & ((1U << ll->strands.part_shift) - 1)) * ll->strands.part_bytes;
+
+	return {first, moe_min(first + ll->strands.part_bytes, row_bytes)};
+}
+
+/* A place of [T, K], as a thread of a batch has it. */
+struct moe_place {
+	uint32_t token;
+	uint32_t k;
+	bool exists;
+};
+
+/* The batch's tokens are `first` and every `step` after it. */
+EPD_DEVICE struct moe_place moe_place_at(const struct moe_ll *ll, uint32_t first, uint32_t step,
+					 uint32_t i)
+{
+	uint32_t token = first + (i >> ll->topk_shift) * step, k = i & ((1U << ll->topk_shift) - 1);
+
+	return {token, k, token < ll->tokens && k < moe_topk(ll)};
+}
+
+EPD_DEVICE int64_t moe_index_in(const struct moe_ll *ll, struct moe_place place)
+{
+	return place.exists ? moe_index_at(ll->topk_idx, ll->index_is_32,
+					   place.token * moe_topk(ll) + place.k)
+			    : -1;
+}
+
+EPD_DEVICE uint32_t moe_expert_in(const struct moe_ll *ll, struct moe_place place, int64_t index)
+{
+	return moe_expert_of(&ll->buffer, index, ll->terms.of[MOE_TERM_EXPERTS], place.token);
 }
 
 #endif

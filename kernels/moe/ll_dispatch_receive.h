@@ -1,141 +1,132 @@
-/* Low-latency dispatch, the receive: rows go to their experts, in the order of their sources. */
+/*
+ * Low-latency dispatch, the receive: rows go to their experts, in the order of their sources.
+ * All that mail says is cut to what fits, since a rank with another shape may have overwritten it.
+ */
 #ifndef EPD_MOE_LL_DISPATCH_RECEIVE_H
 #define EPD_MOE_LL_DISPATCH_RECEIVE_H
 
 #include "kernels/moe/ll.h"
 
-/*
- * Running sums of [L + 1, R] counts: each expert's by source, and then each source's total.
- * R * L is below E + R.
- */
-struct moe_sums {
-	uint32_t of[EPD_MOE_MAX_EXPERTS + 2 * EPD_MOE_MAX_RANKS + 1];
-};
-MOE_SHARED(moe_sums)
+constexpr uint32_t MOE_SCALES_HELD = 2;
 
-/* Counts are cut to what fits, since a rank that disagrees on the shape may have overwritten them.
- */
-EPD_DEVICE void moe_sum_counts(const struct moe_ll *ll)
+/* The rows that a source has for a local expert, or with L for all. 0 for sources from `end` on. */
+EPD_DEVICE uint32_t moe_count_in_mail(const struct moe_ll *ll, uint32_t source, uint32_t end,
+				      uint32_t local)
 {
-	const struct moe_buffer *buffer = &ll->buffer;
-	uint32_t world = moe_world(buffer), count = world * (ll->local_experts + 1);
-	uint32_t *sums = moe_sums_get()->of;
-
-	MOE_FOR_EACH(i, count)
-	{
-		uint32_t local = i / world, source = i % world;
-		const moe_word *counts =
-			(const moe_word *)moe_segment(ll, source, moe_rank(buffer));
-
-		sums[i] = moe_absent(source) ? 0
-					     : moe_min(counts[local], local < ll->local_experts
-									      ? moe_cap(ll)
-									      : ll->most_entries);
-	}
-	moe_compare_terms(buffer, ll->terms);
-	epd_block_sync();
-	moe_scan(sums, count, [&](uint32_t i) { return moe_absent(i % world) ? 0 : sums[i]; });
+	return source >= end || moe_absent(source)
+		       ? 0
+		       : ((const moe_word *)moe_segment_from(ll, source))[local];
 }
 
-EPD_DEVICE void moe_write_counts(const struct moe_ll_dispatch_args *args, uint32_t rows)
+/* By a whole wave: copies one part of an entry's row, and with the first part all the rest. */
+template <typename Unit>
+EPD_DEVICE void moe_receive_part(const struct moe_ll_dispatch_args *args, uint32_t source,
+				 uint32_t part, struct moe_entry entry)
 {
 	const struct moe_ll *ll = &args->ll;
-	const uint32_t *sums = moe_sums_get()->of;
-	uint32_t world = moe_world(&ll->buffer);
+	uint32_t local = moe_min(entry.expert, ll->local_experts - 1),
+		 expert_rows = moe_world(&ll->buffer) * moe_cap(ll);
+	const char *cell = moe_segment_from(ll, source) + args->mail_bytes +
+			   (size_t)moe_min(entry.token, moe_cap(ll) - 1) * ll->cell_bytes;
+	const moe_word *scales = (const moe_word *)(cell + args->scales_at);
+	struct moe_span bytes = moe_bytes_of_part(ll, part, args->row_bytes);
+	uint32_t before = moe_count_in_mail(ll, moe_lane(), source, local), within = 0;
+	uint32_t words = bytes.first ? 0 : args->scale_words, held[MOE_SCALES_HELD] = {};
 
-	MOE_FOR_EACH(i, args->ranges ? ll->local_experts * world : 0)
-	args->ranges[i] = (int64_t)(sums[i] - sums[i - i % world]) << 32 | (sums[i + 1] - sums[i]);
-	MOE_FOR_EACH(local, ll->local_experts)
-	{
-		int32_t count =
-			(int32_t)(sums[(size_t)(local + 1) * world] - sums[(size_t)local * world]);
+	EPD_UNROLL
+	for (uint32_t n = 0; n < MOE_SCALES_HELD; n++)
+		if (moe_lane() + n * MOE_WAVE < words)
+			held[n] = scales[moe_lane() + n * MOE_WAVE];
+	moe_wave_copy<Unit>(cell, bytes, [&] {
+		MOE_FOR_FROM (other, moe_lane() + MOE_WAVE, source, MOE_WAVE)
+			before += moe_count_in_mail(ll, other, source, local);
+		within = moe_min(moe_last_lanes(moe_wave_prefix(before)) + entry.position,
+				 expert_rows - 1);
+		return (char *)ll->out + (size_t)(local * expert_rows + within) * args->row_bytes;
+	});
 
-		args->counts[local] = count;
-		if (args->total_counts)
-			args->total_counts[local] += count;
-	}
-	if (epd_thread() == MOE_THREADS - 1) {
-		struct moe_ll_handle head = {ll->terms, ll->tokens, rows};
+	size_t first_scale = (size_t)local * args->scale_words * expert_rows + within;
 
-		head.terms.of[MOE_TERM_ROUTING] = (uint32_t)moe_number();
-		*ll->handle = head;
-	}
-}
-
-/* Row i of a batch of `rows` is entry `at` of all. Past the spokes lie its scales' addresses. */
-EPD_DEVICE void moe_place_entry(const struct moe_ll_dispatch_args *args, uint32_t at, uint32_t i,
-				uint32_t rows)
-{
-	const struct moe_ll *ll = &args->ll;
-	struct moe_table *table = moe_table_get();
-	uint32_t world = moe_world(&ll->buffer), expert_rows = world * moe_cap(ll);
-	const uint32_t *sums = moe_sums_get()->of,
-		       *totals = sums + (size_t)ll->local_experts * world;
-	uint32_t source = moe_bisect(totals, world, totals[0] + at);
-	const char *segment = moe_segment(ll, source, moe_rank(&ll->buffer));
-	struct moe_entry entry =
-		((const struct moe_entry *)(segment +
-					    args->entries_at))[totals[0] + at - totals[source]];
-	uint32_t local = moe_min(entry.expert, ll->local_experts - 1);
-	uint32_t within =
-		moe_min(sums[local * world + source] - sums[(size_t)local * world] + entry.position,
-			expert_rows - 1);
-	uint32_t row = local * expert_rows + within;
-
-	moe_table_set(i,
-		      segment + args->mail_bytes +
-			      (size_t)moe_min(entry.token, moe_cap(ll) - 1) * ll->cell_bytes,
-		      entry.leads || i == 0 ? moe_min(entry.run, rows - i) : 0);
-	table->spokes[i] = (char *)ll->out + (size_t)row * args->row_bytes;
-	if (args->scale_words)
-		table->spokes[MOE_TABLE_ROWS + i] =
-			(char *)(args->out_scales +
-				 (size_t)local * args->scale_words * expert_rows + within);
+	EPD_UNROLL
+	for (uint32_t n = 0; n < MOE_SCALES_HELD; n++)
+		if (moe_lane() + n * MOE_WAVE < words)
+			args->out_scales[first_scale + (size_t)(moe_lane() + n * MOE_WAVE) *
+							       expert_rows] = held[n];
+	MOE_FOR_FROM (word, moe_lane() + MOE_SCALES_HELD * MOE_WAVE, words, MOE_WAVE)
+		args->out_scales[first_scale + (size_t)word * expert_rows] = scales[word];
+	if (bytes.first || moe_lane())
+		return;
+	moe_handle_routes(ll, source)[moe_row_of_part(ll, part)] = {local * expert_rows + within,
+								    entry.slot};
 	if (args->source_tokens)
-		args->source_tokens[row] = (int32_t)entry.token;
-	moe_handle_routes(ll)[at] = {row, source, entry.slot};
+		args->source_tokens[local * expert_rows + within] = (int32_t)entry.token;
 }
 
-EPD_DEVICE void moe_receive_batch(const struct moe_ll_dispatch_args *args, uint32_t first,
-				  uint32_t rows)
+EPD_DEVICE void moe_receive_strand(const struct moe_ll_dispatch_args *args,
+				   struct moe_strand strand)
 {
-	const struct moe_table *table = moe_table_get();
-	size_t expert_rows = (size_t)moe_world(&args->ll.buffer) * moe_cap(&args->ll);
+	const struct moe_ll *ll = &args->ll;
+	const struct moe_entry *entries =
+		(const struct moe_entry *)(moe_segment_from(ll, strand.source) + args->entries_at);
+	struct moe_entry entry = {};
+	uint32_t rows = 0;
 
-	MOE_FOR_EACH(i, rows)
-	moe_place_entry(args, first + i, i, rows);
-	epd_block_sync();
-	moe_map<1>(
-		rows, args->scale_words,
-		[&](uint32_t i, uint32_t word) {
-			return ((const moe_word *)(table->hubs[i] + args->scales_at))[word];
-		},
-		[&](uint32_t i, uint32_t word, uint32_t scale) {
-			((moe_word *)table->spokes[MOE_TABLE_ROWS + i])[word * expert_rows] = scale;
-		});
-	moe_spread(rows, 1, args->row_bytes);
-	epd_block_sync();
+	if (!moe_absent(strand.source)) {
+		entry = entries[moe_row_of_part(ll, strand.part)];
+		rows = moe_min(moe_count_in_mail(ll, strand.source, MOE_NONE, ll->local_experts),
+			       ll->most_entries);
+	}
+	if (strand.part == 0 && moe_lane() == 0)
+		moe_handle_counts(ll)[strand.source] = rows;
+	MOE_FOR_FROM (part, strand.part, rows << ll->strands.part_shift, ll->strands.per_source) {
+		if (part != strand.part)
+			entry = entries[moe_row_of_part(ll, part)];
+		if (args->row_bytes % MOE_UNIT)
+			moe_receive_part<uint64_t>(args, strand.source, part, entry);
+		else
+			moe_receive_part<struct epd_wide>(args, strand.source, part, entry);
+	}
+}
+
+/* By a whole wave. */
+EPD_DEVICE void moe_count_expert(const struct moe_ll_dispatch_args *args, uint32_t local)
+{
+	const struct moe_ll *ll = &args->ll;
+	uint32_t world = moe_world(&ll->buffer), total = 0;
+
+	MOE_FOR_FROM (first, 0, world, MOE_WAVE) {
+		uint32_t source = first + moe_lane();
+		uint32_t count = moe_min(moe_count_in_mail(ll, source, world, local), moe_cap(ll));
+		uint32_t end = total + moe_wave_prefix(count);
+
+		if (args->ranges && source < world)
+			args->ranges[local * world + source] = (int64_t)(end - count) << 32 | count;
+		total = moe_last_lanes(end);
+	}
+	if (moe_lane())
+		return;
+	args->counts[local] = (int32_t)total;
+	if (args->total_counts)
+		args->total_counts[local] += (int32_t)total;
+	if (local == 0)
+		*ll->handle = {ll->key, (uint32_t)moe_number()};
 }
 
 MOE_KERNEL(moe_ll_dispatch_receive, struct moe_ll_dispatch_args)
 {
 	const struct moe_ll *ll = &args.ll;
-	const struct moe_buffer *buffer = &ll->buffer;
-	const uint32_t *totals = moe_sums_get()->of + (size_t)ll->local_experts * moe_world(buffer);
+	uint32_t worker = moe_worker();
 
-	if (!moe_await(buffer, MOE_ARRIVED, ll->which, ll->wait_ns))
+	if (!moe_await_arrival(&ll->buffer, ll->which, ll->tag, ll->wait_ns))
 		return;
-	moe_sum_counts(ll);
-
-	uint32_t rows = totals[moe_world(buffer)] - totals[0];
-	struct moe_span own = moe_part(rows, epd_block(), epd_blocks());
-
-	if (epd_block() == epd_blocks() - 1)
-		moe_write_counts(&args, rows);
-	for (uint32_t first = own.first; first < own.end; first += MOE_TABLE_ROWS)
-		moe_receive_batch(&args, first, moe_min(own.end - first, MOE_TABLE_ROWS));
-	if (moe_is_last_block(buffer->state))
-		moe_release(buffer);
+	MOE_FOR_FROM (strand, worker, worker < ll->strands.waves ? ll->strands.count : 0,
+		      ll->strands.waves)
+		moe_receive_strand(&args, moe_strand_at(ll, strand));
+	/* From the last block down, since block 0 has the terms to compare. */
+	MOE_FOR_FROM (local, epd_blocks_x() - 1 - epd_block_x(), moe_wave() ? 0 : ll->local_experts,
+		      epd_blocks_x())
+		moe_count_expert(&args, local);
+	moe_end_receive(ll, false);
 }
 
 #endif

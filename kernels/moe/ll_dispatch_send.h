@@ -1,257 +1,274 @@
-/*
- * Low-latency dispatch, the send. Each token's row goes once to each rank that has any of its
- * experts. One block meanwhile writes each rank's mail, which lists the experts that get the rows.
+/* Low-latency dispatch, the send. A token's row goes once to each rank that has any of its experts.
  */
 #ifndef EPD_MOE_LL_DISPATCH_SEND_H
 #define EPD_MOE_LL_DISPATCH_SEND_H
 
 #include "kernels/moe/fp8.h"
-#include "kernels/moe/ll.h"
+#include "kernels/moe/ll_mail.h"
 
-constexpr uint32_t MOE_BATCH_CHOICES = 1024;
-
-/* A batch of whole tokens' choices. */
-struct moe_choices {
-	struct {
-		uint16_t rank; /* MOE_NO_RANK if the place is empty, or repeats an expert */
-		uint16_t expert;
-	} of[MOE_BATCH_CHOICES];
+/* So that a block's later rows are near when their turn comes, and push nothing else out. */
+constexpr uint32_t MOE_PREFETCHED_ROWS = 8;
+/* For each place of a batch. */
+struct moe_targets {
+	/* Where to write the row, were this a call on half 0; NULL if an earlier choice sees to it.
+	 */
+	char *cells[MOE_BATCH_CHOICES] __attribute__((aligned(MOE_UNIT)));
+	uint32_t ranks[MOE_BATCH_CHOICES]; /* MOE_NONE if an earlier choice has it */
 };
-MOE_SHARED(moe_choices)
-constexpr uint16_t MOE_NO_RANK = UINT16_MAX;
+MOE_SHARED(moe_targets)
 
-struct moe_tallies {
-	uint32_t by_expert[EPD_MOE_MAX_EXPERTS];
-	uint32_t by_rank[EPD_MOE_MAX_RANKS];
+/* Some of a block's tokens: `first`, and every `token_blocks` after it, as far as there are any. */
+struct moe_batch {
+	uint32_t first;
+	uint32_t rows;
 };
-MOE_SHARED(moe_tallies)
 
-EPD_DEVICE uint32_t moe_batch_tokens(const struct moe_ll *ll)
+EPD_DEVICE const char *moe_token_row(const struct moe_ll *ll, uint32_t token)
 {
-	return moe_min(MOE_BATCH_CHOICES / moe_topk(ll), MOE_TABLE_ROWS);
+	return (const char *)ll->x + (size_t)token * moe_bf16_bytes(ll);
 }
 
-/* Needs no call number, and does not sync. */
-EPD_DEVICE void moe_load_choices(const struct moe_ll *ll, uint32_t first, uint32_t tokens)
-{
-	uint32_t topk = moe_topk(ll);
-
-	MOE_FOR_EACH_APART(i, tokens * topk)
-	{
-		uint32_t at = first * topk + i;
-		uint32_t expert = moe_expert_at(&ll->buffer, ll->topk_idx, ll->index_is_32,
-						ll->terms.of[MOE_TERM_EXPERTS], topk, at);
-		bool empty = expert == MOE_NONE ||
-			     moe_named_before(ll->topk_idx, ll->index_is_32, topk, at, expert, 1);
-
-		moe_choices_get()->of[i] = {empty ? MOE_NO_RANK
-						  : (uint16_t)(expert / ll->local_experts),
-					    (uint16_t)expert};
-	}
-}
-
-/* A bit for each of the token's choices that goes to the same rank as choice i, if i is the first.
- */
-EPD_DEVICE uint32_t moe_run_led_by(uint32_t i, uint32_t topk)
-{
-	const struct moe_choices *choices = moe_choices_get();
-	uint32_t rank = choices->of[i].rank, own = i % topk, run = 0;
-
-	if (rank == MOE_NO_RANK || moe_absent(rank))
-		return 0;
-	for (uint32_t k = 0; k < topk; k++)
-		run |= (uint32_t)(choices->of[i - own + k].rank == rank) << k;
-	return epd_lowest_bit(run) == own ? run : 0;
-}
-
-/* Where this rank writes its mail to a peer: in the peer's heap, or else in the outbox. */
-EPD_DEVICE char *moe_mail_to(const struct moe_ll_dispatch_args *args, uint32_t peer)
-{
-	const struct moe_ll *ll = &args->ll;
-	char *heap = ll->buffer.peers[peer].heap;
-
-	if (heap)
-		return moe_theirs(&ll->buffer, moe_segment(ll, moe_rank(&ll->buffer), peer), heap);
-	return moe_outbox(ll) + (size_t)peer * args->mail_bytes;
-}
-
-/* Enters the run that choice i of a batch leads. `at` is the choice's place in [T, K]. */
-EPD_DEVICE void moe_list_run(const struct moe_ll_dispatch_args *args, uint32_t i, uint32_t at,
-			     uint32_t run)
-{
-	const struct moe_ll *ll = &args->ll;
-	struct moe_tallies *tallies = moe_tallies_get();
-	uint32_t rank = moe_choices_get()->of[i].rank, own = i % moe_topk(ll);
-	struct moe_entry *entries =
-		(struct moe_entry *)(moe_mail_to(args, rank) + args->entries_at);
-	uint32_t first = epd_shared_add(&tallies->by_rank[rank], epd_count_bits(run));
-
-	for (uint32_t entry = first; run; run &= run - 1, entry++) {
-		uint32_t after = epd_lowest_bit(run) - own;
-		uint32_t expert = moe_choices_get()->of[i + after].expert;
-		uint32_t slot = ll->buffer.shrink ? entry : at + after;
-
-		entries[entry] = {at / moe_topk(ll),
-				  slot,
-				  epd_shared_add(&tallies->by_expert[expert], 1),
-				  (uint16_t)(expert - rank * ll->local_experts),
-				  (uint8_t)epd_count_bits(run),
-				  entry == first};
-		moe_handle_choices(ll)[at + after] = {expert, slot};
-	}
-}
-
-EPD_DEVICE void moe_list_batch(const struct moe_ll_dispatch_args *args, uint32_t first,
-			       uint32_t tokens)
-{
-	const struct moe_ll *ll = &args->ll;
-	uint32_t topk = moe_topk(ll);
-
-	MOE_FOR_EACH_APART(i, tokens * topk)
-	{
-		uint32_t rank = moe_choices_get()->of[i].rank, run = moe_run_led_by(i, topk);
-
-		if (run)
-			moe_list_run(args, i, first * topk + i, run);
-		else if (rank == MOE_NO_RANK || moe_absent(rank))
-			moe_handle_choices(ll)[first * topk + i] = {
-				rank == MOE_NO_RANK ? MOE_NONE : moe_choices_get()->of[i].expert,
-				MOE_NONE};
-	}
-}
-
-/* After a sync that follows the last batch. */
-EPD_DEVICE void moe_send_mail(const struct moe_ll_dispatch_args *args)
-{
-	const struct moe_ll *ll = &args->ll;
-	const struct moe_buffer *buffer = &ll->buffer;
-	const struct moe_tallies *tallies = moe_tallies_get();
-	uint32_t counts = ll->local_experts + 1;
-
-	MOE_FOR_EACH(i, moe_world(buffer) * counts)
-	{
-		uint32_t peer = i / counts, local = i % counts, expert = i - peer;
-		uint32_t count =
-			expert < ll->terms.of[MOE_TERM_EXPERTS] ? tallies->by_expert[expert] : 0;
-
-		if (!moe_absent(peer))
-			((moe_word *)moe_mail_to(args, peer))[local] =
-				local == ll->local_experts ? tallies->by_rank[peer] : count;
-	}
-	epd_block_sync();
-	MOE_FOR_EACH(peer, moe_world(buffer))
-	if (!buffer->peers[peer].heap && !moe_absent(peer))
-		moe_put(buffer->state, moe_segment(ll, moe_rank(buffer), peer),
-			moe_mail_to(args, peer),
-			args->entries_at + tallies->by_rank[peer] * sizeof(struct moe_entry), peer);
-}
-
-EPD_DEVICE char *moe_cell_for(const struct moe_ll_dispatch_args *args, uint32_t token,
-			      uint32_t peer)
+/* In a half. */
+EPD_DEVICE uint64_t moe_cell_offset(const struct moe_ll_dispatch_args *args, uint32_t token,
+				    uint32_t peer)
 {
 	const struct moe_ll *ll = &args->ll;
 
-	return moe_segment(ll, moe_rank(&ll->buffer), peer) + args->mail_bytes +
-	       (size_t)token * ll->cell_bytes;
+	return moe_segment_offset(ll, moe_rank(&ll->buffer), peer) + args->mail_bytes +
+	       (uint64_t)token * ll->cell_bytes;
 }
 
 /* All the peers behind queues are sent the same copy. */
-EPD_DEVICE char *moe_staged_cell(const struct moe_ll_dispatch_args *args, uint32_t token)
+EPD_DEVICE uint64_t moe_staged_offset(const struct moe_ll_dispatch_args *args, uint32_t token)
 {
-	return moe_outbox(&args->ll) + (size_t)moe_world(&args->ll.buffer) * args->mail_bytes +
-	       (size_t)token * args->ll.cell_bytes;
+	const struct moe_ll *ll = &args->ll;
+
+	return ll->outbox + (uint64_t)moe_world(&ll->buffer) * args->mail_bytes +
+	       (uint64_t)token * ll->cell_bytes;
 }
 
-/* Of each token of a batch: its spokes so far, and above those its peers behind queues. */
-struct moe_fans {
-	uint32_t of[MOE_TABLE_ROWS];
-};
-MOE_SHARED(moe_fans)
-constexpr uint32_t MOE_ONE_QUEUE = 1 << 16;
-
-EPD_DEVICE void moe_send_batch(const struct moe_ll_dispatch_args *args, uint32_t first,
-			       uint32_t tokens)
+/* Needs no call number, and does not sync. */
+EPD_DEVICE void moe_find_targets(const struct moe_ll_dispatch_args *args, struct moe_batch batch)
 {
 	const struct moe_ll *ll = &args->ll;
 	const struct moe_buffer *buffer = &ll->buffer;
-	uint32_t topk = moe_topk(ll), *fans = moe_fans_get()->of;
 
-	MOE_FOR_EACH(i, tokens * topk)
-	{
-		uint32_t row = i / topk, peer = moe_choices_get()->of[i].rank;
-		char *heap, *cell = moe_staged_cell(args, first + row);
+	MOE_FOR_EACH_APART (i, moe_whole_waves(batch.rows << ll->topk_shift)) {
+		struct moe_place place = moe_place_at(ll, batch.first, ll->token_blocks, i);
+		int64_t index = moe_index_in(ll, place);
+		/* Beside the index and not after it, if there are no more ranks than lanes. */
+		uint64_t lanes_heap =
+			(uintptr_t)buffer->peers[moe_min(moe_lane(), moe_world(buffer) - 1)].heap;
+		uint32_t expert = moe_expert_in(ll, place, index);
+		uint32_t rank =
+			expert == MOE_NONE ? MOE_NONE : moe_divide(expert, ll->by_local_experts);
+		char *heap = (char *)epd_lanes_shuffle(epd_wave_lanes(), lanes_heap,
+						       rank % MOE_WAVE),
+		     *cell = NULL;
+		bool is_first = moe_is_first<MOE_BY_RANK>(rank, i, place.k);
 
-		if (!moe_run_led_by(i, topk))
-			continue;
-		if ((heap = buffer->peers[peer].heap)) {
-			cell = moe_theirs(buffer, moe_cell_for(args, first + row, peer), heap);
-			moe_count(buffer, ll->cell_bytes, peer);
-		} else if (epd_shared_add(&fans[row], MOE_ONE_QUEUE) >= MOE_ONE_QUEUE) {
-			continue;
+		if (is_first && rank >= MOE_WAVE)
+			heap = buffer->peers[rank].heap;
+		if (is_first && heap) {
+			cell = moe_theirs(buffer,
+					  buffer->halves + moe_cell_offset(args, place.token, rank),
+					  heap);
+
+			moe_count(buffer, ll->cell_bytes, rank);
 		}
-		moe_table_get()
-			->spokes[row * topk + epd_shared_add(&fans[row], 1) % MOE_ONE_QUEUE] = cell;
-	}
-	epd_block_sync();
-	MOE_FOR_EACH(row, tokens)
-	moe_table_set(row, (const char *)ll->x + (size_t)(first + row) * moe_bf16_bytes(ll),
-		      fans[row] % MOE_ONE_QUEUE);
-	epd_block_sync();
-	if (args->scale_words)
-		moe_spread_as_fp8(args, tokens, topk);
-	else
-		moe_spread_wide(tokens, topk, args->row_bytes);
-	epd_block_sync();
-	MOE_FOR_EACH(i, tokens * topk)
-	{
-		uint32_t row = i / topk, peer = moe_choices_get()->of[i].rank;
-
-		if (fans[row] >= MOE_ONE_QUEUE && moe_run_led_by(i, topk) &&
-		    !buffer->peers[peer].heap)
-			moe_put(buffer->state, moe_cell_for(args, first + row, peer),
-				moe_staged_cell(args, first + row), ll->cell_bytes, peer);
+		if (buffer->has_queues &&
+		    moe_is_first<MOE_BY_QUEUE>(is_first && !heap ? 0 : MOE_NONE, i, place.k))
+			cell = buffer->halves + moe_staged_offset(args, place.token);
+		if (place.exists && place.k == 0 && i >> ll->topk_shift < MOE_PREFETCHED_ROWS && i)
+			epd_prefetch(moe_token_row(ll, place.token), moe_bf16_bytes(ll));
+		moe_targets_get()->cells[i] = cell;
+		moe_targets_get()->ranks[i] = is_first ? rank : MOE_NONE;
 	}
 }
 
-/* Block 0 writes the mail. The others share the rows, which it also takes if it is alone. */
+/* Ends with a sync. The staged copy stays, since it is for other peers too. */
+EPD_DEVICE void moe_drop_absent_targets(const struct moe_ll *ll, struct moe_batch batch)
+{
+	struct moe_targets *targets = moe_targets_get();
+
+	MOE_FOR_EACH_APART (i, batch.rows << ll->topk_shift) {
+		uint32_t rank = targets->ranks[i];
+
+		if (rank == MOE_NONE || !moe_absent(rank))
+			continue;
+		targets->ranks[i] = MOE_NONE;
+		if (moe_heap(&ll->buffer, rank))
+			targets->cells[i] = NULL;
+	}
+	epd_block_sync();
+}
+
+/* A wave's piece of a row, as it will be written: in BF16, or cast. */
+struct moe_cargo {
+	struct moe_piece<struct epd_wide, MOE_TEAM_HELD> piece;
+	struct moe_scale_place scale;
+};
+
+/* The block's pieces are dealt to its waves in turn, but for the first, which looks at signals. */
+struct moe_cursor {
+	uint32_t row;
+	uint32_t piece;
+};
+
+/* Gives false past the batch's end. */
+EPD_DEVICE bool moe_cursor_settle(const struct moe_ll_dispatch_args *args, struct moe_batch batch,
+				  struct moe_cursor *cursor)
+{
+	uint32_t pieces = moe_ceil_div(args->row_blocks, MOE_WAVE_BLOCKS);
+
+	EPD_ROLLED
+	for (; cursor->piece >= pieces && cursor->row < batch.rows; cursor->row++)
+		cursor->piece -= pieces;
+	return cursor->row < batch.rows &&
+	       batch.first + cursor->row * args->ll.token_blocks < args->ll.tokens;
+}
+
+EPD_DEVICE struct moe_cargo moe_load_piece(const struct moe_ll_dispatch_args *args,
+					   struct moe_batch batch, struct moe_cursor cursor)
+{
+	const struct moe_ll *ll = &args->ll;
+	const char *row = moe_token_row(ll, batch.first + cursor.row * ll->token_blocks);
+	struct moe_cargo cargo = {{}, {MOE_NONE, 0}};
+
+	if (args->scale_words)
+		moe_fp8_cast(args, row, cursor.piece, &cargo.piece, &cargo.scale);
+	else
+		cargo.piece = moe_piece_load<struct epd_wide, MOE_TEAM_HELD>(
+			row, cursor.piece * MOE_TEAM_HELD * MOE_WAVE, args->row_bytes / MOE_UNIT);
+	return cargo;
+}
+
+EPD_DEVICE void moe_store_piece(const struct moe_ll_dispatch_args *args,
+				const struct moe_cargo *cargo, uint32_t row)
+{
+	const struct moe_ll *ll = &args->ll;
+	char *const *cells =
+		&moe_targets_get()->cells[(size_t)(row << (ll->topk_shift - MOE_LEAST_TOPK_SHIFT)) *
+					  MOE_AT_ONCE];
+	uint64_t half = moe_parity() ? ll->buffer.half_bytes : 0;
+
+	MOE_FOR_FROM (first, 0, moe_topk(ll), MOE_AT_ONCE) {
+		char *held[MOE_AT_ONCE];
+
+		EPD_UNROLL
+		for (uint32_t n = 0; n < MOE_AT_ONCE; n++)
+			held[n] = cells[first + n];
+		EPD_UNROLL
+		for (char *cell : held)
+			moe_piece_store(&cargo->piece, (char *)((uintptr_t)cell + half),
+					cell != NULL);
+		if (cargo->scale.at == MOE_NONE)
+			continue;
+		EPD_UNROLL
+		for (char *cell : held)
+			if (cell)
+				moe_scale_store(args, cargo->scale, cell + half);
+	}
+}
+
+/* Puts the staged rows. */
+EPD_DEVICE void moe_post_batch(const struct moe_ll_dispatch_args *args, struct moe_batch batch)
+{
+	const struct moe_ll *ll = &args->ll;
+
+	if (!ll->buffer.has_queues)
+		return;
+	epd_block_sync();
+	MOE_FOR_EACH_APART (i, batch.rows << ll->topk_shift) {
+		uint32_t peer = moe_targets_get()->ranks[i],
+			 token = moe_place_at(ll, batch.first, ll->token_blocks, i).token;
+
+		if (peer != MOE_NONE && !moe_heap(&ll->buffer, peer))
+			moe_put(ll->buffer.state,
+				moe_own_half() + moe_cell_offset(args, token, peer),
+				moe_own_half() + moe_staged_offset(args, token), ll->cell_bytes,
+				peer);
+	}
+}
+
+/* A wave's way through a batch. It loads and casts its first piece before the roll call. */
+struct moe_porter {
+	struct moe_cursor cursor;
+	struct moe_cargo cargo;
+	bool has_cargo;
+};
+
+EPD_DEVICE void moe_fetch(const struct moe_ll_dispatch_args *args, struct moe_batch batch,
+			  struct moe_porter *porter)
+{
+	porter->has_cargo = moe_cursor_settle(args, batch, &porter->cursor);
+	if (porter->has_cargo)
+		porter->cargo = moe_load_piece(args, batch, porter->cursor);
+}
+
+/* Needs no call number, and does not sync. */
+EPD_DEVICE struct moe_porter moe_begin_batch(const struct moe_ll_dispatch_args *args,
+					     struct moe_batch batch)
+{
+	struct moe_porter porter = {{0, (moe_wave() + MOE_WAVES - 1) % MOE_WAVES}, {}, false};
+
+	moe_find_targets(args, batch);
+	moe_fetch(args, batch, &porter);
+	return porter;
+}
+
+EPD_DEVICE void moe_end_batch(const struct moe_ll_dispatch_args *args, struct moe_batch batch,
+			      struct moe_porter porter, enum moe_attendance attendance)
+{
+	if (attendance == MOE_SOME_ABSENT)
+		moe_drop_absent_targets(&args->ll, batch);
+	EPD_ROLLED
+	while (porter.has_cargo) {
+		moe_store_piece(args, &porter.cargo, porter.cursor.row);
+		porter.cursor.piece += MOE_WAVES;
+		moe_fetch(args, batch, &porter);
+	}
+	moe_post_batch(args, batch);
+}
+
+/* The last block writes the mail. It takes rows too if it is the only one. */
 MOE_KERNEL(moe_ll_dispatch_send, struct moe_ll_dispatch_args)
 {
 	const struct moe_ll *ll = &args.ll;
-	const struct moe_buffer *buffer = &ll->buffer;
-	bool lists = epd_block() == 0, sends = !lists || epd_blocks() == 1;
-	struct moe_span own = lists ? moe_span{0, ll->tokens}
-				    : moe_part(ll->tokens, epd_block() - 1, epd_blocks() - 1);
-	uint32_t first = own.first, batch = moe_batch_tokens(ll);
+	bool lists = epd_block_x() == epd_blocks_x() - 1;
+	uint32_t left = epd_block_x() < ll->token_blocks ? ll->block_tokens : 0;
+	uint32_t most = MOE_BATCH_CHOICES >> ll->topk_shift;
+	struct moe_batch batch = {epd_block_x(), moe_min(left, most)};
 
-	if (sends && own.end > first && epd_thread() == MOE_THREADS / 2)
-		epd_prefetch((const char *)ll->x + (size_t)first * moe_bf16_bytes(ll),
-			     moe_bf16_bytes(ll));
-	MOE_FOR_EACH_APART(expert, lists ? ll->terms.of[MOE_TERM_EXPERTS] : 0)
-	moe_tallies_get()->by_expert[expert] = 0;
-	MOE_FOR_EACH_APART(peer, lists ? moe_world(buffer) : 0)
-	moe_tallies_get()->by_rank[peer] = 0;
-	do {
-		uint32_t tokens = moe_min(batch, own.end - first);
-
-		MOE_FOR_EACH(row, tokens)
-		moe_fans_get()->of[row] = 0;
-		moe_load_choices(ll, first, tokens);
-		if (first != own.first)
-			epd_block_sync();
-		else if (!moe_await(buffer, MOE_RELEASED, MOE_NEXT, NULL))
-			return;
-		if (lists)
-			moe_list_batch(&args, first, tokens);
-		if (sends)
-			moe_send_batch(&args, first, tokens);
-		epd_block_sync();
-	} while ((first += batch) < own.end);
+	if (batch.rows && epd_thread_x() == MOE_THREADS / 2)
+		epd_prefetch(moe_token_row(ll, batch.first), moe_bf16_bytes(ll));
 	if (lists)
-		moe_send_mail(&args);
-	if (!moe_is_last_block(buffer->state))
+		moe_clear_tallies(ll);
+
+	bool any_absent = moe_call_for_releases(&ll->buffer);
+
+	if (lists)
+		moe_begin_listing(ll);
+
+	struct moe_porter porter = moe_begin_batch(&args, batch);
+	enum moe_attendance attendance = moe_close_roll(any_absent);
+
+	if (!attendance)
 		return;
-	moe_leave_pending(buffer);
-	moe_announce(buffer, ll->terms);
+	moe_end_batch(&args, batch, porter, attendance);
+	if (lists) {
+		moe_end_listing(&args);
+		moe_send_mail(&args);
+	}
+	EPD_ROLLED
+	while (left -= batch.rows) {
+		batch = {batch.first + most * ll->token_blocks, moe_min(left, most)};
+		epd_block_sync();
+		porter = moe_begin_batch(&args, batch);
+		epd_block_sync();
+		moe_end_batch(&args, batch, porter, attendance);
+	}
+	moe_end_send(ll, ll->tag, attendance);
 }
 
 #endif

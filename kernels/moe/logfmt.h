@@ -15,6 +15,7 @@ constexpr uint32_t MOE_CODE_BITS = 10, MOE_CODE_SIGN = 1 << (MOE_CODE_BITS - 1);
 constexpr float MOE_CODE_STEPS = MOE_CODE_SIGN - 2;
 constexpr float MOE_LOG_RANGE = 32;
 constexpr float MOE_LEAST_NORMAL = 0x1p-126F;
+constexpr uint32_t MOE_LOGFMT_UNIT_BYTES = MOE_UNIT_VALUES * MOE_CODE_BITS / 8;
 constexpr uint32_t MOE_OVERFLOW_HALVES = 3;
 /* In a block's bounds, of two BF16 magnitudes; the other bits then number its overflow. */
 constexpr uint32_t MOE_STAYS_BF16 = 1U << 31;
@@ -90,8 +91,7 @@ EPD_DEVICE struct epd_wide moe_codes_of(struct epd_wide unit, struct moe_log_sca
 }
 
 /* In all lanes of a wave. `overflows` counts those that the block's row has taken. */
-EPD_DEVICE uint32_t moe_bounds_of(const struct moe_block_part *part, bool is_real,
-				  uint32_t *overflows)
+EPD_DEVICE uint32_t moe_bounds_of(const struct moe_block_part *part, uint32_t *overflows)
 {
 	float most = moe_block_max(part, MOE_LEAST_NORMAL, [](float value) {
 		return __builtin_fabsf(value) < 1 ? __builtin_fabsf(value) : 1;
@@ -99,46 +99,52 @@ EPD_DEVICE uint32_t moe_bounds_of(const struct moe_block_part *part, bool is_rea
 	float least = -moe_block_max(part, -most, [](float value) {
 		return __builtin_fabsf(value) < MOE_LEAST_NORMAL ? -1 : -__builtin_fabsf(value);
 	});
-	uint32_t bounds = epd_bf16_pack(least, most);
+	uint64_t staying = epd_lanes_ballot(epd_wave_lanes(), most >= 1);
+	uint32_t overflow =
+		*overflows + epd_count_bits(staying & epd_low_bits(moe_lane())) / MOE_TEAM;
 
-	if (most >= 1 && is_real && epd_lane() % MOE_TEAM == 0)
-		bounds = MOE_STAYS_BF16 | epd_shared_add(overflows, 1);
-	return epd_lanes_shuffle32(epd_wave_lanes(), bounds, epd_lane() / MOE_TEAM * MOE_TEAM);
+	*overflows += epd_count_bits(staying) / MOE_TEAM;
+	return most >= 1 ? MOE_STAYS_BF16 | overflow : epd_bf16_pack(least, most);
 }
 
-/* Each hub has one spoke. Adds each row's overflows to its entry of `overflows`. */
-EPD_DEVICE void moe_spread_as_logfmt(uint32_t rows, uint32_t units, uint32_t *overflows)
+EPD_DEVICE void moe_log_store(struct moe_log_cell cell, uint32_t bounds, uint32_t unit,
+			      struct epd_wide bits)
 {
-	uint32_t blocks = moe_ceil_div(units, MOE_BLOCK_UNITS);
+	if (bounds & MOE_STAYS_BF16) {
+		moe_half *overflow = moe_overflow_of(cell, bounds & ~MOE_STAYS_BF16, unit);
 
-	moe_for_blocks(rows, units, blocks, [&](uint32_t row, const struct moe_block_part *part) {
-		struct moe_log_cell cell = moe_log_cell_at(moe_table_get()->spokes[row], blocks);
-		uint32_t bounds = moe_bounds_of(part, part->first < units, &overflows[row]);
-
-		for (uint32_t n = 0, unit = part->first; n < MOE_TEAM_HELD && unit < units;
-		     n++, unit++) {
-			struct epd_wide bits = part->units[n];
-
-			if (bounds & MOE_STAYS_BF16) {
-				moe_half *overflow =
-					moe_overflow_of(cell, bounds & ~MOE_STAYS_BF16, unit);
-
-				for (uint32_t i = 0; i < MOE_OVERFLOW_HALVES; i++)
-					overflow[i] = (uint16_t)(bits.high >> 16 * (i + 1));
-			} else {
-				bits = moe_codes_of(bits, moe_log_scale_of(bounds));
-			}
-			cell.heads[unit] = bits.low;
-			cell.tails[unit] = (uint16_t)bits.high;
-			if (unit % MOE_BLOCK_UNITS == 0)
-				cell.bounds[unit / MOE_BLOCK_UNITS] = bounds;
-		}
-	});
+		for (uint32_t i = 0; i < MOE_OVERFLOW_HALVES; i++)
+			overflow[i] = (uint16_t)(bits.high >> 16 * (i + 1));
+	} else {
+		bits = moe_codes_of(bits, moe_log_scale_of(bounds));
+	}
+	cell.heads[unit] = bits.low;
+	cell.tails[unit] = (uint16_t)bits.high;
+	if (unit % MOE_BLOCK_UNITS == 0)
+		cell.bounds[unit / MOE_BLOCK_UNITS] = bounds;
 }
 
-EPD_DEVICE struct moe_values moe_log_decode(char *from, uint32_t blocks, uint32_t unit)
+/* By a whole wave. Gives the bytes of the cell that it used. */
+EPD_DEVICE uint32_t moe_log_encode(char *to, const char *row, uint32_t units)
 {
-	struct moe_log_cell cell = moe_log_cell_at(from, blocks);
+	uint32_t blocks = moe_ceil_div(units, MOE_BLOCK_UNITS), overflows = 0;
+
+	MOE_FOR_FROM (piece, 0, moe_ceil_div(blocks, MOE_WAVE_BLOCKS), 1) {
+		struct moe_block_part part = moe_block_load(row, piece, units);
+		uint32_t bounds = moe_bounds_of(&part, &overflows);
+
+		EPD_UNROLL
+		for (uint32_t n = 0; n < MOE_TEAM_HELD; n++)
+			if (part.first + n < units)
+				moe_log_store(moe_log_cell_at(to, blocks), bounds, part.first + n,
+					      part.units[n]);
+	}
+	return moe_log_cell_bytes(blocks, overflows);
+}
+
+EPD_DEVICE struct moe_values moe_log_decode(const char *from, uint32_t blocks, uint32_t unit)
+{
+	struct moe_log_cell cell = moe_log_cell_at((char *)from, blocks);
 	struct epd_wide bits = {cell.heads[unit], cell.tails[unit]};
 	uint32_t bounds = cell.bounds[unit / MOE_BLOCK_UNITS];
 	unsigned __int128 codes = (unsigned __int128)bits.high << 64 | bits.low;
@@ -163,25 +169,24 @@ EPD_DEVICE struct moe_values moe_log_decode(char *from, uint32_t blocks, uint32_
 	return values;
 }
 
-/* As moe_sum, of spokes in LogFMT. */
-EPD_DEVICE void moe_sum_logfmt(uint32_t rows, uint32_t stride, uint32_t blocks,
-			       struct moe_span units, const float *weights)
+/* As moe_wave_sum, of one unit a lane, from cells in LogFMT. */
+template <typename Addend>
+EPD_DEVICE void moe_wave_sum_logfmt(char *to, uint32_t count, uint32_t blocks,
+				    struct moe_span units, Addend addend_at)
 {
-	const struct moe_table *table = moe_table_get();
+	uint32_t unit = units.first + moe_lane();
+	struct moe_values sum = {};
 
-	moe_for_pieces<1>(rows, units, [&](uint32_t row, uint32_t unit, uint32_t end) {
-		struct moe_values sum = {};
+	if (unit >= units.end)
+		return;
+	MOE_FOR_FROM (n, 0, count, 1) {
+		struct moe_addend addend = addend_at(n);
 
-		if (unit >= end)
-			return;
-		for (uint32_t spoke = row * stride; spoke < row * stride + table->counts[row];
-		     spoke++)
-			if (table->spokes[spoke])
-				moe_accumulate(&sum,
-					       moe_log_decode(table->spokes[spoke], blocks, unit),
-					       weights[spoke]);
-		epd_bulk_store((struct epd_wide *)table->hubs[row] + unit, moe_pack(&sum));
-	});
+		if (addend.exists)
+			moe_accumulate(&sum, moe_log_decode(addend.row, blocks, unit),
+				       addend.weight);
+	}
+	epd_wide_store((struct epd_wide *)to + unit, moe_pack(&sum));
 }
 
 #endif

@@ -2,6 +2,7 @@
 #include "kernels/moe/ht_combine.h"
 #include "kernels/moe/ht_dispatch.h"
 #include "kernels/moe/ht_layout.h"
-#include "kernels/moe/ll_combine.h"
+#include "kernels/moe/ll_combine_receive.h"
+#include "kernels/moe/ll_combine_send.h"
 #include "kernels/moe/ll_dispatch_receive.h"
 #include "kernels/moe/ll_dispatch_send.h"

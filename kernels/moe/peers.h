@@ -35,11 +35,13 @@ EPD_DEVICE int moe_lost(const struct moe_buffer *buffer, uint32_t peer)
 	return (int)epd_word_load(&buffer->peers[peer].lost, EPD_SCOPE_DEVICE);
 }
 
-/* Counts bytes that went through a peer's pointer. */
-EPD_DEVICE void moe_count(const struct moe_buffer *buffer, uint32_t bytes, uint32_t peer)
+/* Counts bytes that go through a peer's pointer. A fence waits for the counter, so sooner is
+ * better. */
+EPD_DEVICE void moe_count(const struct moe_buffer *buffer, uint32_t bytes, uint32_t peer,
+			  uint32_t times = 1)
 {
 	if (peer != moe_rank(buffer))
-		epd_count_transfer(&buffer->view, bytes, (int)peer);
+		epd_count_transfers(&buffer->view, times, (uint64_t)times * bytes, (int)peer);
 }
 
 /* Recorded with shrink too. */
@@ -82,13 +84,12 @@ EPD_DEVICE_COLD void moe_flush(struct moe_state *state, uint32_t peer)
 EPD_DEVICE_COLD void moe_post_signal(struct moe_state *state, uint64_t *signal, uint64_t value,
 				     uint32_t peer, bool vital)
 {
-	struct epd_view view = state->buffer.view;
 	int status;
 
-	view.unrecorded |= !vital;
 	if (moe_lost(&state->buffer, peer))
 		return;
-	status = epd_signal(&view, EPD_THREAD, signal, value, (int)peer);
+	status = epd_signal(vital ? &state->buffer.view : &state->brief, EPD_THREAD, signal, value,
+			    (int)peer);
 	moe_lose_if(&state->buffer, peer, vital ? status : EPD_OK);
 }
 
@@ -106,70 +107,89 @@ EPD_DEVICE void moe_signal(const struct moe_buffer *buffer, uint64_t *signal, ui
 	}
 }
 
+/*
+ * What a wait keeps between its turns. It lies in memory, since registers that are held across the
+ * device API's calls are lost to every kernel that might wait.
+ */
+struct moe_vigil {
+	struct moe_state *state;
+	const uint64_t *signal;
+	uint64_t value;
+	uint64_t call;
+	int64_t *wait_ns; /* by peer, or NULL */
+	uint32_t peer;
+	uint32_t turns;
+	uint32_t silent_turns;
+	uint64_t beats;
+	uint64_t waited_ns;
+	uint32_t told; /* peers, of a beat */
+};
+
 /* Tells all that this rank is held up, so that they blame whoever holds it up instead. */
-EPD_DEVICE void moe_beat(const struct moe_buffer *buffer)
+EPD_DEVICE void moe_beat(volatile struct moe_vigil *vigil)
 {
-	struct moe_state *state = buffer->state;
+	struct moe_state *state = vigil->state;
 	uint64_t now = epd_clock_ns(), due = epd_word_load(&state->next_beat_ns, EPD_SCOPE_DEVICE);
-	uint64_t next = now + buffer->view.timeout_ns / 4, beats;
+	uint64_t next = now + state->buffer.view.timeout_ns / 4;
 
 	if (now < due || epd_word_cas(&state->next_beat_ns, due, next, EPD_SCOPE_DEVICE) != due)
 		return;
-	beats = epd_word_add(&state->beats, 1, EPD_SCOPE_DEVICE) + 1;
-	for (uint32_t peer = 0; peer < moe_world(buffer); peer++)
-		if (peer != moe_rank(buffer))
-			moe_signal(buffer, &buffer->mailboxes[moe_rank(buffer)].beats, beats, peer,
-				   false);
-}
+	for (vigil->told = 0; vigil->told < moe_world(&vigil->state->buffer);
+	     vigil->told = vigil->told + 1) {
+		const struct moe_buffer *buffer = &vigil->state->buffer;
 
-struct moe_outcome {
-	int status;
-	uint64_t waited_ns;
-};
-
-EPD_DEVICE struct moe_outcome moe_wait_with_grace(const struct moe_buffer *buffer,
-						  const uint64_t *signal, uint64_t value,
-						  uint32_t peer)
-{
-	const uint64_t *beats = &buffer->mailboxes[peer].beats;
-	uint64_t seen = epd_word_load(beats, EPD_SCOPE_SYSTEM), waited_ns;
-	struct moe_outcome outcome = {EPD_OK, 0};
-	struct epd_view view = buffer->view;
-
-	view.timeout_ns = view.timeout_ns / 2 + 1;
-	view.unrecorded = 1;
-	for (uint32_t waits = 1, silent = 0;; waits++) {
-		uint64_t before = seen;
-
-		outcome.status = epd_signal_wait_timed(&view, signal, value, (int)peer, &waited_ns);
-		outcome.waited_ns += waited_ns;
-		if (outcome.status != EPD_ERR_TIMEOUT)
-			return outcome;
-		seen = epd_word_load(beats, EPD_SCOPE_SYSTEM);
-		silent = seen == before ? silent + 1 : 0;
-		/* Our own block that we wait for may have to wait for every rank in turn. */
-		if (peer == moe_rank(buffer)
-			    ? waits == MOE_MOST_WAITS * moe_world(buffer)
-			    : silent == 2 || waits == MOE_MOST_WAITS || moe_lost(buffer, peer))
-			return outcome;
-		moe_beat(buffer);
+		if (vigil->told != moe_rank(buffer))
+			moe_signal(buffer, &buffer->mailboxes[moe_rank(buffer)].beats,
+				   epd_word_load(&buffer->state->next_beat_ns, EPD_SCOPE_DEVICE),
+				   vigil->told, false);
 	}
 }
 
-/* Waits for a signal on behalf of `call`. Without shrink, a lost peer is that call's fault. */
-EPD_DEVICE_COLD struct moe_outcome moe_wait(struct moe_state *state, const uint64_t *signal,
-					    uint64_t value, uint32_t peer, uint64_t call)
+/* Half a deadline. Gives EPD_PENDING if the peer deserves more. */
+EPD_DEVICE int moe_wait_a_turn(volatile struct moe_vigil *vigil)
 {
-	const struct moe_buffer *buffer = &state->buffer;
-	struct moe_outcome outcome = {moe_lost(buffer, peer), 0};
-	struct epd_record record = epd_record_of(EPD_FAULT_MOE_LOST, (int)peer, 0, call, 0);
+	uint64_t waited_ns, beats;
+	int status = epd_signal_wait_timed(&vigil->state->brief, vigil->signal, vigil->value,
+					   (int)vigil->peer, &waited_ns);
+	const struct moe_buffer *buffer = &vigil->state->buffer;
 
-	if (!outcome.status)
-		outcome = moe_wait_with_grace(buffer, signal, value, peer);
-	record.waited_ns = outcome.waited_ns;
-	if (moe_lose_if(buffer, peer, outcome.status) && call)
-		epd_fault(&buffer->view, outcome.status, record);
-	return outcome;
+	vigil->waited_ns = vigil->waited_ns + waited_ns;
+	if (status != EPD_ERR_TIMEOUT)
+		return status;
+	beats = epd_word_load(&buffer->mailboxes[vigil->peer].beats, EPD_SCOPE_SYSTEM);
+	vigil->silent_turns = beats == vigil->beats ? vigil->silent_turns + 1 : 0;
+	vigil->beats = beats;
+	vigil->turns = vigil->turns + 1;
+	/* Our own block that we wait for may have to wait for every rank in turn. */
+	if (vigil->peer == moe_rank(buffer))
+		return vigil->turns < MOE_MOST_WAITS * moe_world(buffer) ? EPD_PENDING : status;
+	return vigil->silent_turns < 2 && vigil->turns < MOE_MOST_WAITS &&
+			       !moe_lost(buffer, vigil->peer)
+		       ? EPD_PENDING
+		       : status;
+}
+
+/* Waits for a signal on behalf of a call. Without shrink, a lost peer is that call's fault. */
+EPD_DEVICE int moe_wait(volatile struct moe_vigil *vigil)
+{
+	int status = moe_lost(&vigil->state->buffer, vigil->peer);
+
+	if (!status) {
+		vigil->beats = epd_word_load(&vigil->state->buffer.mailboxes[vigil->peer].beats,
+					     EPD_SCOPE_SYSTEM);
+		while ((status = moe_wait_a_turn(vigil)) == EPD_PENDING)
+			moe_beat(vigil);
+	}
+
+	const struct moe_buffer *buffer = &vigil->state->buffer;
+	struct epd_record record =
+		epd_record_of(EPD_FAULT_MOE_LOST, (int)vigil->peer, 0, vigil->call, 0);
+
+	record.waited_ns = vigil->waited_ns;
+	if (vigil->wait_ns && record.waited_ns)
+		vigil->wait_ns[vigil->peer] += (int64_t)record.waited_ns;
+	return moe_lose_if(buffer, vigil->peer, status) ? epd_fault(&buffer->view, status, record)
+							: EPD_OK;
 }
 
 #endif

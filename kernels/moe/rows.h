@@ -8,8 +8,8 @@
 
 #include "kernels/moe/block.h"
 
-/* Loads that a lane keeps in flight. With 512 threads that is 64 KiB, enough to hide memory. */
-constexpr uint32_t MOE_HELD = 8;
+/* Loads that a lane keeps in flight. A wave then waits once for an FP8 row of most models. */
+constexpr uint32_t MOE_HELD = 16;
 constexpr uint32_t MOE_UNIT_VALUES = MOE_UNIT / sizeof(uint16_t);
 
 struct moe_table {
@@ -26,70 +26,109 @@ EPD_DEVICE void moe_table_set(uint32_t row, const char *hub, uint32_t count)
 	moe_table_get()->counts[row] = (uint16_t)count;
 }
 
-/*
- * Calls work(row, unit, end) in every lane of a wave, for pieces of at most HELD units a lane: the
- * lane's are `unit` and each MOE_WAVE after it, below `end`.
- */
-template <uint32_t HELD, typename Work>
-EPD_DEVICE void moe_for_pieces(uint32_t rows, struct moe_span units, Work work)
+/* Deals the pieces of all rows to the block's waves in turn, and calls work(row, piece) in each. */
+template <typename Work> EPD_DEVICE void moe_for_pieces(uint32_t rows, uint32_t pieces, Work work)
 {
-	uint32_t strides = moe_ceil_div(units.end - units.first, MOE_WAVE);
-	uint32_t pieces = moe_ceil_div(strides, HELD);
-	uint32_t length = moe_ceil_div(strides, moe_max(pieces, 1)) * MOE_WAVE;
+	uint32_t piece = moe_waves() - 1 - moe_wave();
 
-	for (uint32_t at = epd_thread() / MOE_WAVE; at < rows * pieces; at += MOE_WAVES) {
-		uint32_t row = at / pieces, first = units.first + (at - row * pieces) * length;
-
-		work(row, first + epd_lane(), moe_min(first + length, units.end));
+	MOE_FOR_FROM (row, 0, rows, 1) {
+		EPD_ROLLED
+		for (; piece < pieces; piece += moe_waves())
+			work(row, piece);
+		piece -= pieces;
 	}
 }
 
-EPD_DEVICE struct epd_wide moe_load(const struct epd_wide *from)
+EPD_DEVICE struct epd_wide moe_load(const struct epd_wide *from, int32_t place, int32_t end)
 {
-	return epd_bulk_load(from);
+	return epd_bulk_load(from, place, end);
 }
 
-EPD_DEVICE void moe_store(struct epd_wide *to, struct epd_wide value)
+EPD_DEVICE void moe_store(struct epd_wide *to, int32_t place, int32_t end, struct epd_wide value)
 {
-	epd_bulk_store(to, value);
+	epd_bulk_store(to, place, end, value);
 }
 
-EPD_DEVICE uint64_t moe_load(const moe_narrow *from)
+EPD_DEVICE uint64_t moe_load(const moe_narrow *from, int32_t place, int32_t end)
 {
-	return *from;
+	return place < end ? from[place] : 0;
 }
 
-EPD_DEVICE void moe_store(moe_narrow *to, uint64_t value)
+EPD_DEVICE void moe_store(moe_narrow *to, int32_t place, int32_t end, uint64_t value)
 {
-	*to = value;
+	if (place < end)
+		to[place] = value;
+}
+
+/* A wave's piece of a row, in its registers: the units from `first`, up to `end` or all that fit.
+ */
+template <typename Unit, uint32_t HELD> struct moe_piece {
+	Unit held[HELD];
+	uint32_t unit; /* the lane's first */
+	int32_t left;  /* from there to the end */
+};
+
+template <typename Unit, uint32_t HELD>
+EPD_DEVICE struct moe_piece<Unit, HELD> moe_piece_load(const char *row, uint32_t first,
+						       uint32_t end)
+{
+	struct moe_piece<Unit, HELD> piece = {
+		{}, first + moe_lane(), (int32_t)(end - first - moe_lane())
+	};
+	const Unit *from = (const Unit *)row + piece.unit;
+
+	EPD_UNROLL
+	for (uint32_t n = 0; n < HELD; n++)
+		piece.held[n] = moe_load(from, (int32_t)(n * MOE_WAVE), piece.left);
+	return piece;
+}
+
+template <typename Unit, uint32_t HELD>
+EPD_DEVICE void moe_piece_store(const struct moe_piece<Unit, HELD> *piece, char *row,
+				bool is_wanted = true)
+{
+	Unit *to = (Unit *)row + piece->unit;
+
+	EPD_UNROLL
+	for (uint32_t n = 0; n < HELD; n++)
+		moe_store(to, (int32_t)(n * MOE_WAVE), is_wanted ? piece->left : 0, piece->held[n]);
+}
+
+/* By a whole wave. It asks for the target once its first loads are on their way. */
+template <typename Unit, typename Target>
+EPD_DEVICE void moe_wave_copy(const char *from, struct moe_span bytes, Target target)
+{
+	uint32_t first = bytes.first / (uint32_t)sizeof(Unit),
+		 end = bytes.end / (uint32_t)sizeof(Unit);
+	char *to = NULL;
+
+	MOE_FOR_FROM (unit, first, end, MOE_HELD * MOE_WAVE) {
+		auto piece = moe_piece_load<Unit, MOE_HELD>(from, unit, end);
+
+		if (unit == first)
+			to = target();
+		moe_piece_store(&piece, to);
+	}
 }
 
 template <typename Unit, uint32_t HELD>
 EPD_DEVICE void moe_spread_units(uint32_t rows, uint32_t stride, uint32_t units)
 {
 	const struct moe_table *table = moe_table_get();
+	uint32_t pieces = moe_ceil_div(units, HELD * MOE_WAVE);
+	/* Of one length, or some waves would always get the short ones. */
+	uint32_t length = moe_ceil_div(units, pieces * MOE_WAVE) * MOE_WAVE;
 
-	moe_for_pieces<HELD>(rows, {0, units}, [&](uint32_t row, uint32_t unit, uint32_t end) {
-		uint32_t count = table->counts[row];
-		Unit held[HELD] = {};
+	moe_for_pieces(rows, pieces, [&](uint32_t row, uint32_t index) {
+		uint32_t count = table->counts[row], first = index * length;
 
 		if (!count)
 			return;
-		const Unit *from = (const Unit *)table->hubs[row] + unit;
+		auto piece = moe_piece_load<Unit, HELD>(table->hubs[row], first,
+							moe_min(first + length, units));
 
-		EPD_UNROLL
-		for (uint32_t n = 0; n < HELD; n++)
-			if (unit + n * MOE_WAVE < end)
-				held[n] = moe_load(from + (size_t)n * MOE_WAVE);
-		EPD_ROLLED
-		for (uint32_t spoke = row * stride; count--; spoke++) {
-			Unit *to = (Unit *)table->spokes[spoke] + unit;
-
-			EPD_UNROLL
-			for (uint32_t n = 0; n < HELD; n++)
-				if (unit + n * MOE_WAVE < end)
-					moe_store(to + (size_t)n * MOE_WAVE, held[n]);
-		}
+		MOE_FOR_FROM (spoke, 0, count, 1)
+			moe_piece_store(&piece, table->spokes[row * stride + spoke]);
 	});
 }
 
@@ -102,7 +141,8 @@ EPD_DEVICE void moe_spread_wide(uint32_t rows, uint32_t stride, uint32_t bytes)
 EPD_DEVICE void moe_spread(uint32_t rows, uint32_t stride, uint32_t bytes)
 {
 	if (bytes % MOE_UNIT)
-		moe_spread_units<uint64_t, 2 * MOE_HELD>(rows, stride, bytes / sizeof(uint64_t));
+		moe_spread_units<uint64_t, MOE_HELD>(rows, stride,
+						     bytes / (uint32_t)sizeof(uint64_t));
 	else
 		moe_spread_wide(rows, stride, bytes);
 }
@@ -141,52 +181,62 @@ EPD_DEVICE void moe_accumulate(struct moe_values *sum, struct moe_values values,
 		sum->of[i] += values.of[i] * weight;
 }
 
-/*
- * Sums in FP32 and in the spokes' order, WAYS of them at a time. A NULL spoke counts as zeros, and
- * a row with a NULL hub is left out. `weights`, unless NULL, has one for each spoke.
- */
-template <uint32_t WAYS>
-EPD_DEVICE void moe_sum(uint32_t rows, uint32_t stride, struct moe_span units, const float *weights)
+struct moe_addend {
+	const char *row;
+	float weight;
+	bool exists;
+};
+
+/* By a whole wave: sums a piece of `count` rows, in FP32 and in their order, WAYS at a time. */
+template <uint32_t WAYS, uint32_t HELD, typename Addend>
+EPD_DEVICE void moe_wave_sum(char *to, uint32_t count, struct moe_span units, Addend addend_at)
 {
-	constexpr uint32_t HELD = MOE_HELD / WAYS;
+	struct moe_piece<struct epd_wide, HELD> sum = {
+		{}, units.first + moe_lane(), (int32_t)(units.end - units.first - moe_lane())
+	};
+	struct moe_values values[HELD] = {};
+
+	MOE_FOR_FROM (first, 0, count, WAYS) {
+		struct moe_piece<struct epd_wide, HELD> pieces[WAYS];
+		struct moe_addend addends[WAYS];
+
+		EPD_UNROLL
+		for (uint32_t way = 0; way < WAYS; way++)
+			addends[way] = addend_at(first + way);
+		EPD_UNROLL
+		for (uint32_t way = 0; way < WAYS; way++)
+			pieces[way] = moe_piece_load<struct epd_wide, HELD>(
+				addends[way].row, units.first, addends[way].exists ? units.end : 0);
+		EPD_UNROLL
+		for (uint32_t way = 0; way < WAYS; way++) {
+			EPD_UNROLL
+			for (uint32_t n = 0; n < HELD; n++)
+				moe_accumulate(&values[n], moe_unpack(pieces[way].held[n]),
+					       addends[way].weight);
+		}
+	}
+	EPD_UNROLL
+	for (uint32_t n = 0; n < HELD; n++)
+		sum.held[n] = moe_pack(&values[n]);
+	moe_piece_store(&sum, to);
+}
+
+/* Sums each row's spokes into its hub, unless that is NULL. A token seldom has over 4 on a node. */
+EPD_DEVICE void moe_sum(uint32_t rows, uint32_t stride, uint32_t units)
+{
+	constexpr uint32_t WAYS = 4, HELD = MOE_HELD / WAYS, LENGTH = HELD * MOE_WAVE;
 	const struct moe_table *table = moe_table_get();
 
-	moe_for_pieces<HELD>(rows, units, [&](uint32_t row, uint32_t unit, uint32_t end) {
-		struct epd_wide *to = (struct epd_wide *)table->hubs[row];
-		uint32_t last = row * stride + table->counts[row];
-		struct moe_values sums[HELD] = {};
+	moe_for_pieces(rows, moe_ceil_div(units, LENGTH), [&](uint32_t row, uint32_t piece) {
+		uint32_t count = table->counts[row];
+		auto addend_at = [&](uint32_t n) {
+			return moe_addend{table->spokes[row * stride + (n < count ? n : 0)], 1,
+					  n < count};
+		};
 
-		if (!to)
-			return;
-		EPD_ROLLED
-		for (uint32_t first = row * stride; first < last; first += WAYS) {
-			struct epd_wide held[WAYS][HELD] = {};
-
-			EPD_UNROLL
-			for (uint32_t way = 0; way < WAYS; way++) {
-				const char *from =
-					first + way < last ? table->spokes[first + way] : NULL;
-
-				EPD_UNROLL
-				for (uint32_t n = 0, at = unit; n < HELD; n++, at += MOE_WAVE)
-					if (from && at < end)
-						held[way][n] = epd_bulk_load(
-							(const struct epd_wide *)from + at);
-			}
-			EPD_UNROLL
-			for (uint32_t way = 0; way < WAYS; way++) {
-				float weight =
-					weights && first + way < last ? weights[first + way] : 1;
-
-				EPD_UNROLL
-				for (uint32_t n = 0; n < HELD; n++)
-					moe_accumulate(&sums[n], moe_unpack(held[way][n]), weight);
-			}
-		}
-		EPD_UNROLL
-		for (uint32_t n = 0, at = unit; n < HELD; n++, at += MOE_WAVE)
-			if (at < end)
-				epd_bulk_store(to + at, moe_pack(&sums[n]));
+		if (table->hubs[row])
+			moe_wave_sum<WAYS, HELD>(table->hubs[row], count, {piece * LENGTH, units},
+						 addend_at);
 	});
 }
 

@@ -5,10 +5,10 @@
 #include "kernels/moe/rows.h"
 
 constexpr uint32_t MOE_BLOCK_UNITS = EPD_MOE_SCALE_BLOCK / MOE_UNIT_VALUES;
-/* Sixteen lanes share a block, but a wave of one lane holds it whole. */
-constexpr uint32_t MOE_TEAM = MOE_WAVE == 1 ? 1 : MOE_BLOCK_UNITS;
+/* Eight lanes share a block, so each has 16 bytes of FP8. A wave of one lane holds it whole. */
+constexpr uint32_t MOE_TEAM = MOE_WAVE == 1 ? 1 : MOE_BLOCK_UNITS / 2;
 constexpr uint32_t MOE_TEAM_HELD = MOE_BLOCK_UNITS / MOE_TEAM;
-constexpr uint32_t MOE_BLOCKS_HELD = MOE_WAVE == 1 ? 1 : 2;
+constexpr uint32_t MOE_WAVE_BLOCKS = MOE_WAVE / MOE_TEAM;
 
 /* A lane's part of a block. Units past the row's end are zeros. */
 struct moe_block_part {
@@ -34,41 +34,21 @@ EPD_DEVICE float moe_block_max(const struct moe_block_part *part, float least, M
 	for (uint32_t step = 1; step < MOE_TEAM; step *= 2)
 		most = epd_max_of(most, epd_float_of(epd_lanes_shuffle32(epd_wave_lanes(),
 									 epd_float_bits(most),
-									 epd_lane() ^ step)));
+									 moe_lane() ^ step)));
 	return most;
 }
 
-/*
- * Calls encode(row, part) in all lanes of a wave, for each of the `blocks` of each hub that has
- * spokes. Lanes past the last block are called too, so that they can take part in shuffles.
- */
-template <typename Encode>
-EPD_DEVICE void moe_for_blocks(uint32_t rows, uint32_t units, uint32_t blocks, Encode encode)
+/* A piece of a row is MOE_WAVE_BLOCKS blocks. */
+EPD_DEVICE struct moe_block_part moe_block_load(const char *row, uint32_t piece, uint32_t units)
 {
-	constexpr uint32_t LENGTH = MOE_WAVE * MOE_TEAM_HELD * MOE_BLOCKS_HELD;
-	const struct moe_table *table = moe_table_get();
-	uint32_t pieces = moe_ceil_div(blocks * MOE_BLOCK_UNITS, LENGTH);
+	struct moe_block_part part = {{}, (piece * MOE_WAVE + moe_lane()) * MOE_TEAM_HELD};
 
-	for (uint32_t at = epd_thread() / MOE_WAVE; at < rows * pieces; at += MOE_WAVES) {
-		uint32_t row = at / pieces, first = (at - row * pieces) * LENGTH + epd_lane();
-		struct moe_block_part parts[MOE_BLOCKS_HELD] = {};
-
-		if (!table->counts[row])
-			continue;
-		EPD_UNROLL
-		for (uint32_t i = 0; i < MOE_BLOCKS_HELD; i++) {
-			parts[i].first = first + i * MOE_WAVE;
-			EPD_UNROLL
-			for (uint32_t n = 0; n < MOE_TEAM_HELD; n++)
-				if (parts[i].first + n < units)
-					parts[i].units[n] = epd_bulk_load(
-						(const struct epd_wide *)table->hubs[row] +
-						parts[i].first + n);
-		}
-		EPD_UNROLL
-		for (uint32_t i = 0; i < MOE_BLOCKS_HELD; i++)
-			encode(row, &parts[i]);
-	}
+	EPD_UNROLL
+	for (uint32_t n = 0; n < MOE_TEAM_HELD; n++)
+		if (part.first + n < units)
+			part.units[n] =
+				epd_wide_load((const struct epd_wide *)row + part.first + n);
+	return part;
 }
 
 #endif

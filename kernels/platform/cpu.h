@@ -48,6 +48,7 @@
 #define EPD_UNROLL
 #define EPD_ROLLED
 #define EPD_BLOCK_THREADS (EPD_WAVE_SIZE == 1 ? 1 : 2 * EPD_WAVE_SIZE)
+#define EPD_ROOMY_BLOCK_THREADS EPD_BLOCK_THREADS
 
 #define EPD_LAUNCH(job, kernel, blocks, threads, args)                                             \
 	epd_launch(job, (const struct epd_kernel *)&(kernel), blocks, threads, &(args),            \
@@ -90,6 +91,11 @@ EPD_DEVICE uint32_t epd_blocks(void)
 {
 	return epd_cpu_self ? epd_cpu_self->blocks : 1;
 }
+
+#define epd_thread_x epd_thread
+#define epd_threads_x epd_block_threads
+#define epd_block_x epd_block
+#define epd_blocks_x epd_blocks
 
 EPD_DEVICE uint32_t epd_lane(void)
 {
@@ -230,8 +236,21 @@ EPD_DEVICE void epd_wide_store(struct epd_wide *to, struct epd_wide value)
 	*to = value;
 }
 
-#define epd_bulk_load epd_wide_load
-#define epd_bulk_store epd_wide_store
+EPD_DEVICE struct epd_wide epd_bulk_load(const struct epd_wide *from, int32_t place, int32_t end)
+{
+	struct epd_wide zeros = {0, 0};
+
+	return place < end ? from[place] : zeros;
+}
+
+EPD_DEVICE void epd_bulk_store(struct epd_wide *to, int32_t place, int32_t end,
+			       struct epd_wide value)
+{
+	if (place < end)
+		to[place] = value;
+}
+
+#define epd_global(pointer) (pointer)
 
 EPD_DEVICE void epd_prefetch(const void *from, uint32_t bytes)
 {

@@ -6,6 +6,7 @@
 
 #define EPD_PLATFORM_NAME "cuda"
 #define EPD_WAVE_SIZE 32
+#define EPD_ROOMY_BLOCK_THREADS 384 /* 168 registers each, and not 128 */
 #define EPD_DEVICE static __device__ __forceinline__
 
 #define EPD_LAUNCH(job, kernel, blocks, threads, args)                                             \
@@ -51,6 +52,26 @@ EPD_DEVICE uint32_t epd_blocks(void)
 	return gridDim.x * gridDim.y * gridDim.z;
 }
 
+EPD_DEVICE uint32_t epd_thread_x(void)
+{
+	return threadIdx.x;
+}
+
+EPD_DEVICE uint32_t epd_threads_x(void)
+{
+	return blockDim.x;
+}
+
+EPD_DEVICE uint32_t epd_block_x(void)
+{
+	return blockIdx.x;
+}
+
+EPD_DEVICE uint32_t epd_blocks_x(void)
+{
+	return gridDim.x;
+}
+
 EPD_DEVICE uint32_t epd_lane(void)
 {
 	return epd_thread() % EPD_WAVE_SIZE;
@@ -89,6 +110,11 @@ EPD_DEVICE void epd_lanes_sync(uint64_t lanes)
 EPD_DEVICE void epd_block_sync(void)
 {
 	__syncthreads();
+}
+
+EPD_DEVICE bool epd_block_any(bool vote)
+{
+	return __syncthreads_or(vote);
 }
 
 EPD_DEVICE uint32_t epd_shared_add(uint32_t *counter, uint32_t amount)
@@ -130,6 +156,13 @@ EPD_PTX_ATOMIC(epd_word_or, "or.b64")
 EPD_PTX_ATOMIC(epd_word_and, "and.b64")
 EPD_PTX_ATOMIC(epd_word_max, "max.u64")
 
+EPD_DEVICE void epd_word_count(uint64_t *word, uint64_t amount)
+{
+	asm volatile("red.relaxed.gpu.global.add.u64 [%0], %1;"
+		     :
+		     : "l"(__cvta_generic_to_global(word)), "l"(amount));
+}
+
 EPD_DEVICE uint64_t epd_word_cas(uint64_t *word, uint64_t expected, uint64_t value,
 				 enum epd_scope scope)
 {
@@ -169,21 +202,32 @@ EPD_DEVICE void epd_wide_store(struct epd_wide *to, struct epd_wide value)
 	*(ulonglong2 *)to = make_ulonglong2(value.low, value.high);
 }
 
-EPD_DEVICE struct epd_wide epd_bulk_load(const struct epd_wide *from)
+/* With the condition inside, a run of these compiles to two instructions each and no branch. */
+EPD_DEVICE struct epd_wide epd_bulk_load(const struct epd_wide *from, int32_t place, int32_t end)
 {
-	struct epd_wide value;
+	struct epd_wide value = {0, 0};
 
-	asm volatile("ld.global.L1::no_allocate.v2.u64 {%0, %1}, [%2];"
-		     : "=l"(value.low), "=l"(value.high)
-		     : "l"(__cvta_generic_to_global(from)));
+	asm volatile("{.reg .pred p; setp.lt.s32 p, %3, %4; @p ld.global.L1::no_allocate.v2.u64 "
+		     "{%0, %1}, [%2];}"
+		     : "+l"(value.low), "+l"(value.high)
+		     : "l"(__cvta_generic_to_global(from + place)), "r"(place), "r"(end));
 	return value;
 }
 
-EPD_DEVICE void epd_bulk_store(struct epd_wide *to, struct epd_wide value)
+EPD_DEVICE void epd_bulk_store(struct epd_wide *to, int32_t place, int32_t end,
+			       struct epd_wide value)
 {
-	asm volatile("st.global.L1::no_allocate.v2.u64 [%0], {%1, %2};"
+	asm volatile("{.reg .pred p; setp.le.s32 p, %3, %4; @p st.global.L1::no_allocate.v2.u64 "
+		     "[%0], {%1, %2};}"
 		     :
-		     : "l"(__cvta_generic_to_global(to)), "l"(value.low), "l"(value.high));
+		     : "l"(__cvta_generic_to_global(to + place)), "l"(value.low), "l"(value.high),
+		       "r"(place), "r"(end - 1));
+}
+
+EPD_DEVICE char *epd_global(char *pointer)
+{
+	__builtin_assume(__isGlobal(pointer));
+	return pointer;
 }
 
 EPD_DEVICE void epd_prefetch(const void *from, uint32_t bytes)

@@ -6,6 +6,7 @@
 
 #define EPD_PLATFORM_NAME "hip"
 #define EPD_WAVE_SIZE 64
+#define EPD_ROOMY_BLOCK_THREADS EPD_BLOCK_THREADS
 #define EPD_DEVICE static __device__ __forceinline__
 
 #define EPD_LAUNCH(job, kernel, blocks, threads, args)                                             \
@@ -56,6 +57,26 @@ EPD_DEVICE uint32_t epd_block(void)
 EPD_DEVICE uint32_t epd_blocks(void)
 {
 	return EPD_HIP_BLOCKS(x) * EPD_HIP_BLOCKS(y) * EPD_HIP_BLOCKS(z);
+}
+
+EPD_DEVICE uint32_t epd_thread_x(void)
+{
+	return __builtin_amdgcn_workitem_id_x();
+}
+
+EPD_DEVICE uint32_t epd_threads_x(void)
+{
+	return __builtin_amdgcn_workgroup_size_x();
+}
+
+EPD_DEVICE uint32_t epd_block_x(void)
+{
+	return __builtin_amdgcn_workgroup_id_x();
+}
+
+EPD_DEVICE uint32_t epd_blocks_x(void)
+{
+	return EPD_HIP_BLOCKS(x);
 }
 
 EPD_DEVICE uint32_t epd_lane(void)
@@ -199,16 +220,25 @@ EPD_DEVICE void epd_wide_store(struct epd_wide *to, struct epd_wide value)
 
 typedef __attribute__((address_space(1))) epd_hip_pair epd_hip_global_pair;
 
-EPD_DEVICE struct epd_wide epd_bulk_load(const struct epd_wide *from)
+EPD_DEVICE struct epd_wide epd_bulk_load(const struct epd_wide *from, int32_t place, int32_t end)
 {
-	epd_hip_pair both = *(const epd_hip_global_pair *)from;
+	epd_hip_pair both = {0, 0};
 
+	if (place < end)
+		both = ((const epd_hip_global_pair *)from)[place];
 	return {both.x, both.y};
 }
 
-EPD_DEVICE void epd_bulk_store(struct epd_wide *to, struct epd_wide value)
+EPD_DEVICE void epd_bulk_store(struct epd_wide *to, int32_t place, int32_t end,
+			       struct epd_wide value)
 {
-	*(epd_hip_global_pair *)to = epd_hip_pair{value.low, value.high};
+	if (place < end)
+		((epd_hip_global_pair *)to)[place] = epd_hip_pair{value.low, value.high};
+}
+
+EPD_DEVICE char *epd_global(char *pointer)
+{
+	return (char *)(__attribute__((address_space(1))) char *)(uintptr_t)pointer;
 }
 
 EPD_DEVICE void epd_prefetch(const void * /* from */, uint32_t /* bytes */)

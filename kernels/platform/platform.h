@@ -2,22 +2,29 @@
  * What kernels need from the machine. This folder is the only place that tells vendors apart.
  * Each platform defines:
  *
- *   EPD_DEVICE, EPD_KERNEL(name, type), EPD_LAUNCH    functions, kernels and launches
- *   EPD_KERNEL_OF(name, type, threads)                a kernel whose blocks have no more threads
- *   EPD_UNROLL, EPD_ROLLED                            before a loop
- *   EPD_DEVICE_COLD                                   a function that is never inlined
+ *   EPD_DEVICE, EPD_KERNEL(name, type), EPD_LAUNCH   functions, kernels and launches
+ *   EPD_DEVICE_COLD                                  a function that is never inlined
+ *   EPD_KERNEL_OF(name, type, threads)               for one block an SM, of no more threads
+ *   EPD_BLOCK_THREADS                                a good size for such a block
+ *   EPD_ROOMY_BLOCK_THREADS                          and one that leaves threads more registers
+ *   EPD_UNROLL, EPD_ROLLED                           before a loop
  *   EPD_PLATFORM_NAME, EPD_WAVE_SIZE
- *   EPD_BLOCK_THREADS                                 a good size for a block that has its SM to
- * itself epd_thread, epd_block_threads, epd_block, epd_blocks, epd_lane epd_lanes_active, _ballot,
- * _shuffle, _shuffle32, _match, _sync    among a mask of lanes epd_block_sync, epd_block_scratch
- *   EPD_SHARED, epd_shared_add                            a block's variable, and its atomic
- *   epd_word_load, _store, _add, _or, _and, _max, _cas    atomic, and with no order of their own
- *   epd_io_store                                          to a NIC's doorbell page
+ *   epd_thread, epd_block_threads, epd_block, epd_blocks, epd_lane
+ *   epd_thread_x, _threads_x, _block_x, _blocks_x    the same, sooner, in one dimension
+ *   epd_lanes_active
+ *   epd_lanes_ballot, _shuffle, _shuffle32, _match, _sync    among the lanes in a mask
+ *   epd_block_sync, epd_block_scratch
+ *   epd_block_any                                    a sync that tells whether any thread voted
+ *   EPD_SHARED, epd_shared_add                       a block's variable, and its atomic
+ *   epd_word_load, _store, _add, _or, _and, _max, _cas       atomic, with no order of their own
+ *   epd_word_count                                   an add that nothing waits for
+ *   epd_io_store                                     to a NIC's doorbell page
  *   epd_fence_release, epd_fence_acquire, epd_fence_full
- *   epd_wide_load, epd_wide_store                         16 aligned bytes
- *   epd_bulk_load, epd_bulk_store                         the same in global memory, used once
- *   epd_prefetch                                          a hint; 16-byte aligned
- *   epd_copy_wide                                         the aligned body of a copy
+ *   epd_wide_load, epd_wide_store                    16 aligned bytes
+ *   epd_bulk_load, epd_bulk_store                    of an array in global memory, below its end
+ *   epd_global                                       says that a pointer is to global memory
+ *   epd_prefetch                                     a hint, for whole wides
+ *   epd_copy_wide                                    the aligned body of a copy
  *   epd_lowest_bit, epd_count_bits, epd_clock_ns, epd_pause
  *
  * numbers.h adds BF16 and FP8.
@@ -46,6 +53,28 @@ struct epd_wide {
 #include <epd/platform/cuda.h>
 #else
 #include <epd/platform/cpu.h>
+#endif
+
+/* Only CUDA has, or needs, instructions of their own for these. */
+#if defined(__HIP__) || !defined(__CUDACC__)
+EPD_DEVICE void epd_word_count(uint64_t *word, uint64_t amount)
+{
+	epd_word_add(word, amount, EPD_SCOPE_DEVICE);
+}
+
+EPD_DEVICE bool epd_block_any(bool vote)
+{
+	EPD_SHARED bool any;
+
+	epd_block_sync(); /* the readers of the last call are done */
+	if (epd_thread() == 0)
+		any = false;
+	epd_block_sync();
+	if (vote)
+		any = true;
+	epd_block_sync();
+	return any;
+}
 #endif
 
 #endif

@@ -100,6 +100,22 @@ bool moe_in_heap(const struct epd_moe *moe, const void *start, uint64_t bytes)
 	       (uintptr_t)start - (uintptr_t)view->heap <= view->heap_size - bytes;
 }
 
+/* FNV-1a, a word at a time. */
+uint32_t moe_digest(const uint32_t *words, size_t count)
+{
+	const uint32_t basis = 2166136261U, prime = 16777619;
+	uint32_t digest = basis;
+
+	for (size_t i = 0; i < count; i++)
+		digest = (digest ^ words[i]) * prime;
+	return digest;
+}
+
+uint32_t moe_tag_of(const struct moe_terms *terms)
+{
+	return 1 + moe_digest(terms->of, MOE_TERMS) % ((1 << MOE_TAG_BITS) - 1);
+}
+
 int moe_call_begin(struct epd_moe *moe)
 {
 	uint64_t unreceived;

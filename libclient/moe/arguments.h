@@ -28,6 +28,10 @@ int moe_check_indices(const char *name, const void *indices, uint64_t count,
 int moe_take_args(const void *given, void *args, size_t known);
 bool moe_in_heap(const struct epd_moe *moe, const void *start, uint64_t bytes);
 
+uint32_t moe_digest(const uint32_t *words, size_t count);
+/* Never 0, which is a refusal's. */
+uint32_t moe_tag_of(const struct moe_terms *terms);
+
 /* Locks the buffer for a call that all ranks make. If it fails, the call is not made. */
 int moe_call_begin(struct epd_moe *moe);
 /* Ends a call whose arguments gave `status`, so that the other ranks do not wait for it. */

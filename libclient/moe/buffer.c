@@ -3,9 +3,10 @@
 #include <stdlib.h>
 
 #include "libclient/contexts.h"
-#include "libclient/launch.h"
+#include "libclient/library.h"
 #include "libclient/moe/nodes.h"
 #include "libclient/settings.h"
+#include "proto/clock.h"
 #include "proto/failure.h"
 
 int moe_launch(struct epd_moe *moe, void *stream, const struct epd_kernel *kernel, uint32_t blocks,
@@ -41,9 +42,24 @@ static int load_kernels(struct epd_moe *moe, const char *stem)
 		status = job->moe_library ? 0 : library_load_own(job, "moe", &job->moe_library);
 		library = job->moe_library;
 	}
-#define FIND_KERNEL(name)                                                                          \
+#define FIND_KERNEL(name, takes)                                                                   \
 	status = status ?: epd_kernel_find(library, "moe_" #name, &moe->kernels.name);
 	MOE_KERNELS(FIND_KERNEL)
+	return status;
+}
+
+/* A kernel's first launch can wait for all that run, and so for another rank's that waits for it.
+ */
+static int launch_each_once(struct epd_moe *moe)
+{
+	int status = 0;
+
+#define LAUNCH_IDLE(name, takes)                                                                   \
+	status = status                                                                            \
+			 ?: epd_launch(moe->job, moe->kernels.name, 1, 1,                          \
+				       &(struct moe_##takes##_args){0},                            \
+				       sizeof(struct moe_##takes##_args));
+	MOE_KERNELS(LAUNCH_IDLE)
 	return status;
 }
 
@@ -60,6 +76,7 @@ static int take_contexts(struct epd_moe *moe, const struct epd_moe_options *opti
 				    "MoE needs contexts with all ranks, and rank %d is no peer of "
 				    "these",
 				    rank);
+	moe->contexts = set;
 	moe->buffer.view = set->view;
 	moe->buffer.view.timeout_ns = options->timeout_ns ?: job->timeout_ns;
 	moe->buffer.view.unrecorded = moe->buffer.shrink = options->shrink;
@@ -88,6 +105,20 @@ static int prepare(struct epd_moe *moe, const struct epd_moe_options *given,
 	return status;
 }
 
+/*
+ * A GPU's loads of one word of host memory take turns, at a microsecond each. On some GPUs what a
+ * NIC brings may need a flush, and with shrink all blocks must agree on who came.
+ */
+static void choose_watchers(struct epd_moe *moe)
+{
+	struct moe_buffer *buffer = &moe->buffer;
+	bool is_far = moe->job->platform.ops->is_gpu && moe->job->heap.host;
+
+	buffer->one_watches[MOE_RELEASED] = is_far;
+	buffer->one_watches[MOE_ARRIVED] =
+		is_far || (buffer->has_queues && moe->job->flushes_signals) || buffer->shrink;
+}
+
 /* The state's memory goes on with the peers, and then the tables of nodes. */
 static int upload_state(struct epd_moe *moe, const struct moe_grouping *grouping)
 {
@@ -104,6 +135,7 @@ static int upload_state(struct epd_moe *moe, const struct moe_grouping *grouping
 		buffer->state = (struct moe_state *)moe->state.address;
 		buffer->peers = (struct moe_peer *)(buffer->state + 1);
 		moe_grouping_place(grouping, moe, peers, (uint32_t *)(buffer->peers + world));
+		choose_watchers(moe);
 		status = epd_copy(moe->job, &buffer->state->buffer, buffer, sizeof(*buffer))
 				 ?: epd_copy(moe->job, buffer->peers, peers, peers_bytes)
 				 ?: epd_copy(moe->job, buffer->peers + world, grouping->words, tables_bytes);
@@ -120,7 +152,7 @@ static int start_kernels(struct epd_moe *moe, const struct moe_grouping *groupin
 	buffer->steps = (struct moe_steps *)(buffer->mailboxes + moe->job->world);
 	buffer->halves = (char *)buffer->mailboxes + moe->space.control_bytes;
 	buffer->half_bytes = moe->space.half_bytes;
-	status = upload_state(moe, grouping) ?: run_setup(moe);
+	status = upload_state(moe, grouping) ?: launch_each_once(moe) ?: run_setup(moe);
 	status = status
 			 ?: epd_copy(moe->job, &moe->build, &buffer->state->build,
 				     sizeof(moe->build));
@@ -215,10 +247,9 @@ int epd_moe_destroy(struct epd_moe *moe)
 	if (job_is_recording(job))
 		return fail(EPD_ERR_INVALID,
 			    "a buffer cannot be destroyed while a graph is recorded");
-	status = moe_launch_control(moe, epd_stream(job), moe->kernels.close,
-				    (struct moe_control_args){0})
-			 ?: job_sync(job);
+	status = job_sync(job) ?: contexts_drain(moe->contexts, clock_now() + job->timeout_ns);
 	pthread_mutex_lock(&job->changing);
+	job->may_be_written_late = true;
 	LIST_REMOVE(moe, link);
 	pthread_mutex_unlock(&job->changing);
 	epd_free(job, moe->buffer.mailboxes);

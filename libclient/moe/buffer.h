@@ -5,15 +5,19 @@
 #include "libclient/job.h"
 #include "libclient/moe/geometry.h"
 
+/* Each kernel, and the struct that it takes. */
 #define MOE_KERNELS(X)                                                                             \
-	X(setup)                                                                                   \
-	X(close) X(refuse) X(mask_set) X(mask_get) X(ll_dispatch_send) X(ll_dispatch_receive)      \
-		X(ll_combine_send) X(ll_combine_receive) X(ll_combine_send_logfmt)                 \
-			X(ll_combine_receive_logfmt) X(ht_layout) X(ht_plan) X(ht_dispatch)        \
-				X(ht_combine)
+	X(setup, control)                                                                          \
+	X(refuse, control)                                                                         \
+	X(mask_set, control) X(mask_get, control) X(ll_dispatch_send, ll_dispatch)                 \
+		X(ll_dispatch_receive, ll_dispatch) X(ll_combine_send, ll_combine)                 \
+			X(ll_combine_receive, ll_combine) X(ll_combine_send_logfmt, ll_combine)    \
+				X(ll_combine_receive_logfmt, ll_combine) X(ht_layout, layout)      \
+					X(ht_plan, plan) X(ht_dispatch, ht_dispatch)               \
+						X(ht_combine, ht_combine)
 
 struct moe_kernels {
-#define MOE_KERNEL_FIELD(name) const struct epd_kernel *name;
+#define MOE_KERNEL_FIELD(name, takes) const struct epd_kernel *name;
 	MOE_KERNELS(MOE_KERNEL_FIELD)
 };
 
@@ -34,11 +38,12 @@ struct epd_moe {
 	LIST_ENTRY(epd_moe) link;
 	struct epd_job *job;
 	struct moe_buffer buffer;
+	const struct epd_contexts *contexts;
 	struct moe_space space;
 	struct moe_nodes nodes;
 	const uint32_t *node_of; /* on the device; these two ignore shrink */
 	uint32_t n_nodes;
-	bool all_on_store;
+
 	uint32_t ll_blocks;
 	struct moe_kernels kernels;
 	struct moe_build build;

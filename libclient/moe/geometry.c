@@ -127,6 +127,8 @@ static struct need ll_dispatch_need(uint32_t ranks, struct moe_ll_dispatch_args 
 			? 0
 			: (uint32_t)ceil_div(scale_blocks(hidden),
 					     format == EPD_MOE_FP8_UE8M0 ? EXPONENTS_PER_WORD : 1);
+	args->row_blocks = format == EPD_MOE_FP8_UE8M0 ? args->scale_words * EXPONENTS_PER_WORD
+						       : scale_blocks(hidden);
 	ll->cell_bytes = (uint32_t)round_up(args->scales_at + args->scale_words * sizeof(uint32_t),
 					    SECTOR_BYTES);
 	rows_bytes = round_up((uint64_t)ll->terms.of[MOE_TERM_TOKEN_CAP] * ll->cell_bytes,
@@ -322,7 +324,7 @@ int epd_moe_ll_handle_bytes(const struct epd_moe_shape *shape, uint32_t ranks, u
 	count_entries(&ll, ranks);
 	*bytes = sizeof(struct moe_ll_handle) +
 		 (uint64_t)shape->token_cap * shape->topk * sizeof(struct moe_choice) +
-		 (uint64_t)ranks * ll.most_entries * sizeof(struct moe_route);
+		 ranks * (ll.most_entries * sizeof(struct moe_route) + sizeof(uint32_t));
 	return 0;
 }
 

@@ -71,6 +71,7 @@ static int prepare_plan(struct epd_moe *moe, struct moe_plan_args *args)
 	args->buffer = moe->buffer;
 	args->terms =
 		moe_terms_of(MOE_HT_PLAN, &(struct epd_moe_shape){.experts = given->experts}, 0);
+	args->tag = moe_tag_of(&args->terms);
 	args->counts = (struct moe_counts *)moe->counts.address;
 	return status ?: moe_lay_out_plan(&moe->space, args);
 }
@@ -133,6 +134,7 @@ static int prepare_ht(struct epd_moe *moe, struct moe_ht *ht, uint32_t blocks)
 	ht->nodes = moe->nodes;
 	ht->terms.of[MOE_TERM_BLOCKS] = blocks_or_default(moe, blocks);
 	status = status ?: moe_lay_out_ht(&moe->space, ht);
+	ht->tag = moe_tag_of(&ht->terms);
 	ht->x_in_heap = moe_in_heap(moe, ht->x, (uint64_t)inputs * ht->row_bytes);
 	status = status ?: moe_check_array("plan", ht->plan, 1, MOE_ALIGNMENT);
 	status = status ?: moe_check_rows("x", ht->x, inputs, ht->row_bytes);
@@ -233,8 +235,9 @@ static int run(struct epd_moe *moe, int status, const struct epd_kernel *kernel,
 {
 	if (status)
 		return moe_call_refuse(moe, status, stream);
-	return moe_call_end(
-		moe, moe_launch(moe, stream, kernel, ht->terms.of[MOE_TERM_BLOCKS], ht, args_size));
+	return moe_call_end(moe,
+			    epd_launch_on(moe->job, stream, kernel, ht->terms.of[MOE_TERM_BLOCKS],
+					  moe->build.channel_threads, ht, args_size));
 }
 
 int epd_moe_ht_dispatch(struct epd_moe *moe, const struct epd_moe_ht_dispatch_args *args,

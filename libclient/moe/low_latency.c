@@ -1,12 +1,14 @@
 /* The host's side of low-latency dispatch and combine. */
+
 #include "libclient/moe/arguments.h"
 #include "libclient/region.h"
 
 enum {
 	/* Up to here one block does a whole send, which saves the blocks' meeting at its end. */
-	LONE_BLOCK_TOKENS = 2,
-	/* A token's row is shared among blocks in parts of no less. */
-	LEAST_PART_VALUES = 512,
+	LONE_BLOCK_TOKENS = 1,
+	LEAST_SUM_UNITS = 64, /* of a token's row, for one block */
+	MOST_PART_SHIFT = 4,
+	UNIT_BYTES = 16,
 	STRIDE_MULTIPLE = 8,
 };
 
@@ -26,11 +28,57 @@ static int check_tokens(const struct epd_moe_shape *shape, uint32_t tokens)
 	return status;
 }
 
-static int check_common(const struct moe_ll *ll, enum epd_moe_index index)
+static struct moe_divisor divisor_of(uint32_t divisor)
 {
+	return (struct moe_divisor){(1ULL << 63) / divisor + 1};
+}
+
+/* What follows from the layout, and the checks that both calls have. */
+static int prepare_common(struct moe_ll *ll, enum epd_moe_index index)
+{
+	const uint32_t *terms = ll->terms.of;
+	uint32_t routing[] = {terms[MOE_TERM_EXPERTS], terms[MOE_TERM_TOPK],
+			      terms[MOE_TERM_TOKEN_CAP], ll->tokens};
+
+	ll->tag = moe_tag_of(&ll->terms);
+	ll->key = moe_digest(routing, sizeof(routing) / sizeof(routing[0]));
+	ll->by_local_experts = divisor_of(ll->local_experts);
+	ll->topk_shift = MOE_LEAST_TOPK_SHIFT;
+	while (1U << ll->topk_shift < terms[MOE_TERM_TOPK])
+		ll->topk_shift++;
 	return moe_check_indices("topk_idx", ll->topk_idx, ll->tokens, index)
 		       ?: moe_check_array("handle", ll->handle, 1, MOE_ALIGNMENT)
 		       ?: moe_check_array("wait_ns", ll->wait_ns, 0, sizeof(int64_t));
+}
+
+static void share_tokens(struct moe_ll *ll, uint32_t blocks)
+{
+	ll->token_blocks = (uint32_t)least_of(ll->tokens ?: 1, blocks ?: 1);
+	ll->block_tokens = (uint32_t)ceil_div(ll->tokens, ll->token_blocks);
+}
+
+static uint32_t all_waves(const struct epd_moe *moe)
+{
+	return (uint32_t)least_of((uint64_t)moe->ll_blocks * moe->build.workers, INT32_MAX / 2);
+}
+
+/* Rows are cut into parts that a wave moves at once, where `most_shift` allows and waves are many.
+ */
+static struct moe_strands strands_of(const struct epd_moe *moe, uint32_t waves, uint32_t row_bytes,
+				     uint32_t most_shift)
+{
+	uint32_t ranks = (uint32_t)moe->job->world, stride = moe->build.wave_size * UNIT_BYTES;
+	struct moe_strands strands = {.by_ranks = divisor_of(ranks),
+				      .per_source = waves / ranks ?: 1};
+
+	strands.count = strands.per_source * ranks;
+	strands.waves = (uint32_t)least_of(waves, strands.count);
+
+	while (strands.part_shift < most_shift && 2U << strands.part_shift <= strands.per_source &&
+	       row_bytes > moe->build.piece_units * UNIT_BYTES << strands.part_shift)
+		strands.part_shift++;
+	strands.part_bytes = (uint32_t)ceil_div(row_bytes, stride << strands.part_shift) * stride;
+	return strands;
 }
 
 static int prepare_dispatch(struct epd_moe *moe, const struct epd_moe_ll_dispatch_args *given,
@@ -59,15 +107,16 @@ static int prepare_dispatch(struct epd_moe *moe, const struct epd_moe_ll_dispatc
 		.source_tokens = given->source_tokens,
 		.ranges = given->ranges,
 		.total_counts = given->total_counts};
+	share_tokens(&args->ll, moe->ll_blocks - 1);
 	*send = (struct send){moe->kernels.ll_dispatch_send,
-			      given->tokens <= LONE_BLOCK_TOKENS
-				      ? 1
-				      : (uint32_t)least_of(given->tokens + 1, moe->ll_blocks)};
+			      args->ll.token_blocks +
+				      (given->tokens > LONE_BLOCK_TOKENS && moe->ll_blocks > 1)};
 	flight->receive = moe->kernels.ll_dispatch_receive;
 	flight->blocks = moe->ll_blocks;
 	flight->args_size = sizeof(*args);
-	status =
-		moe_lay_out_ll_dispatch(&moe->space, args) ?: check_common(&args->ll, given->index);
+	status = moe_lay_out_ll_dispatch(&moe->space, args)
+			 ?: prepare_common(&args->ll, given->index);
+	args->ll.strands = strands_of(moe, all_waves(moe), args->row_bytes, MOST_PART_SHIFT);
 	status = status ?: moe_check_array("x", given->x, given->tokens, MOE_ALIGNMENT);
 	status = status ?: moe_check_rows("out", given->out, 1, args->row_bytes);
 	status = status
@@ -84,9 +133,9 @@ static int prepare_dispatch(struct epd_moe *moe, const struct epd_moe_ll_dispatc
 static int check_rows_to_return(struct epd_moe *moe, const struct epd_moe_ll_combine_args *given,
 				const struct moe_ll_combine_args *args)
 {
-	uint64_t rows = (uint64_t)args->ll.local_experts * (uint64_t)moe->job->world *
-			given->shape.token_cap;
-	uint64_t bytes = (rows - 1) * args->x_stride_bytes + given->shape.hidden * sizeof(uint16_t);
+
+	uint64_t bytes = (uint64_t)(args->rows - 1) * args->x_stride_bytes +
+			 given->shape.hidden * sizeof(uint16_t);
 
 	if (given->x_stride &&
 	    (given->x_stride < given->shape.hidden || given->x_stride % STRIDE_MULTIPLE ||
@@ -107,21 +156,29 @@ static int check_rows_to_return(struct epd_moe *moe, const struct epd_moe_ll_com
 	return moe_check_array("x", given->x, 1, MOE_ALIGNMENT);
 }
 
-/* With more blocks than tokens, each token gets the same number. */
-static uint32_t blocks_to_sum(const struct epd_moe *moe, uint32_t tokens, uint32_t hidden)
+/* Gives the blocks. With more of those than tokens, several share each token's row. */
+static uint32_t share_sums(const struct epd_moe *moe, struct moe_ll_combine_args *args)
 {
-	if (!tokens || tokens >= moe->ll_blocks)
-		return tokens ? moe->ll_blocks : 1;
-	return tokens *
-	       (uint32_t)least_of(moe->ll_blocks / tokens, ceil_div(hidden, LEAST_PART_VALUES));
+	uint32_t units =
+		args->ll.terms.of[MOE_TERM_HIDDEN] * (uint32_t)sizeof(uint16_t) / UNIT_BYTES;
+
+	share_tokens(&args->ll, moe->ll_blocks);
+	while ((uint64_t)args->ll.token_blocks << (args->sum_shift + 1) <= moe->ll_blocks &&
+	       units >> args->sum_shift > LEAST_SUM_UNITS)
+		args->sum_shift++;
+	args->sum_units =
+		(uint32_t)ceil_div(units, LEAST_SUM_UNITS << args->sum_shift) * LEAST_SUM_UNITS;
+	return args->ll.token_blocks << args->sum_shift;
 }
 
 static int prepare_combine(struct epd_moe *moe, const struct epd_moe_ll_combine_args *given,
 			   struct send *send, struct moe_flight *flight)
 {
 	struct moe_ll_combine_args *args = &flight->args.combine;
-	bool stages = !moe->all_on_store && !given->zero_copy;
+	bool stages = moe->buffer.has_queues && !given->zero_copy;
 	int status = check_tokens(&given->shape, given->tokens);
+	/* Other ranks mostly have about as many tokens. Parts then gain nothing, and come late. */
+	bool is_busy = 2 * (uint64_t)given->tokens * given->shape.topk > all_waves(moe);
 	uint64_t cells;
 
 	if (status)
@@ -137,7 +194,8 @@ static int prepare_combine(struct epd_moe *moe, const struct epd_moe_ll_combine_
 		       .handle = (struct moe_ll_handle *)given->handle,
 		       .out = given->out,
 		       .wait_ns = given->wait_ns},
-		.x_stride_bytes = (given->x_stride ?: given->shape.hidden) * sizeof(uint16_t),
+		.x_stride_bytes =
+			(uint32_t)((given->x_stride ?: given->shape.hidden) * sizeof(uint16_t)),
 		.zero_copy = given->zero_copy,
 		.topk_weights = given->topk_weights};
 	status = moe_lay_out_ll_combine(&moe->space, args, &cells);
@@ -145,14 +203,18 @@ static int prepare_combine(struct epd_moe *moe, const struct epd_moe_ll_combine_
 		return status;
 	*send = (struct send){given->logfmt ? moe->kernels.ll_combine_send_logfmt
 					    : moe->kernels.ll_combine_send,
-			      stages ? (uint32_t)least_of(moe->ll_blocks, cells) : moe->ll_blocks};
-	args->block_cells =
-		stages ? (uint32_t)least_of(cells / send->blocks, INT32_MAX) : INT32_MAX;
+			      moe->ll_blocks};
+	args->ll.strands = strands_of(
+		moe, stages ? (uint32_t)least_of(all_waves(moe), cells) : all_waves(moe),
+		given->shape.hidden * (uint32_t)sizeof(uint16_t),
+		given->logfmt || moe->buffer.has_queues || is_busy ? 0 : MOST_PART_SHIFT);
+	args->rows = args->ll.local_experts * (uint32_t)moe->job->world * given->shape.token_cap;
+	args->wave_cells = (uint32_t)(least_of(cells, INT32_MAX) / args->ll.strands.waves);
 	flight->receive = given->logfmt ? moe->kernels.ll_combine_receive_logfmt
 					: moe->kernels.ll_combine_receive;
-	flight->blocks = blocks_to_sum(moe, given->tokens, given->shape.hidden);
+	flight->blocks = share_sums(moe, args);
 	flight->args_size = sizeof(*args);
-	status = check_common(&args->ll, given->index) ?: check_rows_to_return(moe, given, args);
+	status = prepare_common(&args->ll, given->index) ?: check_rows_to_return(moe, given, args);
 	status = status
 			 ?: moe_check_array("topk_weights", given->topk_weights, given->tokens,
 					    sizeof(float));

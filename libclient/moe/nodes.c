@@ -92,10 +92,10 @@ void moe_grouping_place(const struct moe_grouping *grouping, struct epd_moe *moe
 
 	moe->node_of = uploaded;
 	moe->n_nodes = grouping->nodes;
-	moe->all_on_store = true;
+
 	for (uint32_t rank = 0; rank < world; rank++) {
 		peers[rank].node = node_of[rank];
-		moe->all_on_store &= on_store(moe->job, rank);
+		moe->buffer.has_queues |= !on_store(moe->job, rank);
 	}
 	*nodes = (struct moe_nodes){.order = uploaded + order_at,
 				    .firsts = uploaded + firsts_at,

@@ -1,5 +1,7 @@
 /* Buffers being made, masked by hand and destroyed. */
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "proto/clock.h"
@@ -51,6 +53,7 @@ static void use_two_buffers(struct rank *rank)
 		calls_check(&second, call);
 	}
 	buffer_close(rank);
+	rank_meet(rank); /* freeing waits for the GPU's running kernels */
 	calls_check(&second, HT_COMBINE);
 	ht_load_replay(&second.ht);
 	ht_run_dispatch(&second.ht);
@@ -63,26 +66,37 @@ CASE(a_job_has_two_buffers_at_once)
 	ranks_play((struct setup){WORLD}, use_two_buffers);
 }
 
+/* With two calls in flight, rank 1's receives write releases into memory that the others have
+ * freed. */
 static void destroy_early(struct rank *rank)
 {
-	static bool receiving;
-	uint64_t ticket;
-	struct ll ll;
+	static int destroyed;
+	uint64_t tickets[2];
+	char found[BUFSIZ], zeros[BUFSIZ] = {0};
+	struct ll pair[2];
+	void *reused;
 
 	buffer_open(rank, (struct epd_moe_options){0});
-	ll = ll_new(rank, scene_plain(rank->world, 1));
-	EXPECT_OK(rank, ll_dispatch(&ll, &ticket));
-	if (rank->rank == 1) {
-		clock_sleep(DAWDLE_NS);
-		__atomic_store_n(&receiving, true, __ATOMIC_RELAXED);
+	for (int i = 0; i < 2; i++) {
+		pair[i] = ll_new(rank, scene_plain(rank->world, 1));
+		EXPECT_OK(rank, ll_dispatch(&pair[i], &tickets[i]));
 	}
-	ll_receive(&ll, ticket);
-	ll_check_dispatch(&ll);
+	while (rank->rank == 1 && __atomic_load_n(&destroyed, __ATOMIC_RELAXED) < rank->world - 1)
+		clock_sleep(DAWDLE_NS / 10);
+	if (rank->rank == 1)
+		clock_sleep(DAWDLE_NS);
+	for (int i = 0; i < 2; i++) {
+		ll_receive(&pair[i], tickets[i]);
+		ll_check_dispatch(&pair[i]);
+	}
 	EXPECT_OK(rank, epd_moe_destroy(rank->moe));
-	CHECK(__atomic_load_n(&receiving, __ATOMIC_RELAXED));
+	__atomic_add_fetch(&destroyed, 1, __ATOMIC_RELAXED);
+	EXPECT_OK(rank, epd_alloc(rank->job, sizeof(found), &reused));
+	EXPECT_OK(rank, epd_copy(rank->job, found, reused, sizeof(found)));
+	CHECK(!memcmp(found, zeros, sizeof(found)));
 }
 
-CASE(destroying_waits_for_the_peers_calls)
+CASE(destroying_waits_for_nobody_and_late_writes_spoil_nothing)
 {
 	ranks_play((struct setup){WORLD}, destroy_early);
 }

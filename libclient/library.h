@@ -1,10 +1,10 @@
 /* Files of kernels, for programs that choose their platform at run time. */
-#ifndef EPD_CLIENT_LAUNCH_H
-#define EPD_CLIENT_LAUNCH_H
+#ifndef EPD_CLIENT_LIBRARY_H
+#define EPD_CLIENT_LIBRARY_H
 
 #include "libclient/job.h"
 
-/* Loads kernels that come with libepd. */
+/* Loads kernels that come with libepd. `name` must stay. */
 int library_load_own(struct epd_job *job, const char *name, struct epd_library **library);
 void libraries_unload_all(struct epd_job *job);
 

@@ -1,0 +1,167 @@
+/* Low-latency combine, the send: each row returns to the slot that its source named. */
+#ifndef EPD_MOE_LL_COMBINE_SEND_H
+#define EPD_MOE_LL_COMBINE_SEND_H
+
+#include "kernels/moe/ll.h"
+#include "kernels/moe/logfmt.h"
+
+/* A strand, with what the handle says of it.  */
+struct moe_errand {
+	struct moe_strand strand;
+	uint32_t rows;
+	struct moe_route route; /* of its first part */
+};
+
+EPD_DEVICE bool moe_route_fits(const struct moe_ll_combine_args *args, struct moe_route route)
+{
+	return route.row < args->rows && route.slot < args->slots;
+}
+
+EPD_DEVICE const char *moe_routed_row(const struct moe_ll_combine_args *args,
+				      struct moe_route route)
+{
+	return (const char *)args->ll.x + (uint64_t)route.row * args->x_stride_bytes;
+}
+
+/* By a whole wave. The prefetch keeps memory busy during the roll call. */
+EPD_DEVICE struct moe_errand moe_errand_at(const struct moe_ll_combine_args *args, uint32_t index)
+{
+	const struct moe_ll *ll = &args->ll;
+	struct moe_strand strand = moe_strand_at(ll, index);
+	struct moe_route route =
+		moe_handle_routes(ll, strand.source)[moe_row_of_part(ll, strand.part)];
+	uint32_t rows = moe_min(moe_handle_counts(ll)[strand.source], ll->most_entries);
+	bool is_mapped = ll->buffer.peers[strand.source].heap;
+	struct moe_span bytes = moe_bytes_of_part(ll, strand.part, moe_bf16_bytes(ll));
+
+	if (moe_lane() == 0 && strand.part >> ll->strands.part_shift < rows &&
+	    moe_route_fits(args, route) && bytes.first < bytes.end &&
+	    (is_mapped || !args->zero_copy))
+		epd_prefetch(moe_routed_row(args, route) + bytes.first, bytes.end - bytes.first);
+	if (moe_lane() == 0 && strand.part == 0 && is_mapped)
+		moe_count(&ll->buffer, moe_bf16_bytes(ll), strand.source, rows);
+	return {strand, rows, route};
+}
+
+EPD_DEVICE void moe_wave_flush(const struct moe_ll *ll, uint32_t peer)
+{
+	if (moe_lane() == 0)
+		moe_flush(ll->buffer.state, peer);
+	epd_lanes_sync(epd_wave_lanes());
+}
+
+/* By a whole wave: the next of its outbox cells, once the queue has read what was in it. */
+EPD_DEVICE char *moe_take_cell(const struct moe_ll_combine_args *args, uint32_t peer,
+			       uint32_t *taken)
+{
+	const struct moe_ll *ll = &args->ll;
+
+	if (*taken == args->wave_cells) {
+		moe_wave_flush(ll, peer);
+		*taken = 0;
+	}
+	return moe_outbox(ll) +
+	       (size_t)((*taken)++ * ll->strands.waves + moe_worker()) * ll->cell_bytes;
+}
+
+/* By a whole wave. Rows have one part if they are encoded, or if there are queues. */
+template <bool LOGFMT>
+EPD_DEVICE void moe_return_part(const struct moe_ll_combine_args *args, uint32_t peer,
+				uint32_t part, struct moe_route route, uint32_t *cells_taken)
+{
+	const struct moe_ll *ll = &args->ll;
+	const char *row = moe_routed_row(args, route);
+	uint64_t slot = (uint64_t)route.slot * ll->cell_bytes;
+	uint32_t bytes = moe_bf16_bytes(ll);
+	char *mapped = moe_mapped_segment(ll, peer);
+
+	if (!moe_route_fits(args, route))
+		return;
+	if (mapped || !args->zero_copy) {
+		char *cell = mapped ? mapped + slot : moe_take_cell(args, peer, cells_taken);
+
+		if (LOGFMT)
+			bytes = moe_log_encode(cell, row, bytes / MOE_UNIT);
+		else
+			moe_wave_copy<struct epd_wide>(row, moe_bytes_of_part(ll, part, bytes),
+						       [&] { return cell; });
+		row = cell;
+	}
+	if (!mapped)
+		epd_lanes_sync(epd_wave_lanes());
+	if (!mapped && moe_lane() == 0)
+		moe_put(ll->buffer.state, moe_segment_at(ll, peer) + slot, row, bytes, peer);
+}
+
+template <bool LOGFMT>
+EPD_DEVICE void moe_run_errand(const struct moe_ll_combine_args *args, struct moe_errand errand)
+{
+	const struct moe_ll *ll = &args->ll;
+	uint32_t peer = errand.strand.source, cells_taken = 0;
+	uint32_t rows = moe_absent(peer) ? 0 : errand.rows;
+
+	MOE_FOR_FROM (part, errand.strand.part, rows << ll->strands.part_shift,
+		      ll->strands.per_source) {
+		if (part != errand.strand.part)
+			errand.route = moe_handle_routes(ll, peer)[moe_row_of_part(ll, part)];
+		moe_return_part<LOGFMT>(args, peer, part, errand.route, &cells_taken);
+	}
+	/* With more sources than waves, the next errand's rows go to another queue. */
+	if (cells_taken && ll->strands.waves < ll->strands.count)
+		moe_wave_flush(ll, peer);
+}
+
+/* A handle of another shape makes the call a refusal. */
+EPD_DEVICE void moe_send_claim(const struct moe_ll *ll, struct moe_ll_handle head)
+{
+	struct moe_terms terms = ll->terms;
+
+	terms.of[MOE_TERM_ROUTING] = head.call;
+	if (head.key != ll->key) {
+		terms.of[MOE_TERM_KIND] = MOE_REFUSED;
+		moe_fault(ll->buffer.state, EPD_ERR_INVALID, EPD_FAULT_MOE_HANDLE,
+			  moe_rank(&ll->buffer), 0, 0, 0);
+	}
+	moe_send_headers(&ll->buffer, terms);
+}
+
+template <bool LOGFMT> EPD_DEVICE void moe_combine_send(const struct moe_ll_combine_args *args)
+{
+	const struct moe_ll *ll = &args->ll;
+	bool any_absent = moe_call_for_releases(&ll->buffer);
+	uint32_t worker = moe_worker();
+	bool has_errand = worker < ll->strands.waves;
+	struct moe_errand errand = has_errand ? moe_errand_at(args, worker) : moe_errand{};
+	enum moe_attendance attendance = moe_close_roll(any_absent);
+
+	if (!attendance)
+		return;
+	EPD_ROLLED
+	while (has_errand) {
+		moe_run_errand<LOGFMT>(args, errand);
+		worker += ll->strands.waves;
+		has_errand = worker < ll->strands.count;
+		if (has_errand)
+			errand = moe_errand_at(args, worker);
+	}
+
+	/* Only the threads that announce need it. */
+	struct moe_ll_handle head =
+		epd_thread_x() < moe_world(&ll->buffer) ? *ll->handle : moe_ll_handle{ll->key, 0};
+
+	if (epd_block_x() == epd_blocks_x() - 1)
+		moe_send_claim(ll, head);
+	moe_end_send(ll, head.key == ll->key ? ll->tag : 0, attendance);
+}
+
+MOE_KERNEL(moe_ll_combine_send, struct moe_ll_combine_args)
+{
+	moe_combine_send<false>(&args);
+}
+
+MOE_KERNEL(moe_ll_combine_send_logfmt, struct moe_ll_combine_args)
+{
+	moe_combine_send<true>(&args);
+}
+
+#endif
