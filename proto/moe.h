@@ -232,7 +232,9 @@ struct moe_ll {
 	uint32_t local_experts;
 	uint32_t most_entries; /* from one source */
 	uint32_t index_is_32;
-	uint32_t topk_shift;   /* threads take a token's choices in groups of 1 << this */
+	uint32_t topk_shift; /* threads take a token's choices in groups of 1 << this */
+	uint32_t
+		list_shift; /* the same with no least size, for the one block that takes them all */
 	uint32_t block_tokens; /* the most that one block takes, in kernels that go by tokens */
 	uint32_t token_blocks; /* block b takes token b, and every so-manyeth after it */
 	uint32_t cell_bytes;   /* of a row on the wire */

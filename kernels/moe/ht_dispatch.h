@@ -304,7 +304,7 @@ EPD_DEVICE void moe_find_row(const struct moe_ht_dispatch_args *args,
 			    : moe_theirs(&ht->buffer, moe_board(channel, channel->meetings - 1, 0),
 					 heap);
 
-	table->counts[i] = 0;
+	moe_table_set(i, NULL, 0);
 	table->spokes[MOE_TABLE_ROWS + i] = NULL;
 	if (!slab || offset >= chunk.end - chunk.first)
 		return;

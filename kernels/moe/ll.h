@@ -131,13 +131,16 @@ struct moe_place {
 	bool exists;
 };
 
-/* The batch's tokens are `first` and every `step` after it. */
-EPD_DEVICE struct moe_place moe_place_at(const struct moe_ll *ll, uint32_t first, uint32_t step,
-					 uint32_t i)
+EPD_DEVICE struct moe_place moe_place_of(const struct moe_ll *ll, uint32_t token, uint32_t k)
 {
-	uint32_t token = first + (i >> ll->topk_shift) * step, k = i & ((1U << ll->topk_shift) - 1);
-
 	return {token, k, token < ll->tokens && k < moe_topk(ll)};
+}
+
+/* Place i of a batch, whose tokens are `first` and every `token_blocks` after it. */
+EPD_DEVICE struct moe_place moe_place_at(const struct moe_ll *ll, uint32_t first, uint32_t i)
+{
+	return moe_place_of(ll, first + (i >> ll->topk_shift) * ll->token_blocks,
+			    i & ((1U << ll->topk_shift) - 1));
 }
 
 EPD_DEVICE int64_t moe_index_in(const struct moe_ll *ll, struct moe_place place)

@@ -53,7 +53,7 @@ EPD_DEVICE void moe_find_shares(const struct moe_ll_combine_args *args, uint32_t
 				uint32_t rows)
 {
 	MOE_FOR_EACH_APART (i, rows << args->ll.topk_shift) {
-		struct moe_place place = moe_place_at(&args->ll, first, args->ll.token_blocks, i);
+		struct moe_place place = moe_place_at(&args->ll, first, i);
 
 		moe_shares_get()->of[i] =
 			place.exists ? moe_share_in(args, place) : moe_share{0, 0, MOE_NONE};

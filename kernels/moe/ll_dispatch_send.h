@@ -54,7 +54,7 @@ EPD_DEVICE void moe_find_targets(const struct moe_ll_dispatch_args *args, struct
 	const struct moe_buffer *buffer = &ll->buffer;
 
 	MOE_FOR_EACH_APART (i, moe_whole_waves(batch.rows << ll->topk_shift)) {
-		struct moe_place place = moe_place_at(ll, batch.first, ll->token_blocks, i);
+		struct moe_place place = moe_place_at(ll, batch.first, i);
 		int64_t index = moe_index_in(ll, place);
 		/* Beside the index and not after it, if there are no more ranks than lanes. */
 		uint64_t lanes_heap =
@@ -181,7 +181,7 @@ EPD_DEVICE void moe_post_batch(const struct moe_ll_dispatch_args *args, struct m
 	epd_block_sync();
 	MOE_FOR_EACH_APART (i, batch.rows << ll->topk_shift) {
 		uint32_t peer = moe_targets_get()->ranks[i],
-			 token = moe_place_at(ll, batch.first, ll->token_blocks, i).token;
+			 token = moe_place_at(ll, batch.first, i).token;
 
 		if (peer != MOE_NONE && !moe_heap(&ll->buffer, peer))
 			moe_put(ll->buffer.state,

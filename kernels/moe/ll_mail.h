@@ -29,6 +29,8 @@ template <enum moe_key KIND> EPD_DEVICE bool moe_is_first(uint32_t key, uint32_t
 	constexpr uint32_t KEPT =
 		MOE_THREADS < EPD_MOE_MAX_TOPK ? (uint32_t)EPD_MOE_MAX_TOPK : MOE_THREADS;
 	EPD_SHARED uint32_t keys[KEPT] __attribute__((aligned(MOE_UNIT)));
+	uint32_t skipped =
+		(i - k) % MOE_AT_ONCE; /* earlier tokens', where those have few choices */
 	const uint32_t *earlier = &keys[(i - k) % KEPT / MOE_AT_ONCE * MOE_AT_ONCE];
 	bool is_first = key != MOE_NONE;
 
@@ -37,7 +39,7 @@ template <enum moe_key KIND> EPD_DEVICE bool moe_is_first(uint32_t key, uint32_t
 	MOE_FOR_FROM (first, 0, k, MOE_AT_ONCE) {
 		EPD_UNROLL
 		for (uint32_t n = first; n != first + MOE_AT_ONCE; n++)
-			is_first &= (n >= k) | (earlier[n] != key);
+			is_first &= (n - skipped >= k) | (earlier[n] != key);
 	}
 	epd_lanes_sync(epd_wave_lanes());
 	return is_first;
@@ -52,6 +54,12 @@ EPD_DEVICE char *moe_mail_to(const struct moe_ll_dispatch_args *args, uint32_t p
 				 : moe_outbox(&args->ll) + (size_t)peer * args->mail_bytes);
 }
 
+/* Place i of all. */
+EPD_DEVICE struct moe_place moe_listed_place(const struct moe_ll *ll, uint32_t i)
+{
+	return moe_place_of(ll, i >> ll->list_shift, i & ((1U << ll->list_shift) - 1));
+}
+
 /* A thread's choice, once counted. */
 struct moe_listing {
 	uint32_t expert; /* MOE_NONE for none, and for one that its token has named before */
@@ -59,6 +67,7 @@ struct moe_listing {
 	uint32_t position;
 };
 
+constexpr uint32_t MOE_PREFETCHED_CHOICES = 16384;
 constexpr uint32_t MOE_EARLY_LISTINGS = 2 * MOE_THREADS;
 struct moe_listings {
 	struct moe_listing of[MOE_EARLY_LISTINGS];
@@ -68,7 +77,7 @@ MOE_SHARED(moe_listings)
 /* By a whole wave, for place i of all. It needs no call number. */
 EPD_DEVICE struct moe_listing moe_tally(const struct moe_ll *ll, uint32_t i, int64_t index)
 {
-	struct moe_place place = moe_place_at(ll, 0, 1, i);
+	struct moe_place place = moe_listed_place(ll, i);
 	uint32_t expert = moe_expert_in(ll, place, index);
 
 	if (!moe_is_first<MOE_BY_EXPERT>(expert, i, place.k))
@@ -83,7 +92,7 @@ EPD_DEVICE void moe_list(const struct moe_ll_dispatch_args *args, uint32_t i,
 			 struct moe_listing listing)
 {
 	const struct moe_ll *ll = &args->ll;
-	struct moe_place place = moe_place_at(ll, 0, 1, i);
+	struct moe_place place = moe_listed_place(ll, i);
 	uint32_t at = place.token * moe_topk(ll) + place.k, slot = MOE_NONE;
 	uint32_t rank = moe_divide(listing.expert, ll->by_local_experts);
 
@@ -102,7 +111,7 @@ EPD_DEVICE void moe_list(const struct moe_ll_dispatch_args *args, uint32_t i,
 EPD_DEVICE void moe_clear_tallies(const struct moe_ll *ll)
 {
 	uint32_t skipped = (uint32_t)-(uintptr_t)ll->topk_idx % MOE_UNIT;
-	uint32_t bytes = moe_min(ll->tokens * moe_topk(ll), MOE_EARLY_LISTINGS) *
+	uint32_t bytes = moe_min(ll->tokens * moe_topk(ll), MOE_PREFETCHED_CHOICES) *
 			 (uint32_t)(ll->index_is_32 ? sizeof(int32_t) : sizeof(int64_t));
 
 	if (epd_thread_x() == MOE_THREADS - 1 && bytes >= skipped + MOE_UNIT)
@@ -119,13 +128,13 @@ EPD_DEVICE void moe_clear_tallies(const struct moe_ll *ll)
 EPD_DEVICE void moe_begin_listing(const struct moe_ll *ll)
 {
 	uint32_t first = MOE_THREADS - 1 - epd_thread_x(),
-		 places = moe_whole_waves(ll->tokens << ll->topk_shift);
+		 places = moe_whole_waves(ll->tokens << ll->list_shift);
 
 	if (first >= places)
 		return;
 
-	int64_t index = moe_index_in(ll, moe_place_at(ll, 0, 1, first));
-	int64_t next = moe_index_in(ll, moe_place_at(ll, 0, 1, first + MOE_THREADS));
+	int64_t index = moe_index_in(ll, moe_listed_place(ll, first));
+	int64_t next = moe_index_in(ll, moe_listed_place(ll, first + MOE_THREADS));
 
 	MOE_FOR_EACH_APART (i, moe_min(places, MOE_EARLY_LISTINGS)) {
 		moe_listings_get()->of[i] = moe_tally(ll, i, index);
@@ -137,13 +146,18 @@ EPD_DEVICE void moe_begin_listing(const struct moe_ll *ll)
 EPD_DEVICE void moe_end_listing(const struct moe_ll_dispatch_args *args)
 {
 	const struct moe_ll *ll = &args->ll;
-	uint32_t places = moe_whole_waves(ll->tokens << ll->topk_shift);
+	uint32_t places = moe_whole_waves(ll->tokens << ll->list_shift);
+	int64_t next = -1;
 
-	MOE_FOR_EACH_APART (i, places)
+	MOE_FOR_EACH_APART (i, places) {
+		int64_t index = next;
+
+		if (i + MOE_THREADS >= MOE_EARLY_LISTINGS)
+			next = moe_index_in(ll, moe_listed_place(ll, i + MOE_THREADS));
 		moe_list(args, i,
-			 i < MOE_EARLY_LISTINGS
-				 ? moe_listings_get()->of[i]
-				 : moe_tally(ll, i, moe_index_in(ll, moe_place_at(ll, 0, 1, i))));
+			 i < MOE_EARLY_LISTINGS ? moe_listings_get()->of[i]
+						: moe_tally(ll, i, index));
+	}
 	if (places > MOE_EARLY_LISTINGS)
 		epd_block_sync();
 }

@@ -111,38 +111,49 @@ EPD_DEVICE void moe_wave_copy(const char *from, struct moe_span bytes, Target ta
 	}
 }
 
-template <typename Unit, uint32_t HELD>
+/* A wave takes several short pieces at a time, so that short rows keep as much in flight as long
+ * ones. */
+template <typename Unit>
 EPD_DEVICE void moe_spread_units(uint32_t rows, uint32_t stride, uint32_t units)
 {
+	constexpr uint32_t PIECES = 4, HELD = MOE_HELD / PIECES;
 	const struct moe_table *table = moe_table_get();
-	uint32_t pieces = moe_ceil_div(units, HELD * MOE_WAVE);
-	/* Of one length, or some waves would always get the short ones. */
-	uint32_t length = moe_ceil_div(units, pieces * MOE_WAVE) * MOE_WAVE;
+	uint32_t per_row = moe_ceil_div(units, HELD * MOE_WAVE), all = rows * per_row;
 
-	moe_for_pieces(rows, pieces, [&](uint32_t row, uint32_t index) {
-		uint32_t count = table->counts[row], first = index * length;
+	MOE_FOR_FROM (first, moe_wave() * PIECES, all, moe_waves() * PIECES) {
+		struct moe_piece<Unit, HELD> pieces[PIECES];
+		uint32_t row = first / per_row, index = first - row * per_row, spokes[PIECES],
+			 counts[PIECES];
 
-		if (!count)
-			return;
-		auto piece = moe_piece_load<Unit, HELD>(table->hubs[row], first,
-							moe_min(first + length, units));
+		EPD_UNROLL
+		for (uint32_t n = 0; n < PIECES; n++) {
+			uint32_t listed = moe_min(row, rows - 1);
 
-		MOE_FOR_FROM (spoke, 0, count, 1)
-			moe_piece_store(&piece, table->spokes[row * stride + spoke]);
-	});
+			spokes[n] = listed * stride;
+			counts[n] = row < rows ? table->counts[listed] : 0;
+			pieces[n] = moe_piece_load<Unit, HELD>(table->hubs[listed],
+							       index * HELD * MOE_WAVE,
+							       counts[n] ? units : 0);
+			row += ++index == per_row;
+			index = index == per_row ? 0 : index;
+		}
+		EPD_UNROLL
+		for (uint32_t n = 0; n < PIECES; n++)
+			MOE_FOR_FROM (spoke, 0, counts[n], 1)
+				moe_piece_store(&pieces[n], table->spokes[spokes[n] + spoke]);
+	}
 }
 
 EPD_DEVICE void moe_spread_wide(uint32_t rows, uint32_t stride, uint32_t bytes)
 {
-	moe_spread_units<struct epd_wide, MOE_HELD>(rows, stride, bytes / MOE_UNIT);
+	moe_spread_units<struct epd_wide>(rows, stride, bytes / MOE_UNIT);
 }
 
 /* Also for FP8 rows, whose length may be an odd multiple of 8. */
 EPD_DEVICE void moe_spread(uint32_t rows, uint32_t stride, uint32_t bytes)
 {
 	if (bytes % MOE_UNIT)
-		moe_spread_units<uint64_t, MOE_HELD>(rows, stride,
-						     bytes / (uint32_t)sizeof(uint64_t));
+		moe_spread_units<uint64_t>(rows, stride, bytes / (uint32_t)sizeof(uint64_t));
 	else
 		moe_spread_wide(rows, stride, bytes);
 }

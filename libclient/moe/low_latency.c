@@ -43,9 +43,10 @@ static int prepare_common(struct moe_ll *ll, enum epd_moe_index index)
 	ll->tag = moe_tag_of(&ll->terms);
 	ll->key = moe_digest(routing, sizeof(routing) / sizeof(routing[0]));
 	ll->by_local_experts = divisor_of(ll->local_experts);
-	ll->topk_shift = MOE_LEAST_TOPK_SHIFT;
-	while (1U << ll->topk_shift < terms[MOE_TERM_TOPK])
-		ll->topk_shift++;
+	while (1U << ll->list_shift < terms[MOE_TERM_TOPK])
+		ll->list_shift++;
+	ll->topk_shift =
+		ll->list_shift > MOE_LEAST_TOPK_SHIFT ? ll->list_shift : MOE_LEAST_TOPK_SHIFT;
 	return moe_check_indices("topk_idx", ll->topk_idx, ll->tokens, index)
 		       ?: moe_check_array("handle", ll->handle, 1, MOE_ALIGNMENT)
 		       ?: moe_check_array("wait_ns", ll->wait_ns, 0, sizeof(int64_t));
