@@ -31,7 +31,7 @@ template <enum moe_key KIND> EPD_DEVICE bool moe_is_first(uint32_t key, uint32_t
 	EPD_SHARED uint32_t keys[KEPT] __attribute__((aligned(MOE_UNIT)));
 	uint32_t skipped =
 		(i - k) % MOE_AT_ONCE; /* earlier tokens', where those have few choices */
-	const uint32_t *earlier = &keys[(i - k) % KEPT / MOE_AT_ONCE * MOE_AT_ONCE];
+	const uint32_t *earlier = &keys[(i - k) % KEPT & ~(MOE_AT_ONCE - 1)];
 	bool is_first = key != MOE_NONE;
 
 	keys[i % KEPT] = key;

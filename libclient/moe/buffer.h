@@ -9,12 +9,18 @@
 #define MOE_KERNELS(X)                                                                             \
 	X(setup, control)                                                                          \
 	X(refuse, control)                                                                         \
-	X(mask_set, control) X(mask_get, control) X(ll_dispatch_send, ll_dispatch)                 \
-		X(ll_dispatch_receive, ll_dispatch) X(ll_combine_send, ll_combine)                 \
-			X(ll_combine_receive, ll_combine) X(ll_combine_send_logfmt, ll_combine)    \
-				X(ll_combine_receive_logfmt, ll_combine) X(ht_layout, layout)      \
-					X(ht_plan, plan) X(ht_dispatch, ht_dispatch)               \
-						X(ht_combine, ht_combine)
+	X(mask_set, control)                                                                       \
+	X(mask_get, control)                                                                       \
+	X(ll_dispatch_send, ll_dispatch)                                                           \
+	X(ll_dispatch_receive, ll_dispatch)                                                        \
+	X(ll_combine_send, ll_combine)                                                             \
+	X(ll_combine_receive, ll_combine)                                                          \
+	X(ll_combine_send_logfmt, ll_combine)                                                      \
+	X(ll_combine_receive_logfmt, ll_combine)                                                   \
+	X(ht_layout, layout)                                                                       \
+	X(ht_plan, plan)                                                                           \
+	X(ht_dispatch, ht_dispatch)                                                                \
+	X(ht_combine, ht_combine)
 
 struct moe_kernels {
 #define MOE_KERNEL_FIELD(name, takes) const struct epd_kernel *name;

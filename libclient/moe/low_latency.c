@@ -54,7 +54,7 @@ static int prepare_common(struct moe_ll *ll, enum epd_moe_index index)
 
 static void share_tokens(struct moe_ll *ll, uint32_t blocks)
 {
-	ll->token_blocks = (uint32_t)least_of(ll->tokens ?: 1, blocks ?: 1);
+	ll->token_blocks = (uint32_t)least_of(ll->tokens, blocks) ?: 1;
 	ll->block_tokens = (uint32_t)ceil_div(ll->tokens, ll->token_blocks);
 }
 
@@ -78,7 +78,8 @@ static struct moe_strands strands_of(const struct epd_moe *moe, uint32_t waves, 
 	while (strands.part_shift < most_shift && 2U << strands.part_shift <= strands.per_source &&
 	       row_bytes > moe->build.piece_units * UNIT_BYTES << strands.part_shift)
 		strands.part_shift++;
-	strands.part_bytes = (uint32_t)ceil_div(row_bytes, stride << strands.part_shift) * stride;
+	strands.part_bytes =
+		(uint32_t)ceil_div(ceil_div(row_bytes, 1U << strands.part_shift), stride) * stride;
 	return strands;
 }
 

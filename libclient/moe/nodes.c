@@ -51,7 +51,7 @@ int moe_grouping_find(struct moe_grouping *grouping, struct epd_job *job)
 	uint32_t *order, *firsts, *counting;
 	int status = agree_on_leaders(job, node_of ? 0 : fail_no_memory());
 
-	grouping->words = node_of;
+	*grouping = (struct moe_grouping){.words = node_of};
 	if (status || !node_of)
 		return status;
 	order = node_of + world;
