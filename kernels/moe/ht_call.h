@@ -4,6 +4,22 @@
 
 #include "kernels/moe/ht_channel.h"
 
+/*
+ * GPUs with wide waves hold arguments, and all that is derived from them, in a few scalar
+ * registers. A channel's would spill, so there it reads a copy in the block's memory.
+ */
+template <typename Args> EPD_DEVICE const Args *moe_channel_args(const Args *args)
+{
+	EPD_SHARED Args copy;
+
+	if (MOE_WAVE <= 32)
+		return args;
+	if (epd_thread_x() == 0)
+		copy = *args;
+	epd_block_sync();
+	return &copy;
+}
+
 /* The call's terms, which are a refusal unless the plan suits the arguments. */
 EPD_DEVICE struct moe_terms moe_ht_terms(const struct moe_ht *ht)
 {

@@ -255,7 +255,8 @@ EPD_DEVICE void moe_sum_chunk(const struct moe_ht_combine_args *args, struct moe
 /* Our own chunk comes last, and a round behind, by when the other nodes' sums have travelled. */
 MOE_CHANNEL_KERNEL(moe_ht_combine, struct moe_ht_combine_args)
 {
-	const struct moe_ht *ht = &args.ht;
+	const struct moe_ht_combine_args *given = moe_channel_args(&args);
+	const struct moe_ht *ht = &given->ht;
 	struct moe_channel channel;
 
 	if (!moe_channel_open(&channel, ht, false))
@@ -267,9 +268,9 @@ MOE_CHANNEL_KERNEL(moe_ht_combine, struct moe_ht_combine_args)
 
 			if (round >= channel.rounds)
 				continue;
-			moe_board_rows(&args, &channel, stream, round);
+			moe_board_rows(given, &channel, stream, round);
 			if (moe_meet(&channel))
-				moe_sum_chunk(&args, &channel, stream, round);
+				moe_sum_chunk(given, &channel, stream, round);
 		}
 	}
 	if (moe_channel_close(&channel))

@@ -407,26 +407,27 @@ EPD_DEVICE void moe_dispatch_rounds(const struct moe_ht_dispatch_args *args,
 
 MOE_CHANNEL_KERNEL(moe_ht_dispatch, struct moe_ht_dispatch_args)
 {
-	const struct moe_ht *ht = &args.ht;
+	const struct moe_ht_dispatch_args *given = moe_channel_args(&args);
+	const struct moe_ht *ht = &given->ht;
 	const struct moe_buffer *buffer = &ht->buffer;
 	struct moe_channel channel;
 
-	if (!moe_channel_open(&channel, ht, args.out_in_heap))
+	if (!moe_channel_open(&channel, ht, given->out_in_heap))
 		return;
 	bool has_plan = !moe_absent(moe_rank(buffer));
 	uint32_t rows =
 		has_plan ? moe_min(moe_first_rows(ht->plan)[moe_world(buffer)], ht->rows) : 0;
 	struct moe_span surplus = moe_part(ht->rows - rows, channel.index, epd_blocks_x());
 
-	moe_void_choices(&args, {rows + surplus.first, rows + surplus.end});
-	moe_dispatch_rounds(&args, &channel);
+	moe_void_choices(given, {rows + surplus.first, rows + surplus.end});
+	moe_dispatch_rounds(given, &channel);
 	if (!moe_channel_close(&channel))
 		return;
 	for (uint32_t source = 0;
 	     source < moe_world(buffer) && has_plan && (buffer->shrink || channel.culprit);
 	     source++)
 		if (moe_absent(source) || moe_lost(buffer, source))
-			moe_void_source(&args, source);
+			moe_void_source(given, source);
 	epd_block_sync();
 	moe_finish(buffer);
 }
