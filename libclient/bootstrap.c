@@ -144,6 +144,8 @@ static const char *step_call(uint32_t step)
 		return "epd_contexts_create";
 	if (step == STEP_MOE)
 		return "epd_moe_create";
+	if (step == STEP_COLL)
+		return "epd_coll_create or epd_overlap_create";
 	return step == STEP_ALLOC ? "epd_alloc" : "epd_allgather";
 }
 

@@ -19,6 +19,7 @@ enum step {
 	STEP_ALLOC,
 	STEP_ALLGATHER,
 	STEP_MOE,
+	STEP_COLL,
 };
 
 enum {

@@ -281,6 +281,20 @@ int epd_contexts_create(struct epd_job *job, const struct epd_contexts_options *
 	return job_unlock(job, contexts_create(job, options, contexts));
 }
 
+int contexts_check_whole(const struct epd_contexts *set, const struct epd_job *job,
+			 const char *user)
+{
+	if (set->job != job || set->platform != &job->platform)
+		return fail(EPD_ERR_INVALID, "the contexts must be this job's, and not `for_host`");
+	for (int rank = 0; rank < job->world; rank++)
+		if (rank != job->rank && set->positions[rank] == NOT_A_PEER)
+			return fail(
+				EPD_ERR_INVALID,
+				"%s needs contexts with all ranks, and rank %d is no peer of these",
+				user, rank);
+	return 0;
+}
+
 int contexts_drain(const struct epd_contexts *set, uint64_t deadline)
 {
 	int status = 0;

@@ -32,6 +32,9 @@ static inline size_t contexts_queue_to(const struct epd_contexts *set, size_t co
 	return context * contexts_rings_to(set, peer)->n_peers + (size_t)set->positions[peer];
 }
 
+/* Whether the job's kernels reach every rank through them. `user` is for the message. */
+int contexts_check_whole(const struct epd_contexts *set, const struct epd_job *job,
+			 const char *user);
 /* Waits until all that was rung has a completion, good or bad. */
 int contexts_drain(const struct epd_contexts *set, uint64_t deadline);
 /* Frees this side only. Accepts NULL. */

@@ -1,5 +1,6 @@
 #include "libclient/fates.h"
 
+#include "libclient/coll/communicator.h"
 #include "libclient/contexts.h"
 #include "libclient/device_state.h"
 #include "libclient/moe/buffer.h"
@@ -120,5 +121,6 @@ int epd_drop_dead_peers(struct epd_job *job)
 	for (int rank = 0; rank < job->world && !status; rank++)
 		if (state_of(job, rank) == EPD_RANK_DIED || state_of(job, rank) == EPD_RANK_LEFT)
 			status = drop_peer(job, rank);
+	status = coll_forget_dropped_peers(job) ?: status;
 	return job_unlock(job, moe_forget_dropped_peers(job) ?: status);
 }

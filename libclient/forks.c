@@ -9,6 +9,7 @@ static pthread_once_t installed = PTHREAD_ONCE_INIT;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int *guarded;
 static size_t n_guarded;
+static pid_t own_pid;
 
 static void take_lock(void)
 {
@@ -24,12 +25,20 @@ static void in_child(void)
 {
 	while (n_guarded)
 		close(guarded[--n_guarded]);
+	own_pid = getpid();
 	give_lock();
 }
 
 static void install(void)
 {
+	own_pid = getpid();
 	pthread_atfork(take_lock, give_lock, in_child);
+}
+
+pid_t forks_pid(void)
+{
+	pthread_once(&installed, install);
+	return own_pid;
 }
 
 void forks_guard(int fd)

@@ -5,6 +5,11 @@
 #ifndef EPD_CLIENT_FORKS_H
 #define EPD_CLIENT_FORKS_H
 
+#include <sys/types.h>
+
+/* getpid with no system call, which would show in a short collective. */
+pid_t forks_pid(void);
+
 /* Both accept -1. If memory is short the fd goes unguarded, and only the daemon's pidfd is left. */
 void forks_guard(int fd);
 void forks_forget(int fd);

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/random.h>
 
+#include "libclient/coll/communicator.h"
 #include "libclient/contexts.h"
 #include "libclient/forks.h"
 #include "libclient/graph.h"
@@ -194,6 +195,7 @@ static void job_free(struct epd_job *job)
 	nics_unmap_doorbells(job);
 	regions_free_all(job);
 	moe_free_all(job);
+	coll_free_all(job);
 	graphs_free_all(job);
 	libraries_unload_all(job);
 	scratch_free_all(job);
@@ -226,7 +228,7 @@ int epd_join(const struct epd_join_options *options, struct epd_job **job)
 		return fail_no_memory();
 	*fresh = (struct epd_job){.rank = settled.rank,
 				  .world = settled.world,
-				  .pid = getpid(),
+				  .pid = forks_pid(),
 				  .timeout_ns = settled.timeout_ns,
 				  .heap_size = settled.heap_size,
 				  .connection.socket = -1,
@@ -249,7 +251,7 @@ int epd_leave(struct epd_job *job)
 
 	if (!job || job_is_inherited(job))
 		return 0;
-	status = graphs_abandon_recording(job) ?: job_sync(job);
+	status = graphs_abandon_recording(job) ?: job_sync(job) ?: coll_sync_all(job);
 	deadline = clock_now() + job->timeout_ns;
 	for (int id = 0; id < EPD_MAX_SETS; id++)
 		if (job->sets[id])

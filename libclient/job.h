@@ -9,6 +9,7 @@
 
 #include "libclient/bootstrap.h"
 #include "libclient/connection.h"
+#include "libclient/forks.h"
 #include "libclient/memory.h"
 
 struct traffic {
@@ -79,6 +80,8 @@ struct epd_job {
 	LIST_HEAD(, epd_library) libraries;
 	LIST_HEAD(, epd_moe) moe_buffers;
 	struct epd_library *moe_library;
+	LIST_HEAD(, epd_coll) communicators;
+	struct epd_library *coll_library;
 	LIST_HEAD(, epd_graph) graphs;
 	bool recording; /* a graph, on the job's stream */
 	LIST_HEAD(, scratch) scratch;
@@ -96,7 +99,7 @@ struct epd_job {
 /* In a forked child, which has neither the job's sockets nor its memory. */
 static inline bool job_is_inherited(const struct epd_job *job)
 {
-	return job->pid != getpid();
+	return job->pid != forks_pid();
 }
 
 #define REQUIRE_JOB(job)                                                                           \
@@ -115,6 +118,16 @@ static inline struct epd_report_page *job_report(const struct epd_job *job)
 static inline const struct memory *job_peer_heap(const struct epd_job *job, int peer)
 {
 	return peer == job->rank ? &job->heap : &job->peers[peer].heap;
+}
+
+/*
+ * The same for ranks that share a process and a device. Containers repeat process ids, but hardly
+ * with the same address for a module.
+ */
+static inline uint64_t job_device_mark(const struct epd_job *job)
+{
+	return ((uintptr_t)job->platform.ops + (uint64_t)job->platform.info.index) ^
+	       (uint64_t)job->pid << 32;
 }
 
 static inline bool job_is_recording(const struct epd_job *job)

@@ -6,6 +6,7 @@
 #include <epd/proto/status.h>
 #include <epd/proto/wqe.h>
 
+#include "proto/describe_coll.h"
 #include "proto/describe_moe.h"
 #include "proto/shared.h"
 
@@ -192,8 +193,10 @@ void record_describe(const struct epd_record *record, char *text, size_t size)
 		describe_wait(record, activity, sizeof(activity));
 	else if (record->activity < EPD_FAULT_MOE_LOST)
 		describe_fault(record, activity, sizeof(activity));
-	else
+	else if (record->activity < EPD_FAULT_COLL_LOST)
 		describe_moe_fault(record, activity, sizeof(activity));
+	else
+		describe_coll_fault(record, activity, sizeof(activity));
 	if (record->waited_ns)
 		snprintf(waited, sizeof(waited), " after %.3f s", (double)record->waited_ns / 1e9);
 	snprintf(text, size, "%s%s: %s", status_name((int)record->status), waited, activity);

@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define MODULE_ABI_VERSION 3
+#define MODULE_ABI_VERSION 4
 #define MODULE_SYMBOL "epd_module"
 
 enum {
@@ -84,6 +84,15 @@ struct module_ops {
 	int (*launch)(struct device *device, void *stream, const void *kernel, uint32_t blocks,
 		      uint32_t threads, const void *args, size_t args_size);
 	int (*sync)(struct device *device, void *stream);
+
+	/* A stream whose blocks go before those of others. On the CPU, this and events are NULL. */
+	int (*stream_create)(struct device *device, void **stream);
+	void (*stream_free)(struct device *device, void *stream);
+	int (*event_create)(struct device *device, void **event);
+	void (*event_free)(struct device *device, void *event);
+	int (*event_record)(struct device *device, void *event, void *stream);
+	/* What the stream gets later waits for the event's latest record. The host does not. */
+	int (*event_wait)(struct device *device, void *event, void *stream);
 
 	/* Between these two, launches on the device's own stream are recorded and not run. */
 	int (*graph_begin)(struct device *device);

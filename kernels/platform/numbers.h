@@ -1,6 +1,6 @@
 /*
- * BF16 and FP8. Conversions round to the nearest, and ties to even. FP8 is e4m3fnuz on gfx942 and
- * e4m3fn elsewhere; a CPU build may define EPD_FP8_FNUZ as 1. It saturates, infinities too.
+ * BF16, FP16 and FP8. Conversions round to the nearest, and ties to even. FP8 is e4m3fnuz on gfx942
+ * and e4m3fn elsewhere; a CPU build may define EPD_FP8_FNUZ as 1. It saturates, infinities too.
  */
 #ifndef EPD_PLATFORM_NUMBERS_H
 #define EPD_PLATFORM_NUMBERS_H
@@ -23,6 +23,11 @@ enum {
 	EPD_FLOAT_MAGNITUDE = 0x7fffffff,
 	EPD_FLOAT_INFINITY = 0x7f800000,
 	EPD_BF16_NAN = 0x7fff,
+	EPD_FP16_MANTISSA_BITS = 10,
+	EPD_FP16_BIAS = 15,
+	EPD_FP16_SIGN = 0x8000,
+	EPD_FP16_INFINITY = 0x7c00,
+	EPD_FP16_NAN = 0x7fff,
 };
 
 EPD_DEVICE uint32_t epd_float_bits(float value)
@@ -88,6 +93,68 @@ EPD_DEVICE uint32_t epd_bf16_pack(float low, float high)
 	return pair;
 #else
 	return epd_bf16_encode(low) | epd_bf16_encode(high) << 16;
+#endif
+}
+
+/* Of two FP16 values in one word, the first. */
+EPD_DEVICE float epd_fp16_low(uint32_t pair)
+{
+#if defined(__CUDA_ARCH__)
+	float value;
+
+	asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"((uint16_t)pair));
+	return value;
+#elif defined(__HIP_DEVICE_COMPILE__)
+	return (float)__builtin_bit_cast(_Float16, (uint16_t)pair);
+#else
+	uint32_t magnitude = pair & (EPD_FP16_SIGN - 1), sign = (pair & EPD_FP16_SIGN) << 16;
+	uint32_t bits = magnitude << (EPD_FLOAT_MANTISSA_BITS - EPD_FP16_MANTISSA_BITS);
+
+	if (magnitude >= EPD_FP16_INFINITY)
+		return epd_float_of(sign | EPD_FLOAT_INFINITY | bits);
+	if (magnitude < 1 << EPD_FP16_MANTISSA_BITS)
+		return epd_float_of(sign | epd_float_bits((float)magnitude * 0x1p-24F));
+	return epd_float_of(sign |
+			    (bits + ((EPD_FLOAT_BIAS - EPD_FP16_BIAS) << EPD_FLOAT_MANTISSA_BITS)));
+#endif
+}
+
+EPD_DEVICE float epd_fp16_high(uint32_t pair)
+{
+	return epd_fp16_low(pair >> 16);
+}
+
+/* With no help from the hardware. What is too large becomes infinite. */
+EPD_DEVICE uint32_t epd_fp16_encode(float value)
+{
+	uint32_t bits = epd_float_bits(value) & EPD_FLOAT_MAGNITUDE, code;
+
+	if (bits > EPD_FLOAT_INFINITY)
+		return EPD_FP16_NAN;
+	/* The last bit of 0.5 is worth one subnormal step, so adding it rounds to those. */
+	if (bits < epd_float_bits(0x1p-14F))
+		code = epd_float_bits(epd_float_of(bits) + 0.5F) - epd_float_bits(0.5F);
+	else
+		code = epd_round_off(bits, EPD_FLOAT_MANTISSA_BITS - EPD_FP16_MANTISSA_BITS) -
+		       ((EPD_FLOAT_BIAS - EPD_FP16_BIAS) << EPD_FP16_MANTISSA_BITS);
+	return (code < EPD_FP16_INFINITY ? code : (uint32_t)EPD_FP16_INFINITY) |
+	       (epd_float_bits(value) >> 16 & EPD_FP16_SIGN);
+}
+
+EPD_DEVICE uint32_t epd_fp16_pack(float low, float high)
+{
+#if defined(__CUDA_ARCH__)
+	uint32_t pair;
+
+	asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+	return pair;
+#elif defined(__HIP_DEVICE_COMPILE__)
+	/* Keeps an earlier product from being fused into the conversion, which would round once. */
+	asm("" : "+v"(low), "+v"(high));
+	return __builtin_bit_cast(uint16_t, (_Float16)low) |
+	       (uint32_t)__builtin_bit_cast(uint16_t, (_Float16)high) << 16;
+#else
+	return epd_fp16_encode(low) | epd_fp16_encode(high) << 16;
 #endif
 }
 

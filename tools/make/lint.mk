@@ -27,9 +27,9 @@ format-now: $(RUFF)
 	$(if $(C_LIKE),clang-format-22 -i $(C_LIKE))
 	$(if $(PYTHON_FILES),$(RUFF) format -q $(RUFF_FLAGS) $(PYTHON_FILES))
 
-$(filter %.c,$(TIDY_TARGETS)): tidy/%: $(HEADERS) $(GENERATED).h
+$(filter %.c,$(TIDY_TARGETS)): tidy/%: $(HEADERS) $(PUBLIC_HEADERS) $(COLL_HEADERS) $(GENERATED).h
 	clang-tidy-22 --quiet $* -- $(HOST_FLAGS) -D__HIP_PLATFORM_AMD__
-$(filter %.hip,$(TIDY_TARGETS)): tidy/%: $(HEADERS)
+$(filter %.hip,$(TIDY_TARGETS)): tidy/%: $(HEADERS) $(PUBLIC_HEADERS) $(COLL_HEADERS)
 	clang-tidy-22 --quiet $* -- -x c++ $(CPU_KERNEL_FLAGS) -DEPD_WAVE_SIZE=64
 
 $(RUFF):

@@ -1,9 +1,10 @@
 # What users get: headers, libepd and its modules, the daemon and the tools.
 
 INCLUDE := $(BUILD)/include/epd
-PUBLIC_HEADERS := $(addprefix $(INCLUDE)/,epd.h moe.h)
+PUBLIC_HEADERS := $(addprefix $(INCLUDE)/,epd.h moe.h coll.h)
 HEADERS := $(INCLUDE)/epd.h $(addprefix $(INCLUDE)/proto/,io.h layout.h status.h view.h wqe.h) \
 	$(patsubst kernels/%,$(INCLUDE)/%,$(wildcard kernels/*.h kernels/device/*.h kernels/platform/*.h))
+COLL_HEADERS := $(INCLUDE)/proto/coll.h $(patsubst %,$(INCLUDE)/coll/%.h,copy device letters move peer steps)
 GENERATED := $(BUILD)/obj/proto/control.pb-c
 LIBPROTO := $(BUILD)/obj/libproto.a
 LIBEPD := $(BUILD)/lib/libepd.so
@@ -26,7 +27,7 @@ $(GENERATED).c $(GENERATED).h &: proto/control.proto
 	protoc-c --proto_path=proto --c_out=$(@D) $<
 $(GENERATED).o: $(GENERATED).c
 	$(COMPILE) -c -o $@ $<
-$(BUILD)/obj/%.o: %.c | $(HEADERS) $(PUBLIC_HEADERS) $(GENERATED).h
+$(BUILD)/obj/%.o: %.c | $(HEADERS) $(PUBLIC_HEADERS) $(COLL_HEADERS) $(GENERATED).h
 	@mkdir -p $(@D)
 	$(COMPILE) $(OWN_FLAGS) -c -o $@ $<
 
@@ -34,7 +35,7 @@ $(LIBPROTO): $(call objects,$(wildcard proto/*.c)) $(GENERATED).o
 	@rm -f $@
 	$(AR) rcs $@ $^
 
-$(LIBEPD).0: $(call objects,$(wildcard libclient/*.c libclient/moe/*.c)) $(LIBPROTO) libclient/libepd.map
+$(LIBEPD).0: $(call objects,$(wildcard libclient/*.c libclient/moe/*.c libclient/coll/*.c)) $(LIBPROTO) libclient/libepd.map
 	@mkdir -p $(@D)
 	$(LINK) -shared -o $@ $(filter-out %.map,$^) -lprotobuf-c \
 		-Wl,-soname,$(@F),--version-script=libclient/libepd.map,-z,defs
@@ -58,7 +59,7 @@ $(BUILD)/bin/epd: $(call objects,$(wildcard daemon/*.c daemon/backend/*.c daemon
 $(BUILD)/bin/epctl: $(call objects,$(wildcard tools/epctl/*.c tools/common/*.c) libclient/connection.c) $(LIBPROTO)
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ -lsmartcols -ljansson -lprotobuf-c
-$(BUILD)/bin/epbench: $(call objects,$(wildcard tools/epbench/*.c tools/epbench/moe/*.c tools/common/*.c)) $(LIBPROTO) | $(LIBEPD)
+$(BUILD)/bin/epbench: $(call objects,$(wildcard tools/epbench/*.c tools/epbench/*/*.c tools/common/*.c)) $(LIBPROTO) | $(LIBEPD)
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ $(LINK_LIBEPD) -lsmartcols -ljansson
 
@@ -69,5 +70,10 @@ MOE_HEADERS := $(wildcard kernels/moe/*.h) proto/moe.h $(INCLUDE)/moe.h
 $(eval $(call kernel_rules,$(BUILD)/lib/epd/moe,$(MOE_SOURCE),$(MOE_HEADERS)))
 programs: $(call kernel_files,$(BUILD)/lib/epd/moe)
 
-EPBENCH_MOE_HEADERS := $(wildcard tools/epbench/moe/kernels/*.h) $(addprefix tools/epbench/kernels/,args.h waves.h)
+EPBENCH_MOE_HEADERS := $(wildcard tools/epbench/moe/kernels/*.h) $(addprefix tools/epbench/kernels/,args.h plain.h waves.h)
 $(eval $(call kernel_rules,$(BUILD)/lib/epd/epbench-moe,tools/epbench/moe/kernels/moe.hip,$(EPBENCH_MOE_HEADERS)))
+
+COLL_SOURCE := kernels/coll/coll.hip
+COLL_SOURCE_HEADERS := $(COLL_HEADERS) kernels/coll/quick.h kernels/coll/sum.h
+$(eval $(call kernel_rules,$(BUILD)/lib/epd/coll,$(COLL_SOURCE),$(COLL_SOURCE_HEADERS)))
+programs: $(COLL_HEADERS) $(call kernel_files,$(BUILD)/lib/epd/coll)

@@ -41,6 +41,14 @@ int grid_run(const struct epd_cpu_kernel *kernel, uint32_t blocks, uint32_t thre
 	pthread_t helpers[MAX_RESIDENT_BLOCKS];
 	uint32_t started = 0;
 
+	/* Building a block would take longer than a short collective does. */
+	if (blocks == 1 && threads == 1) {
+		uint64_t scratch = 0;
+
+		kernel->run(&(struct epd_cpu_lane){.threads = 1, .blocks = 1, .scratch = &scratch},
+			    args);
+		return 0;
+	}
 	/* If a thread cannot be had, the others run its blocks. */
 	while (started + 1 < blocks && started + 1 < MAX_RESIDENT_BLOCKS &&
 	       !pthread_create(&helpers[started], NULL, grid_work, &grid))

@@ -42,6 +42,21 @@ int cpu_sync(struct device *device, void *stream)
 	return 0;
 }
 
+int cpu_handle_create(struct device *device, void **handle)
+{
+	*handle = NULL;
+	return 0;
+}
+
+void cpu_handle_free(struct device *device, void *handle)
+{
+}
+
+int cpu_event_pass(struct device *device, void *event, void *stream)
+{
+	return 0;
+}
+
 int cpu_graph_begin(struct device *device)
 {
 	device->recording = malloc(sizeof(*device->recording));

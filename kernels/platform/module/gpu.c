@@ -12,7 +12,6 @@
 /* The runtimes agree on these numbers. */
 enum {
 	GPU_OUT_OF_MEMORY = 2,
-	STREAM_NON_BLOCKING = 1,
 	REGISTER_PORTABLE = 1,
 	REGISTER_MAPPED = 2,
 };
@@ -95,9 +94,9 @@ static void gpu_close(struct device *device)
 
 static int create_streams(struct device *device)
 {
-	int status = GPU_TRY(gpu.stream_create, &device->kernel_stream, STREAM_NON_BLOCKING);
+	int status = GPU_TRY(gpu.stream_create, &device->kernel_stream, GPU_STREAM_NON_BLOCKING);
 
-	return status ?: GPU_TRY(gpu.stream_create, &device->copy_stream, STREAM_NON_BLOCKING);
+	return status ?: GPU_TRY(gpu.stream_create, &device->copy_stream, GPU_STREAM_NON_BLOCKING);
 }
 
 /* CUDA spells it in upper case. A job can do without it, so a failure leaves it empty. */
@@ -344,6 +343,12 @@ MODULE_DEFINITION = {
 	.kernel_find = gpu_kernel_find,
 	.launch = gpu_launch,
 	.sync = gpu_sync,
+	.stream_create = gpu_stream_create,
+	.stream_free = gpu_stream_free,
+	.event_create = gpu_event_create,
+	.event_free = gpu_event_free,
+	.event_record = gpu_event_record,
+	.event_wait = gpu_event_wait,
 	.graph_begin = gpu_graph_begin,
 	.graph_end = gpu_graph_end,
 	.graph_launch = gpu_graph_launch,

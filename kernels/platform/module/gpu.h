@@ -9,7 +9,9 @@
 #include "proto/module.h"
 
 enum {
-	GPU_CAPTURE_RELAXED = 2
+	GPU_STREAM_NON_BLOCKING = 1,
+	GPU_EVENT_WITHOUT_TIMING = 2,
+	GPU_CAPTURE_RELAXED = 2,
 };
 
 /* CUmemAllocationProp, and hipMemAllocationProp from ROCm 6 on. */
@@ -48,6 +50,13 @@ struct gpu_access {
 	X(stream_create, cuStreamCreate, hipStreamCreateWithFlags, void **, unsigned)              \
 	X(stream_destroy, cuStreamDestroy_v2, hipStreamDestroy, void *)                            \
 	X(stream_sync, cuStreamSynchronize, hipStreamSynchronize, void *)                          \
+	X(priorities, cuCtxGetStreamPriorityRange, hipDeviceGetStreamPriorityRange, int *, int *)  \
+	X(urgent_stream_create, cuStreamCreateWithPriority, hipStreamCreateWithPriority, void **,  \
+	  unsigned, int)                                                                           \
+	X(stream_wait, cuStreamWaitEvent, hipStreamWaitEvent, void *, void *, unsigned)            \
+	X(event_create, cuEventCreate, hipEventCreateWithFlags, void **, unsigned)                 \
+	X(event_destroy, cuEventDestroy_v2, hipEventDestroy, void *)                               \
+	X(event_record, cuEventRecord, hipEventRecord, void *, void *)                             \
 	X(swap_capture_mode, cuThreadExchangeStreamCaptureMode,                                    \
 	  hipThreadExchangeStreamCaptureMode, int *)                                               \
 	X(capture_begin, cuStreamBeginCapture_v2, hipStreamBeginCapture, void *, int)              \
@@ -132,6 +141,12 @@ int visit_end(struct visit *visit, int status);
 int gpu_launch(struct device *device, void *stream, const void *kernel, uint32_t blocks,
 	       uint32_t threads, const void *args, size_t args_size);
 int gpu_sync(struct device *device, void *stream);
+int gpu_stream_create(struct device *device, void **stream);
+void gpu_stream_free(struct device *device, void *stream);
+int gpu_event_create(struct device *device, void **event);
+void gpu_event_free(struct device *device, void *event);
+int gpu_event_record(struct device *device, void *event, void *stream);
+int gpu_event_wait(struct device *device, void *event, void *stream);
 int gpu_graph_begin(struct device *device);
 int gpu_graph_end(struct device *device, void **graph);
 int gpu_graph_launch(struct device *device, void *graph);

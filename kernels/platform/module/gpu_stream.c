@@ -1,4 +1,4 @@
-/* Work on a GPU's streams: launches, and graphs of them. */
+/* Work on a GPU's streams: launches, events, and graphs of them. */
 #include "kernels/platform/module/gpu.h"
 
 #define LAUNCH_BUFFER ((void *)1)
@@ -21,6 +21,63 @@ int gpu_sync(struct device *device, void *stream)
 	struct visit visit;
 
 	return visit_begin(device, &visit) ?: visit_end(&visit, GPU_TRY(gpu.stream_sync, stream));
+}
+
+static int stream_create_now(void **stream)
+{
+	int least, greatest;
+
+	return GPU_TRY(gpu.priorities, &least, &greatest)
+		       ?: GPU_TRY(gpu.urgent_stream_create, stream, GPU_STREAM_NON_BLOCKING,
+				  greatest);
+}
+
+int gpu_stream_create(struct device *device, void **stream)
+{
+	struct visit visit;
+
+	return visit_begin(device, &visit) ?: visit_end(&visit, stream_create_now(stream));
+}
+
+void gpu_stream_free(struct device *device, void *stream)
+{
+	struct visit visit;
+
+	if (!visit_begin(device, &visit))
+		visit_end(&visit, gpu.stream_destroy.call(stream));
+}
+
+int gpu_event_create(struct device *device, void **event)
+{
+	struct visit visit;
+
+	return visit_begin(device, &visit)
+		       ?: visit_end(&visit,
+				    GPU_TRY(gpu.event_create, event, GPU_EVENT_WITHOUT_TIMING));
+}
+
+void gpu_event_free(struct device *device, void *event)
+{
+	struct visit visit;
+
+	if (!visit_begin(device, &visit))
+		visit_end(&visit, gpu.event_destroy.call(event));
+}
+
+int gpu_event_record(struct device *device, void *event, void *stream)
+{
+	struct visit visit;
+
+	return visit_begin(device, &visit)
+		       ?: visit_end(&visit, GPU_TRY(gpu.event_record, event, stream));
+}
+
+int gpu_event_wait(struct device *device, void *event, void *stream)
+{
+	struct visit visit;
+
+	return visit_begin(device, &visit)
+		       ?: visit_end(&visit, GPU_TRY(gpu.stream_wait, stream, event, 0));
 }
 
 int gpu_graph_begin(struct device *device)

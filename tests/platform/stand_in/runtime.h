@@ -24,6 +24,7 @@ extern const struct release release;
 
 enum kind {
 	KIND_STREAM,
+	KIND_EVENT,
 	KIND_MODULE,
 	KIND_PHYSICAL,
 	KIND_RESERVATION,

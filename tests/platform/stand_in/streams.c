@@ -12,11 +12,20 @@
 #define CODE_SUFFIX ".hip.hsaco"
 
 enum {
-	MAX_PENDING = 16
+	MAX_PENDING = 64,
+	GREATEST_PRIORITY = -1,
 };
 
-/* A launch if it has a kernel, else a copy if it has a source, else a fill. */
+/* A point in a stream: after this much of its work. */
+struct ihipEvent_t {
+	hipStream_t stream;
+	size_t position;
+};
+
+/* A wait if it has an event, a launch if it has a kernel, a copy if it has a source, else a fill.
+ */
 struct work {
+	struct ihipEvent_t after;
 	void *to;
 	const void *from;
 	size_t length;
@@ -31,6 +40,7 @@ struct ihipStream_t {
 	pthread_mutex_t lock;
 	struct work pending[MAX_PENDING];
 	size_t n_pending;
+	size_t n_done;
 	hipGraph_t capturing;
 };
 
@@ -62,9 +72,13 @@ static hipError_t enqueue(const char *call, hipStream_t stream, struct work work
 	return hipSuccess;
 }
 
+static void advance(hipStream_t stream, size_t position);
+
 static void perform(const struct work *work)
 {
-	if (work->kernel) {
+	if (work->after.stream) {
+		advance(work->after.stream, work->after.position);
+	} else if (work->kernel) {
 		ledger_count_kernel(current_device(), 1);
 		INSIST(!grid_run(work->kernel, work->blocks, work->threads, work->args));
 		ledger_count_kernel(current_device(), -1);
@@ -76,12 +90,28 @@ static void perform(const struct work *work)
 	}
 }
 
+/* Nothing runs before it must, so work that lacks a wait runs too early or too late. */
+static void advance(hipStream_t stream, size_t position)
+{
+	pthread_mutex_lock(&stream->lock);
+	while (stream->n_pending && stream->n_done < position) {
+		struct work work = stream->pending[0];
+
+		memmove(stream->pending, stream->pending + 1, --stream->n_pending * sizeof(work));
+		stream->n_done++;
+		perform(&work);
+	}
+	pthread_mutex_unlock(&stream->lock);
+}
+
 hipError_t hipStreamCreateWithFlags(hipStream_t *stream, unsigned int flags)
 {
 	MAY_FAIL();
 	INSIST(flags == hipStreamNonBlocking);
 	*stream = calloc(1, sizeof(**stream));
-	INSIST(*stream && !pthread_mutex_init(&(*stream)->lock, NULL));
+	INSIST(*stream);
+	/* Two streams can each wait for the other's earlier work. */
+	(*stream)->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 	ledger_add((struct object){
 		.kind = KIND_STREAM, .handle = *stream, .device = current_device()});
 	return hipSuccess;
@@ -98,12 +128,60 @@ hipError_t hipStreamDestroy(hipStream_t stream)
 hipError_t hipStreamSynchronize(hipStream_t stream)
 {
 	ledger_find(__func__, KIND_STREAM, stream);
-	pthread_mutex_lock(&stream->lock);
-	for (size_t i = 0; i < stream->n_pending; i++)
-		perform(&stream->pending[i]);
-	stream->n_pending = 0;
-	pthread_mutex_unlock(&stream->lock);
+	advance(stream, SIZE_MAX);
 	return injected_error(__func__);
+}
+
+hipError_t hipDeviceGetStreamPriorityRange(int *leastPriority, int *greatestPriority)
+{
+	MAY_FAIL();
+	*leastPriority = -GREATEST_PRIORITY;
+	*greatestPriority = GREATEST_PRIORITY;
+	return hipSuccess;
+}
+
+hipError_t hipStreamCreateWithPriority(hipStream_t *stream, unsigned int flags, int priority)
+{
+	INSIST(priority == GREATEST_PRIORITY);
+	return hipStreamCreateWithFlags(stream, flags);
+}
+
+hipError_t hipEventCreateWithFlags(hipEvent_t *event, unsigned flags)
+{
+	MAY_FAIL();
+	INSIST(flags == hipEventDisableTiming);
+	*event = calloc(1, sizeof(**event));
+	INSIST(*event);
+	ledger_add(
+		(struct object){.kind = KIND_EVENT, .handle = *event, .device = current_device()});
+	return hipSuccess;
+}
+
+hipError_t hipEventDestroy(hipEvent_t event)
+{
+	ledger_take(__func__, KIND_EVENT, event);
+	free(event);
+	return hipSuccess;
+}
+
+hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream)
+{
+	MAY_FAIL();
+	ledger_find(__func__, KIND_EVENT, event);
+	ledger_find(__func__, KIND_STREAM, stream);
+	INSIST(!stream->capturing); /* the real one can; this one records a single stream */
+	pthread_mutex_lock(&stream->lock);
+	*event = (struct ihipEvent_t){stream, stream->n_done + stream->n_pending};
+	pthread_mutex_unlock(&stream->lock);
+	return hipSuccess;
+}
+
+hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned int flags)
+{
+	MAY_FAIL();
+	ledger_find(__func__, KIND_EVENT, event);
+	INSIST(event->stream && !flags);
+	return enqueue(__func__, stream, (struct work){.after = *event});
 }
 
 hipError_t hipMemcpyAsync(void *dst, const void *src, size_t sizeBytes, hipMemcpyKind kind,

@@ -1,0 +1,352 @@
+/*
+ * How an exchange begins. Each rank writes each peer a letter: its terms, where its buffers lie,
+ * and the message itself if that is short. Both ends then choose the same way for each direction.
+ *
+ * A letter also says that its writer has finished the exchange before. So its buffers and slots may
+ * be used, and two letters for each peer, taken in turn, need no acknowledgement.
+ *
+ * A block is a channel. It takes one part of each message, and deals only with the same channel of
+ * other ranks. Channels go to blocks in the order in which they start, so blocks need not be
+ * resident together. Channel 0 writes the letters, and all read them.
+ */
+#ifndef EPD_COLL_LETTERS_H
+#define EPD_COLL_LETTERS_H
+
+#include <epd/coll/copy.h>
+#include <epd/coll/peer.h>
+
+#define EPD_COLL_FOR_PEERS(peer, view)                                                             \
+	EPD_ROLLED                                                                                 \
+	for (uint32_t peer = epd_thread(); (peer) < (view)->world; (peer) += epd_block_threads())
+#define EPD_COLL_FOR_PEERS_BY_WAVE(peer, view)                                                     \
+	EPD_ROLLED                                                                                 \
+	for (uint32_t peer = epd_thread() / EPD_WAVE_SIZE; (peer) < (view)->world;                 \
+	     (peer) += (epd_block_threads() + EPD_WAVE_SIZE - 1) / EPD_WAVE_SIZE)
+
+struct epd_coll_channel {
+	const struct epd_coll_view *view;
+	const struct epd_coll_exchange *exchange;
+	struct epd_coll_link *links; /* by peer */
+	uint64_t number;
+	uint32_t index;
+};
+
+struct epd_coll_shared {
+	uint64_t ticket;
+	struct epd_coll_link links[EPD_COLL_NEAR_LINKS];
+};
+
+EPD_DEVICE struct epd_coll_shared *epd_coll_shared_get(void)
+{
+	EPD_SHARED struct epd_coll_shared one;
+
+	return &one;
+}
+
+/* One word gives a block both its channel and the exchange's number. */
+EPD_DEVICE uint64_t epd_coll_take_ticket(struct epd_coll_state *state, uint32_t blocks)
+{
+	const uint64_t lap = 1 << EPD_COLL_TICKET_BITS;
+	uint64_t ticket = blocks == 1 ? epd_word_load(&state->tickets, EPD_SCOPE_DEVICE)
+				      : epd_word_add(&state->tickets, 1, EPD_SCOPE_DEVICE);
+
+	if (ticket % lap == blocks - 1)
+		epd_word_store(&state->tickets, (ticket / lap + 1) * lap, EPD_SCOPE_DEVICE);
+	return ticket + lap;
+}
+
+EPD_DEVICE uint32_t epd_coll_enclosed_bytes(const struct epd_coll_view *view)
+{
+	return view->letter_bytes - (uint32_t)sizeof(struct epd_coll_letter);
+}
+
+EPD_DEVICE struct epd_coll_letter *epd_coll_letter_at(const struct epd_coll_channel *channel,
+						      bool outgoing, uint32_t peer)
+{
+	return epd_coll_letter_in(channel->view, channel->number, outgoing, peer);
+}
+
+/* Where our letter to a peer is written: in its heap if that is mapped. */
+EPD_DEVICE struct epd_coll_letter *epd_coll_draft(const struct epd_coll_channel *channel,
+						  uint32_t peer)
+{
+	const struct epd_coll_view *view = channel->view;
+
+	if (!channel->links[peer].heap)
+		return epd_coll_letter_at(channel, true, peer);
+	return (struct epd_coll_letter *)epd_coll_theirs(
+		view, &channel->links[peer], epd_coll_letter_at(channel, false, view->rank));
+}
+
+/* Its bytes are NOWHERE, after a fault, if the part lies outside the buffer. */
+EPD_DEVICE_COLD struct epd_coll_span epd_coll_counted_part(struct epd_coll_state *state,
+							   const int64_t *counts,
+							   const int64_t *offsets, uint64_t total,
+							   uint64_t row_bytes, uint32_t peer)
+{
+	uint64_t count = (uint64_t)counts[peer], first = offsets ? (uint64_t)offsets[peer] : 0;
+	uint64_t rows = total / row_bytes;
+	struct epd_coll_span span = {0, EPD_COLL_NOWHERE};
+
+	for (uint32_t before = 0; !offsets && before < peer; before++)
+		first += (uint64_t)counts[before] <= rows ? (uint64_t)counts[before] : 0;
+	if (count && !epd_range_fits(first, count, rows)) {
+		epd_coll_fault(state, EPD_ERR_RANGE, EPD_FAULT_COLL_PART, peer, first, count, rows);
+		return span;
+	}
+	span.first = count ? first * row_bytes : 0;
+	span.bytes = count * row_bytes;
+	return span;
+}
+
+EPD_DEVICE struct epd_coll_flow epd_coll_flow_of(const struct epd_coll_view *view,
+						 const struct epd_coll_side *side, uint32_t peer)
+{
+	struct epd_coll_span span = epd_coll_clip(peer * side->stride, side->bytes, side->total);
+	struct epd_coll_flow flow = {NULL, NULL, 0, EPD_COLL_NO_WAY, 0};
+
+	if (side->counts)
+		span = epd_coll_counted_part(view->state, side->counts, side->offsets, side->total,
+					     side->bytes, peer);
+	flow.own = side->data + span.first;
+	flow.bytes = side->only && side->only != peer + 1 ? 0 : span.bytes;
+	flow.in_heap = epd_range_fits((uintptr_t)flow.own - (uintptr_t)view->heap, flow.bytes,
+				      view->heap_size);
+	return flow;
+}
+
+EPD_DEVICE void epd_coll_link_open(const struct epd_coll_channel *channel, uint32_t peer)
+{
+	const struct epd_coll_view *view = channel->view;
+	struct epd_coll_peer known = view->peers[peer];
+	struct epd_coll_link link = {epd_coll_flow_of(view, &channel->exchange->send, peer),
+				     epd_coll_flow_of(view, &channel->exchange->recv, peer),
+				     known.heap,
+				     NULL,
+				     0,
+				     (int)known.lost};
+
+	link.in.in_heap &= !channel->exchange->sums; /* no peer's share is the result */
+	channel->links[peer] = link;
+	if (known.lost)
+		epd_coll_fault(view->state, (int)known.lost, EPD_FAULT_COLL_LOST,
+			       EPD_COLL_CULPRIT(known.lost), channel->exchange->terms.op, 1, 0);
+}
+
+EPD_DEVICE struct epd_coll_range epd_coll_range_of(const struct epd_coll_view *view,
+						   const struct epd_coll_flow *flow)
+{
+	struct epd_coll_range range = {
+		flow->bytes, flow->in_heap ? (uint64_t)(flow->own - view->heap) : EPD_COLL_NOWHERE};
+
+	return range;
+}
+
+EPD_DEVICE void epd_coll_letter_fill(const struct epd_coll_channel *channel, uint32_t peer,
+				     struct epd_coll_letter *letter)
+{
+	const struct epd_coll_link *link = &channel->links[peer];
+	struct epd_coll_range out = epd_coll_range_of(channel->view, &link->out);
+	struct epd_coll_range in = epd_coll_range_of(channel->view, &link->in);
+
+	letter->maps = link->heap != NULL;
+	letter->terms = channel->exchange->terms;
+	letter->out = out;
+	letter->in = in;
+}
+
+EPD_DEVICE void epd_coll_letter_send(const struct epd_coll_channel *channel, uint32_t peer)
+{
+	const struct epd_coll_view *view = channel->view;
+	struct epd_coll_letter *to = epd_coll_letter_at(channel, false, view->rank);
+	struct epd_coll_letter *draft = epd_coll_draft(channel, peer);
+	struct epd_coll_link *link = &channel->links[peer];
+	uint64_t enclosed = link->out.bytes <= epd_coll_enclosed_bytes(view) ? link->out.bytes : 0;
+
+	epd_coll_letter_fill(channel, peer, draft);
+	if (link->heap) {
+		epd_coll_signal(view, link, peer, &to->number, channel->number);
+		if (link->out.bytes != EPD_COLL_NOWHERE)
+			epd_count_transfers(&view->state->view, 1, link->out.bytes, (int)peer);
+		return;
+	}
+	epd_coll_lose_if(view, link, peer,
+			 epd_coll_post(view->state, &to->maps, &draft->maps,
+				       sizeof(*to) - sizeof(to->number) + enclosed, &to->number,
+				       channel->number, peer));
+}
+
+EPD_DEVICE void epd_coll_write_letters(const struct epd_coll_channel *channel)
+{
+	const struct epd_coll_view *view = channel->view;
+
+	EPD_COLL_FOR_PEERS_BY_WAVE (peer, view) {
+		const struct epd_coll_link *link = &channel->links[peer];
+
+		if (peer != view->rank && !link->status &&
+		    link->out.bytes <= epd_coll_enclosed_bytes(view))
+			epd_coll_copy(EPD_WAVE, (char *)(epd_coll_draft(channel, peer) + 1),
+				      link->out.own, link->out.bytes);
+	}
+	epd_block_sync();
+	EPD_COLL_FOR_PEERS (peer, view)
+		if (peer != view->rank && !channel->links[peer].status)
+			epd_coll_letter_send(channel, peer);
+	/* All lanes send before any waits: a waiting lane can hold up its siblings. */
+	epd_group_sync(EPD_WAVE);
+}
+
+/* Records the first thing on which two letters differ. */
+EPD_DEVICE_COLD int epd_coll_differ(struct epd_coll_state *state, uint64_t number, uint32_t peer,
+				    struct epd_coll_terms ours, struct epd_coll_terms theirs,
+				    uint64_t sent, uint64_t taken, uint64_t expected,
+				    uint64_t offered)
+{
+	/* In the order of epd_coll_term. */
+	const uint64_t pairs[][2] = {{ours.op, theirs.op},
+				     {ours.type, theirs.type},
+				     {ours.count, theirs.count},
+				     {ours.scale_bytes, theirs.scale_bytes},
+				     {ours.average, theirs.average},
+				     {ours.blocks, theirs.blocks},
+				     {sent, taken},
+				     {expected, offered}};
+	uint32_t term = 0;
+
+	if (sent == EPD_COLL_NOWHERE || expected == EPD_COLL_NOWHERE)
+		return EPD_ERR_RANGE; /* recorded already */
+	while (term < EPD_COLL_TERM_RECEIVED && pairs[term][0] == pairs[term][1])
+		term++;
+	if (term < EPD_COLL_TERM_SENT)
+		epd_word_store(&state->mismatched, number, EPD_SCOPE_DEVICE);
+	return epd_coll_fault(state, EPD_ERR_MISMATCH, EPD_FAULT_COLL_TERM, peer, term,
+			      pairs[term][0], pairs[term][1]);
+}
+
+EPD_DEVICE bool epd_coll_terms_agree(struct epd_coll_terms one, struct epd_coll_terms other)
+{
+	uint64_t words[2][2];
+
+	static_assert(sizeof(one) == sizeof(words[0]), "terms are two words, with no gaps");
+	__builtin_memcpy(words[0], &one, sizeof(one));
+	__builtin_memcpy(words[1], &other, sizeof(other));
+	return words[0][0] == words[1][0] && words[0][1] == words[1][1];
+}
+
+EPD_DEVICE bool epd_coll_letters_agree(const struct epd_coll_letter *ours,
+				       const struct epd_coll_letter *theirs)
+{
+	return epd_coll_terms_agree(ours->terms, theirs->terms) &&
+	       ours->out.bytes == theirs->in.bytes && ours->in.bytes == theirs->out.bytes &&
+	       ours->out.bytes != EPD_COLL_NOWHERE && ours->in.bytes != EPD_COLL_NOWHERE;
+}
+
+EPD_DEVICE enum epd_coll_way epd_coll_way_of(const struct epd_coll_view *view,
+					     const struct epd_coll_letter *sender,
+					     const struct epd_coll_letter *receiver)
+{
+	bool from_heap = sender->out.offset != EPD_COLL_NOWHERE;
+
+	if (sender->out.bytes <= epd_coll_enclosed_bytes(view))
+		return EPD_COLL_ENCLOSED;
+	if (receiver->in.offset != EPD_COLL_NOWHERE && (sender->maps || from_heap))
+		return EPD_COLL_PUSHED;
+	return from_heap && receiver->maps ? EPD_COLL_PULLED : EPD_COLL_STAGED;
+}
+
+/* Leaves the flow with this channel's part. `theirs` is where the whole message is, or NULL. */
+EPD_DEVICE void epd_coll_flow_narrow(const struct epd_coll_channel *channel,
+				     struct epd_coll_flow *flow, enum epd_coll_way way,
+				     char *theirs)
+{
+	struct epd_coll_span part = {0, channel->index ? 0 : flow->bytes};
+
+	if (way != EPD_COLL_ENCLOSED)
+		part = epd_coll_part(flow->bytes, channel->index, channel->exchange->terms.blocks);
+	flow->own += part.first;
+	flow->theirs = theirs ? theirs + part.first : NULL;
+	flow->bytes = part.bytes;
+	flow->way = part.bytes ? way : EPD_COLL_NO_WAY;
+}
+
+EPD_DEVICE void epd_coll_choose_ways(const struct epd_coll_channel *channel, uint32_t peer,
+				     const struct epd_coll_letter *ours,
+				     const struct epd_coll_letter *theirs)
+{
+	const struct epd_coll_view *view = channel->view;
+	struct epd_coll_link link = channel->links[peer];
+	enum epd_coll_way out = epd_coll_way_of(view, ours, theirs);
+	enum epd_coll_way in = epd_coll_way_of(view, theirs, ours);
+	char *heap = link.heap ? link.heap : view->heap, *from = NULL;
+
+	if (peer == view->rank) {
+		out = EPD_COLL_NO_WAY;
+		in = in == EPD_COLL_ENCLOSED ? in : EPD_COLL_PULLED;
+		from = link.out.own;
+	} else if (in == EPD_COLL_ENCLOSED) {
+		from = (char *)(epd_coll_letter_at(channel, false, peer) + 1);
+	} else if (in == EPD_COLL_PULLED) {
+		from = heap + theirs->out.offset;
+	}
+	epd_coll_flow_narrow(channel, &link.in, in, from);
+	epd_coll_flow_narrow(channel, &link.out, out,
+			     theirs->in.offset == EPD_COLL_NOWHERE ? NULL
+								   : heap + theirs->in.offset);
+	channel->links[peer] = link;
+}
+
+EPD_DEVICE void epd_coll_letter_read(const struct epd_coll_channel *channel, uint32_t peer)
+{
+	const struct epd_coll_view *view = channel->view;
+	const struct epd_coll_letter *incoming = epd_coll_letter_at(channel, false, peer);
+	struct epd_coll_link *link = &channel->links[peer];
+	struct epd_coll_letter ours = {0, 0, {0, 0, 0, 0, 0, 0}, {0, 0}, {0, 0}}, theirs;
+
+	epd_coll_letter_fill(channel, peer, &ours);
+	if (peer != view->rank && !link->status)
+		epd_coll_wait(view, link, peer, &incoming->number, channel->number, channel->number,
+			      ours.terms.op);
+	if (link->status)
+		return;
+	theirs = ours;
+	if (peer != view->rank)
+		theirs = *incoming;
+	if (epd_coll_letters_agree(&ours, &theirs))
+		epd_coll_choose_ways(channel, peer, &ours, &theirs);
+	else
+		epd_coll_cut(link, epd_coll_differ(view->state, channel->number, peer, ours.terms,
+						   theirs.terms, ours.out.bytes, theirs.in.bytes,
+						   ours.in.bytes, theirs.out.bytes));
+}
+
+/* By a whole block, which it syncs. `has_written` if the letters are on their way already. */
+EPD_DEVICE struct epd_coll_channel epd_coll_begin(const struct epd_coll_view *view,
+						  const struct epd_coll_exchange *exchange,
+						  bool has_written)
+{
+	struct epd_coll_shared *shared = epd_coll_shared_get();
+	struct epd_coll_channel channel = {view, exchange, shared->links, 0, 0};
+	bool near = view->world <= EPD_COLL_NEAR_LINKS;
+
+	/* The last thread, so that its trip to memory runs beside those of the first. */
+	if (epd_thread() == epd_block_threads() - 1)
+		shared->ticket = epd_coll_take_ticket(view->state, exchange->terms.blocks);
+	if (!near) {
+		epd_block_sync();
+		channel.links = view->far_links +
+				shared->ticket % (1 << EPD_COLL_TICKET_BITS) * view->world;
+	}
+	EPD_COLL_FOR_PEERS (peer, view)
+		epd_coll_link_open(&channel, peer);
+	epd_block_sync();
+	channel.number = shared->ticket >> EPD_COLL_TICKET_BITS;
+	channel.index = (uint32_t)(shared->ticket % (1 << EPD_COLL_TICKET_BITS));
+	if (channel.index == 0 && !has_written)
+		epd_coll_write_letters(&channel);
+	EPD_COLL_FOR_PEERS (peer, view)
+		epd_coll_letter_read(&channel, peer);
+	epd_block_sync();
+	return channel;
+}
+
+#endif

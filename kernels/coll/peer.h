@@ -1,0 +1,173 @@
+/*
+ * One thread's dealings with one peer. A peer on `store` is reached through its pointer. All else
+ * is slow anyway, and not inlined.
+ *
+ * A peer that fails us is lost for good: nothing more is sent to it or awaited. An exchange goes on
+ * with the others, so that none of them waits for this rank and blames it.
+ */
+#ifndef EPD_COLL_PEER_H
+#define EPD_COLL_PEER_H
+
+#include <epd/device.h>
+#include <epd/proto/coll.h>
+
+enum {
+	EPD_COLL_QUICK_LOOKS = 2048, /* at a signal, before a wait that keeps the time and yields */
+	EPD_COLL_PATIENCE_NS = 500000000, /* with one peer, between looks at all the others */
+};
+
+EPD_DEVICE struct epd_coll_letter *epd_coll_letter_in(const struct epd_coll_view *view,
+						      uint64_t number, bool outgoing, uint32_t peer)
+{
+	uint32_t index = (2U * outgoing + (uint32_t)number % 2) * view->world + peer;
+
+	return (struct epd_coll_letter *)(view->letters + (size_t)index * view->letter_bytes);
+}
+
+EPD_DEVICE_COLD int epd_coll_fault(struct epd_coll_state *state, int status,
+				   enum epd_activity activity, uint32_t peer, uint64_t place,
+				   uint64_t wanted, uint64_t found)
+{
+	return epd_fault(&state->view, status,
+			 epd_record_of(activity, (int)peer, place, wanted, found));
+}
+
+/* The only post, since each costs seconds of compile time. */
+EPD_DEVICE_COLD int epd_coll_post(struct epd_coll_state *state, void *to, const void *from,
+				  size_t bytes, uint64_t *signal, uint64_t value, uint32_t peer)
+{
+	return epd_put_signal(&state->view, EPD_THREAD, to, from, bytes, signal, value, (int)peer);
+}
+
+EPD_DEVICE_COLD int epd_coll_flush(struct epd_coll_state *state, uint32_t peer)
+{
+	return epd_flush(&state->view, EPD_THREAD, (int)peer);
+}
+
+/* It leaves no record, and adds its time to `*waited_ns`. */
+EPD_DEVICE_COLD int epd_coll_wait_up_to(struct epd_coll_state *state, const uint64_t *signal,
+					uint64_t value, uint32_t peer, uint64_t timeout_ns,
+					uint64_t *waited_ns)
+{
+	struct epd_view view = state->view;
+	uint64_t waited;
+	int status;
+
+	view.unrecorded = 1;
+	view.timeout_ns = timeout_ns;
+	status = epd_signal_wait_timed(&view, signal, value, (int)peer, &waited);
+	*waited_ns += waited;
+	return status;
+}
+
+/* Any rank that is lost, or that has gone without writing its letter; else 0. */
+EPD_DEVICE uint64_t epd_coll_find_loss(const struct epd_coll_view *view, uint64_t number,
+				       uint64_t *waited_ns)
+{
+	uint64_t loss = 0;
+
+	EPD_ROLLED
+	for (uint32_t peer = 0; peer < view->world && !loss; peer++) {
+		const uint64_t *letter = &epd_coll_letter_in(view, number, false, peer)->number;
+		int status = EPD_OK;
+
+		loss = epd_word_load(&view->peers[peer].lost, EPD_SCOPE_DEVICE);
+		if (!loss && peer != view->rank)
+			status = epd_coll_wait_up_to(view->state, letter, number, peer, 1,
+						     waited_ns);
+		if (status && status != EPD_ERR_TIMEOUT)
+			loss = EPD_COLL_LOSS(peer, status);
+	}
+	return loss;
+}
+
+/* It also ends on another rank's loss, since a living peer that has seen that may never come. */
+EPD_DEVICE_COLD int epd_coll_wait_long(struct epd_coll_state *state, const uint64_t *signal,
+				       uint64_t value, uint32_t peer, uint64_t number, uint32_t op)
+{
+	struct epd_record record = epd_record_of(EPD_FAULT_COLL_LOST, 0, op, 0, 0);
+	uint64_t loss = 0;
+
+	while (!loss) {
+		uint64_t left = state->view.timeout_ns - record.waited_ns;
+		int status = epd_coll_wait_up_to(
+			state, signal, value, peer,
+			left < EPD_COLL_PATIENCE_NS ? left : (uint64_t)EPD_COLL_PATIENCE_NS,
+			&record.waited_ns);
+
+		if (!status)
+			return EPD_OK;
+		if (status == EPD_ERR_TIMEOUT)
+			loss = epd_coll_find_loss(&state->own, number, &record.waited_ns);
+		if (!loss &&
+		    (status != EPD_ERR_TIMEOUT || record.waited_ns >= state->view.timeout_ns))
+			loss = EPD_COLL_LOSS(peer, status);
+	}
+	epd_word_cas(&state->own.peers[peer].lost, 0, loss, EPD_SCOPE_DEVICE);
+	record.peer = EPD_COLL_CULPRIT(loss);
+	return epd_fault(&state->view, (int)loss, record);
+}
+
+/* The peer's copy of something in our heap. */
+EPD_DEVICE char *epd_coll_theirs(const struct epd_coll_view *view, const struct epd_coll_link *link,
+				 const void *ours)
+{
+	return link->heap + ((const char *)ours - view->heap);
+}
+
+/* Leaves the link with nothing more to do in this exchange. */
+EPD_DEVICE void epd_coll_cut(struct epd_coll_link *link, int status)
+{
+	link->status = status;
+	link->out.way = link->in.way = EPD_COLL_NO_WAY;
+	link->rounds = 0;
+}
+
+EPD_DEVICE void epd_coll_lose_if(const struct epd_coll_view *view, struct epd_coll_link *link,
+				 uint32_t peer, int status)
+{
+	if (status) {
+		epd_word_cas(&view->peers[peer].lost, 0, EPD_COLL_LOSS(peer, status),
+			     EPD_SCOPE_DEVICE);
+		epd_coll_cut(link, status);
+	}
+}
+
+/* After all that this thread has written or read, or has synced with. */
+EPD_DEVICE void epd_coll_signal(const struct epd_coll_view *view, struct epd_coll_link *link,
+				uint32_t peer, uint64_t *signal, uint64_t value)
+{
+	if (link->heap) {
+		uint64_t *theirs = (uint64_t *)epd_coll_theirs(view, link, signal);
+
+		epd_fence_release(EPD_SCOPE_SYSTEM);
+		epd_word_store(theirs, value, EPD_SCOPE_SYSTEM);
+	} else {
+		epd_coll_lose_if(view, link, peer,
+				 epd_coll_post(view->state, NULL, NULL, 0, signal, value, peer));
+	}
+}
+
+/* For a peer on `store`. Gives whether the signal came at once, and with it the data. */
+EPD_DEVICE bool epd_coll_look_for(const uint64_t *signal, uint64_t value)
+{
+	uint32_t looks = EPD_COLL_QUICK_LOOKS;
+
+	EPD_ROLLED
+	while (looks && epd_word_load(signal, EPD_SCOPE_SYSTEM) < value)
+		looks--;
+	epd_fence_acquire(EPD_SCOPE_SYSTEM);
+	return looks;
+}
+
+EPD_DEVICE void epd_coll_wait(const struct epd_coll_view *view, struct epd_coll_link *link,
+			      uint32_t peer, const uint64_t *signal, uint64_t value,
+			      uint64_t number, uint32_t op)
+{
+	/* What a NIC brought may need a flush, which only the device API's wait makes. */
+	if (!link->heap || !epd_coll_look_for(signal, value))
+		epd_coll_lose_if(view, link, peer,
+				 epd_coll_wait_long(view->state, signal, value, peer, number, op));
+}
+
+#endif

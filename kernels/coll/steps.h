@@ -1,0 +1,197 @@
+/*
+ * How long messages travel, once the letters are read. Every thread of a block makes these calls.
+ *
+ * A channel has one signal for each peer. Its step i says that it has sent chunk i of what is
+ * staged and taken in chunk i - 1, so the peer learns both that a chunk has come and that a slot is
+ * free. Ranks that use each other's buffers in place close with one more signal.
+ *
+ * Every signal is awaited, so no peer writes to a rank that has finished the exchange.
+ */
+#ifndef EPD_COLL_STEPS_H
+#define EPD_COLL_STEPS_H
+
+#include <epd/coll/letters.h>
+
+EPD_DEVICE bool epd_coll_shares_buffers(const struct epd_coll_channel *channel, uint32_t peer)
+{
+	uint32_t out = channel->links[peer].out.way, in = channel->links[peer].in.way;
+
+	return peer != channel->view->rank && (out == EPD_COLL_PUSHED || out == EPD_COLL_PULLED ||
+					       in == EPD_COLL_PUSHED || in == EPD_COLL_PULLED);
+}
+
+EPD_DEVICE uint32_t epd_coll_rounds_of(const struct epd_coll_flow *flow, uint32_t slot_bytes)
+{
+	return flow->way == EPD_COLL_STAGED ? (uint32_t)((flow->bytes - 1) / slot_bytes + 1) : 0;
+}
+
+EPD_DEVICE bool epd_coll_has_long_flows(const struct epd_coll_channel *channel)
+{
+	bool found = false;
+
+	EPD_ROLLED
+	for (uint32_t peer = 0; peer < channel->view->world; peer++)
+		found |= channel->links[peer].out.way > EPD_COLL_ENCLOSED ||
+			 channel->links[peer].in.way > EPD_COLL_ENCLOSED;
+	return found;
+}
+
+/* Gives the rounds of the link that has the most, and sets `*slot_bytes`. */
+EPD_DEVICE uint32_t epd_coll_plan_rounds(const struct epd_coll_channel *channel,
+					 uint32_t *slot_bytes)
+{
+	const struct epd_coll_view *view = channel->view;
+	uint32_t slots = channel->exchange->terms.blocks * view->world * EPD_COLL_SLOTS, most = 0;
+	uint64_t room = view->incoming_bytes / slots / EPD_COLL_ALIGNMENT * EPD_COLL_ALIGNMENT;
+
+	*slot_bytes =
+		room < EPD_COLL_MAX_SLOT_BYTES ? (uint32_t)room : (uint32_t)EPD_COLL_MAX_SLOT_BYTES;
+	EPD_COLL_FOR_PEERS (peer, view) {
+		struct epd_coll_link *link = &channel->links[peer];
+		uint32_t out = epd_coll_rounds_of(&link->out, *slot_bytes);
+		uint32_t in = epd_coll_rounds_of(&link->in, *slot_bytes);
+
+		link->rounds = out > in ? out : in;
+	}
+	epd_block_sync();
+	EPD_ROLLED
+	for (uint32_t peer = 0; peer < view->world; peer++)
+		most = channel->links[peer].rounds > most ? channel->links[peer].rounds : most;
+	epd_block_sync();
+	return most;
+}
+
+/* Channels start at different peers, so that all of a GPU's links are busy at once. */
+EPD_DEVICE uint32_t epd_coll_peer_in_turn(const struct epd_coll_channel *channel, uint32_t turn)
+{
+	return (channel->view->rank + channel->index + 1 + turn) % channel->view->world;
+}
+
+/* Chunk `round` of a flow; nothing if the flow is not staged or has no such chunk. */
+EPD_DEVICE struct epd_coll_span epd_coll_chunk(const struct epd_coll_flow *flow,
+					       uint32_t slot_bytes, uint32_t round)
+{
+	return epd_coll_clip((uint64_t)round * slot_bytes, slot_bytes,
+			     flow->way == EPD_COLL_STAGED ? flow->bytes : 0);
+}
+
+/* In our heap, for what comes from `peer`. The one for what goes to it is `incoming_bytes` on. */
+EPD_DEVICE char *epd_coll_slot(const struct epd_coll_channel *channel, uint32_t slot_bytes,
+			       uint32_t peer, uint32_t round)
+{
+	const struct epd_coll_view *view = channel->view;
+	uint32_t index = (channel->index * view->world + peer) * EPD_COLL_SLOTS;
+
+	return view->slots + (size_t)(index + round % EPD_COLL_SLOTS) * slot_bytes;
+}
+
+EPD_DEVICE uint64_t *epd_coll_step_from(const struct epd_coll_channel *channel, uint32_t peer)
+{
+	return &channel->view->steps[channel->index * channel->view->world + peer];
+}
+
+/*
+ * Signals count a link's steps over all exchanges. Both ends take the same number, and all of the
+ * peer's have come by the end of each, so our own count tells what to send and what to wait for.
+ */
+EPD_DEVICE uint64_t *epd_coll_steps_taken(const struct epd_coll_channel *channel, uint32_t peer)
+{
+	return &channel->view->steps_taken[channel->index * channel->view->world + peer];
+}
+
+EPD_DEVICE void epd_coll_step_signal(const struct epd_coll_channel *channel, uint32_t peer)
+{
+	epd_coll_signal(channel->view, &channel->links[peer], peer,
+			epd_coll_step_from(channel, channel->view->rank),
+			++*epd_coll_steps_taken(channel, peer));
+}
+
+EPD_DEVICE void epd_coll_step_wait(const struct epd_coll_channel *channel, uint32_t peer)
+{
+	epd_coll_wait(channel->view, &channel->links[peer], peer, epd_coll_step_from(channel, peer),
+		      *epd_coll_steps_taken(channel, peer), channel->number,
+		      channel->exchange->terms.op);
+}
+
+/* Writes chunk `round` into the slots of mapped peers, or into ours if a queue cannot read it. */
+EPD_DEVICE void epd_coll_stage(const struct epd_coll_channel *channel, uint32_t slot_bytes,
+			       uint32_t round)
+{
+	const struct epd_coll_view *view = channel->view;
+
+	EPD_ROLLED
+	for (uint32_t turn = 0; turn < view->world; turn++) {
+		uint32_t peer = epd_coll_peer_in_turn(channel, turn);
+		const struct epd_coll_link *link = &channel->links[peer];
+		struct epd_coll_span chunk = epd_coll_chunk(&link->out, slot_bytes, round);
+		char *to =
+			epd_coll_slot(channel, slot_bytes, link->heap ? view->rank : peer, round);
+
+		if (chunk.bytes && (link->heap || !link->out.in_heap))
+			epd_coll_copy(EPD_BLOCK,
+				      link->heap ? epd_coll_theirs(view, link, to)
+						 : to + view->incoming_bytes,
+				      link->out.own + chunk.first, chunk.bytes);
+	}
+}
+
+/* By one thread, for a peer that has a queue. */
+EPD_DEVICE void epd_coll_put_chunk(const struct epd_coll_channel *channel, uint32_t slot_bytes,
+				   uint32_t peer, uint32_t round)
+{
+	const struct epd_coll_view *view = channel->view;
+	struct epd_coll_link *link = &channel->links[peer];
+	struct epd_coll_span chunk = epd_coll_chunk(&link->out, slot_bytes, round);
+	char *to = link->out.theirs ? link->out.theirs + chunk.first
+				    : epd_coll_slot(channel, slot_bytes, view->rank, round);
+	char *from = link->out.in_heap ? link->out.own + chunk.first
+				       : epd_coll_slot(channel, slot_bytes, peer, round) +
+						 view->incoming_bytes;
+
+	epd_coll_lose_if(view, link, peer,
+			 epd_coll_post(view->state, to, from, chunk.bytes,
+				       epd_coll_step_from(channel, view->rank),
+				       ++*epd_coll_steps_taken(channel, peer), peer));
+}
+
+/* Sends chunk `round`, says that the one before is taken in, and waits for the peers' own. */
+EPD_DEVICE void epd_coll_step(const struct epd_coll_channel *channel, uint32_t slot_bytes,
+			      uint32_t round)
+{
+	epd_coll_stage(channel, slot_bytes, round);
+	epd_block_sync();
+	EPD_COLL_FOR_PEERS (peer, channel->view) {
+		if (round < channel->links[peer].rounds && channel->links[peer].heap)
+			epd_coll_step_signal(channel, peer);
+		else if (round < channel->links[peer].rounds)
+			epd_coll_put_chunk(channel, slot_bytes, peer, round);
+	}
+	epd_group_sync(EPD_WAVE);
+	EPD_COLL_FOR_PEERS (peer, channel->view)
+		if (round < channel->links[peer].rounds)
+			epd_coll_step_wait(channel, peer);
+	epd_block_sync();
+}
+
+/* Ends an exchange that had long flows. The caller's buffers are then its own again. */
+EPD_DEVICE void epd_coll_close(const struct epd_coll_channel *channel)
+{
+	const struct epd_coll_view *view = channel->view;
+
+	epd_block_sync();
+	EPD_COLL_FOR_PEERS (peer, view)
+		if (epd_coll_shares_buffers(channel, peer))
+			epd_coll_step_signal(channel, peer);
+	epd_group_sync(EPD_WAVE);
+	EPD_COLL_FOR_PEERS (peer, view) {
+		struct epd_coll_link *link = &channel->links[peer];
+
+		if (epd_coll_shares_buffers(channel, peer))
+			epd_coll_step_wait(channel, peer);
+		if (!link->heap && link->out.in_heap &&
+		    (link->out.way == EPD_COLL_PUSHED || link->out.way == EPD_COLL_STAGED))
+			epd_coll_lose_if(view, link, peer, epd_coll_flush(view->state, peer));
+	}
+}
+
+#endif

@@ -1,0 +1,53 @@
+/* A communicator on the host: its memory and its kernels. */
+#ifndef EPD_CLIENT_COLL_COMMUNICATOR_H
+#define EPD_CLIENT_COLL_COMMUNICATOR_H
+
+#include <epd/coll.h>
+
+#include "libclient/job.h"
+#include "proto/failure.h"
+
+enum {
+	COLL_COUNT_ARRAYS = 4 /* counts and offsets, to send and to receive */
+};
+
+struct coll_kernels {
+	const struct epd_kernel *setup;
+	const struct epd_kernel *exchange;
+	const struct epd_kernel *upload;
+	const struct epd_kernel *copy_locally;
+};
+
+struct epd_coll {
+	LIST_ENTRY(epd_coll) link;
+	struct epd_job *job;
+	const struct epd_contexts *contexts;
+	struct epd_coll_view view;
+	struct coll_kernels kernels;
+	struct memory state;
+	int64_t *counts; /* on the device, for those of the host: [COLL_COUNT_ARRAYS, world] */
+	uint32_t blocks;
+	uint32_t threads;
+	uint32_t wave_size;
+	bool has_queues;
+	pthread_mutex_t calling;     /* keeps a call's launches together */
+	struct epd_overlap *overlap; /* that owns it, if one does */
+};
+
+#define REQUIRE_COLL(coll)                                                                         \
+	do {                                                                                       \
+		REQUIRE(coll);                                                                     \
+		REQUIRE_JOB((coll)->job);                                                          \
+	} while (0)
+
+/* `gpu_blocks` stands in for the options' if they give none. */
+int coll_create(struct epd_job *job, const struct epd_coll_options *options, uint32_t gpu_blocks,
+		struct epd_coll **coll);
+
+/* For a caller that holds the job's `changing`. */
+int coll_forget_dropped_peers(struct epd_job *job);
+/* Waits for the streams that overlaps own. */
+int coll_sync_all(struct epd_job *job);
+void coll_free_all(struct epd_job *job);
+
+#endif

@@ -1,0 +1,257 @@
+#include "libclient/coll/exchanges.h"
+
+#include <stdio.h>
+#include <sys/param.h>
+
+#include "libclient/coll/arguments.h"
+
+enum {
+	WIDE_BYTES = 16,
+	BLOCK_BYTES = 16 << 10, /* of a message, that are worth one more block */
+};
+
+static bool is_enclosed(const struct epd_coll *coll, uint64_t bytes)
+{
+	return bytes <= coll->view.letter_bytes - sizeof(struct epd_coll_letter);
+}
+
+/* `bytes` is the longest message of any rank, so that all choose the same. */
+static uint32_t blocks_for(const struct coll_call *call, uint64_t bytes)
+{
+	uint32_t cap = MIN(call->args.blocks ?: UINT32_MAX, call->coll->blocks);
+
+	return (uint32_t)MIN(cap, howmany(bytes, BLOCK_BYTES)) ?: 1;
+}
+
+static int launch(const struct coll_call *call, const struct epd_kernel *kernel, uint32_t blocks,
+		  uint32_t threads, const void *args, size_t args_size)
+{
+	return PLATFORM_CALL(&call->coll->job->platform, launch, call->stream, kernel, blocks,
+			     threads, args, args_size);
+}
+
+static bool has_short_cut(const struct coll_call *call, const struct epd_coll_exchange *exchange)
+{
+	return !call->coll->has_queues && !call->begun &&
+	       (call->op == EPD_COLL_ALLTOALL || call->op == EPD_COLL_ALLGATHER) &&
+	       is_enclosed(call->coll, exchange->send.bytes);
+}
+
+static struct epd_coll_quick short_cut(const struct epd_coll *coll,
+				       const struct epd_coll_exchange *exchange)
+{
+	const struct epd_coll_view *view = &coll->view;
+	const struct epd_coll_side *send = &exchange->send;
+	uint64_t bits = (uintptr_t)send->data | (uintptr_t)exchange->recv.data | send->bytes;
+	uint32_t wides = bits % WIDE_BYTES ? 0 : (uint32_t)send->bytes / WIDE_BYTES;
+
+	return (struct epd_coll_quick){view->world,
+				       view->rank,
+				       view->state,
+				       view->peers,
+				       send->data,
+				       exchange->recv.data,
+				       view->heap,
+				       (uint64_t)(view->letters - view->heap),
+				       view->letter_bytes,
+				       (uint32_t)send->bytes,
+				       (uint32_t)send->stride,
+				       MIN(wides, EPD_COLL_HEAD_WIDES * coll->wave_size),
+				       exchange->terms};
+}
+
+static int exchange(struct coll_call *call, uint64_t longest, struct epd_coll_side send,
+		    struct epd_coll_side recv, bool sums)
+{
+	const struct epd_coll_args *given = &call->args;
+	const struct epd_coll *coll = call->coll;
+	uint64_t unit = EPD_TYPE_BYTES(given->type);
+	uint32_t blocks = blocks_for(call, longest), threads = coll->threads;
+	struct epd_coll_terms terms = {given->count,	  (uint32_t)given->scale_bytes,
+				       (uint8_t)call->op, (uint8_t)given->type,
+				       given->average,	  (uint8_t)blocks};
+	struct epd_coll_kernel_args args = {.view = coll->view,
+					    {terms, send, recv, sums, call->begun},
+					    given->row_count * unit,
+					    given->row_stride * unit};
+
+	/* A wave for each peer is all that short messages can use. */
+	if (is_enclosed(coll, longest))
+		threads = MIN(threads, coll->view.world * coll->wave_size);
+	if (has_short_cut(call, &args.exchange))
+		args.quick = short_cut(coll, &args.exchange);
+	call->begun = true;
+	return launch(call, coll->kernels.exchange, blocks, threads, &args, sizeof(args));
+}
+
+/* The same bytes for every peer. */
+static struct epd_coll_side whole(const void *data, uint64_t bytes)
+{
+	return (struct epd_coll_side){(char *)data, bytes, bytes};
+}
+
+/* A part of its own for each. */
+static struct epd_coll_side parts(const struct coll_call *call, const void *data, uint64_t bytes)
+{
+	return (struct epd_coll_side){(char *)data, bytes * call->coll->view.world, bytes, bytes};
+}
+
+static int refuse(const struct coll_call *call, int status)
+{
+	struct coll_call refusal = {call->coll, call->stream, EPD_COLL_REFUSED};
+	char reason[FAILURE_TEXT_BYTES];
+
+	snprintf(reason, sizeof(reason), "%s", failure_text());
+	exchange(&refusal, 0, whole(NULL, 0), whole(NULL, 0), false);
+	return fail(status, "%s", reason);
+}
+
+int coll_call_open(struct coll_call *call, const struct epd_coll_args *given)
+{
+	int status = coll_take_args(call->coll, call->op, given, &call->args);
+
+	return status ? refuse(call, status) : 0;
+}
+
+static uint64_t bytes_of(const struct coll_call *call)
+{
+	return call->args.count * EPD_TYPE_BYTES(call->args.type);
+}
+
+static int gather(struct coll_call *call, const void *send, void *recv, uint64_t bytes)
+{
+	return exchange(call, bytes, whole(send, bytes), parts(call, recv, bytes), false);
+}
+
+static int gather_scales(struct coll_call *call)
+{
+	const struct epd_coll_args *args = &call->args;
+
+	return args->scale_bytes
+		       ? gather(call, args->send_scales, args->recv_scales, args->scale_bytes)
+		       : 0;
+}
+
+/* A short one is summed by every rank. Otherwise each sums a shard, and all gather those. */
+static int allreduce(struct coll_call *call)
+{
+	const struct epd_coll_view *view = &call->coll->view;
+	uint64_t bytes = bytes_of(call);
+	uint64_t shard = roundup(howmany(bytes, view->world), EPD_COLL_ALIGNMENT);
+	uint64_t first = MIN(view->rank * shard, bytes);
+	struct epd_coll_side send = {(char *)call->args.send, bytes, shard, shard};
+	struct epd_coll_side recv = {call->args.recv, bytes, shard, shard}, own;
+
+	if (is_enclosed(call->coll, bytes))
+		return exchange(call, bytes, whole(send.data, bytes), whole(recv.data, bytes),
+				true);
+	own = whole(recv.data + first, MIN(shard, bytes - first));
+	return exchange(call, shard, send, own, true) ?: exchange(call, shard, own, recv, false);
+}
+
+int coll_call_launch(struct coll_call *call)
+{
+	const struct epd_coll_args *args = &call->args;
+	uint64_t bytes = bytes_of(call);
+
+	switch (call->op) {
+	case EPD_COLL_ALLTOALL:
+		return exchange(call, bytes, parts(call, args->send, bytes),
+				parts(call, args->recv, bytes), false);
+	case EPD_COLL_REDUCE_SCATTER:
+		return exchange(call, bytes, parts(call, args->send, bytes),
+				whole(args->recv, bytes), true);
+	case EPD_COLL_ALLREDUCE:
+		return allreduce(call);
+	default:
+		return gather_scales(call) ?: gather(call, args->send, args->recv, bytes);
+	}
+}
+
+/* The shard of the rank that lies `back` before this one, for one neighbour alone. */
+static struct epd_coll_side ring_shard(const struct coll_call *call, uint32_t back,
+				       uint32_t neighbour)
+{
+	const struct epd_coll_view *view = &call->coll->view;
+	uint64_t bytes = bytes_of(call), owner = (view->rank + view->world - back) % view->world;
+	struct epd_coll_side side =
+		whole(bytes ? (char *)call->args.recv + owner * bytes : NULL, bytes);
+
+	side.only = 1 + neighbour % view->world;
+	return side;
+}
+
+int coll_ring_begin(struct coll_call *call)
+{
+	struct epd_coll_local_args own = {ring_shard(call, 0, 0).data, call->args.send,
+					  bytes_of(call)};
+	int status = 0;
+
+	if (own.bytes && own.to != own.from)
+		status = launch(call, call->coll->kernels.copy_locally, blocks_for(call, own.bytes),
+				call->coll->threads, &own, sizeof(own));
+	return status ?: gather_scales(call);
+}
+
+int coll_ring_step(struct coll_call *call, uint32_t step)
+{
+	const struct epd_coll_view *view = &call->coll->view;
+
+	return exchange(call, bytes_of(call), ring_shard(call, step - 1, view->rank + 1),
+			ring_shard(call, step, view->rank + view->world - 1), false);
+}
+
+/* Replaces each array of the host's with a copy that is on the device by the time it is needed. */
+static int upload_counts(const struct coll_call *call, const int64_t **arrays[COLL_COUNT_ARRAYS])
+{
+	const struct epd_coll *coll = call->coll;
+	struct epd_coll_upload_args upload = {coll->counts};
+	uint32_t world = coll->view.world, left = 0;
+	int status = 0;
+
+	for (int i = 0; i < COLL_COUNT_ARRAYS; i++)
+		left += *arrays[i] ? world : 0;
+	for (int i = 0; i < COLL_COUNT_ARRAYS; i++) {
+		const int64_t *values = *arrays[i];
+
+		*arrays[i] = values ? upload.to + upload.count : NULL;
+		for (uint32_t peer = 0; values && peer < world && !status; peer++) {
+			upload.words[upload.count++] = values[peer];
+			if (--left && upload.count < EPD_COLL_UPLOAD_WORDS)
+				continue;
+			status = launch(call, coll->kernels.upload, 1, coll->wave_size, &upload,
+					sizeof(upload));
+			upload.to += upload.count;
+			upload.count = 0;
+		}
+	}
+	return status;
+}
+
+static struct epd_coll_side counted(const struct coll_call *call,
+				    const struct epd_coll_split *split)
+{
+	return (struct epd_coll_side){split->data,    split->rows * bytes_of(call),
+				      bytes_of(call), 0,
+				      split->counts,  split->offsets};
+}
+
+int coll_alltoallv_launch(struct epd_coll *coll, const struct epd_coll_alltoallv_args *given,
+			  void *stream)
+{
+	struct coll_call call = {coll, stream, EPD_COLL_ALLTOALLV};
+	struct epd_coll_alltoallv_args args;
+	const int64_t **arrays[] = {&args.send.counts, &args.send.offsets, &args.recv.counts,
+				    &args.recv.offsets};
+	int status = coll_take_alltoallv_args(coll, given, &args);
+
+	if (status)
+		return refuse(&call, status);
+	call.args = (struct epd_coll_args){
+		.count = args.row_count, .type = args.type, .blocks = args.blocks};
+	status = args.counts_on_device ? 0 : upload_counts(&call, arrays);
+	/* No rank knows the others' counts. */
+	return status
+		       ?: exchange(&call, EPD_COLL_MAX_BYTES, counted(&call, &args.send),
+				   counted(&call, &args.recv), false);
+}

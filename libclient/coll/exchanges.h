@@ -1,0 +1,29 @@
+/* Turns collectives into exchanges, and launches those. The caller holds `calling`. */
+#ifndef EPD_CLIENT_COLL_EXCHANGES_H
+#define EPD_CLIENT_COLL_EXCHANGES_H
+
+#include "libclient/coll/communicator.h"
+
+/* A call whose arguments are checked. */
+struct coll_call {
+	struct epd_coll *coll;
+	void *stream;
+	enum epd_coll_op op;
+	struct epd_coll_args args;
+	bool begun; /* it has launched an exchange */
+};
+
+/* Takes the arguments. If they are bad, it releases the other ranks and gives the reason. */
+int coll_call_open(struct coll_call *call, const struct epd_coll_args *given);
+/* Any collective but the ring. */
+int coll_call_launch(struct coll_call *call);
+
+/* A ring's start: the rank's own shard, and all scales. */
+int coll_ring_begin(struct coll_call *call);
+/* Passes on chunk `step` - 1, and receives chunk `step`. */
+int coll_ring_step(struct coll_call *call, uint32_t step);
+
+int coll_alltoallv_launch(struct epd_coll *coll, const struct epd_coll_alltoallv_args *given,
+			  void *stream);
+
+#endif

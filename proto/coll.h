@@ -1,0 +1,220 @@
+/*
+ * What libepd and the collectives' kernels agree on. It is compiled into users' kernels too, so any
+ * change raises the version. Only epd_type and epd_coll_split are for users to look into.
+ */
+#ifndef EPD_PROTO_COLL_H
+#define EPD_PROTO_COLL_H
+
+#include <epd/proto/view.h>
+
+#define EPD_COLL_CONTRACT_VERSION 1
+#define EPD_COLL_MAX_BYTES (1ULL << 48) /* of a buffer, so that sums of sizes cannot overflow */
+#define EPD_COLL_NOWHERE UINT64_MAX
+
+enum epd_type {
+	EPD_FP32,
+	EPD_BF16,
+	EPD_FP16,
+	EPD_FP8,  /* this and the next can be moved, but not summed */
+	EPD_BYTE, /* stands for any other type */
+};
+
+#define EPD_TYPE_BYTES(type) ((type) == EPD_FP32 ? 4U : (type) <= EPD_FP16 ? 2U : 1U)
+
+/* A buffer that is split among the ranks. All its numbers count rows. */
+struct epd_coll_split {
+	void *data;
+	uint64_t rows;		/* in all of it */
+	const int64_t *counts;	/* one for each rank */
+	const int64_t *offsets; /* the same, or NULL if each part follows the one before */
+};
+
+enum {
+	EPD_COLL_MAX_BLOCKS = 128,
+	EPD_COLL_ALIGNMENT = 128, /* of slots, and of the parts that blocks take */
+	EPD_COLL_SLOTS = 2,	  /* chunks under way from a block to a peer */
+	EPD_COLL_MAX_SLOT_BYTES = 256 << 10,
+	EPD_COLL_NEAR_LINKS = 32, /* with no more ranks, a block keeps its links in shared memory */
+	EPD_COLL_TICKET_BITS = 8,
+	EPD_COLL_HEAD_WIDES = 2, /* of a short message, that each lane loads ahead */
+	EPD_COLL_UPLOAD_WORDS = 128,
+};
+
+enum epd_coll_op {
+	EPD_COLL_REFUSED, /* the rank's arguments were bad; it only keeps the others from waiting */
+	EPD_COLL_ALLTOALL,
+	EPD_COLL_ALLTOALLV,
+	EPD_COLL_ALLGATHER,
+	EPD_COLL_REDUCE_SCATTER,
+	EPD_COLL_ALLREDUCE,
+	EPD_COLL_RING,
+};
+
+/* What all ranks of a call must have the same. */
+struct epd_coll_terms {
+	uint64_t count; /* with counts for each peer, the elements in a row */
+	uint32_t scale_bytes;
+	uint8_t op;
+	uint8_t type;
+	uint8_t average;
+	uint8_t blocks;
+};
+
+/* The `place` of a fault that tells of a difference. */
+enum epd_coll_term {
+	EPD_COLL_TERM_OP,
+	EPD_COLL_TERM_TYPE,
+	EPD_COLL_TERM_COUNT,
+	EPD_COLL_TERM_SCALE_BYTES,
+	EPD_COLL_TERM_AVERAGE,
+	EPD_COLL_TERM_BLOCKS,
+	EPD_COLL_TERM_SENT,	/* by this rank to the peer, in bytes */
+	EPD_COLL_TERM_RECEIVED, /* from it */
+};
+
+struct epd_coll_range {
+	uint64_t bytes;	 /* NOWHERE if the rank's counts were bad */
+	uint64_t offset; /* in the heap, or NOWHERE if a peer may not use it in place */
+};
+
+/* What a rank tells a peer of an exchange. A short message follows it. */
+struct epd_coll_letter {
+	uint64_t number; /* the signal */
+	uint64_t maps;	 /* not 0 if the writer reaches the reader by `store` */
+	struct epd_coll_terms terms;
+	struct epd_coll_range out;
+	struct epd_coll_range in;
+};
+
+enum epd_coll_way {
+	EPD_COLL_NO_WAY,
+	EPD_COLL_ENCLOSED, /* behind the letter */
+	EPD_COLL_PUSHED,   /* the sender writes into the receiver's buffer */
+	EPD_COLL_PULLED,   /* the receiver reads the sender's */
+	EPD_COLL_STAGED,   /* a chunk at a time, through slots */
+};
+
+/* One direction of a link. Once letters are read, it covers only the block's part. */
+struct epd_coll_flow {
+	char *own;
+	char *theirs; /* where it goes or comes from in place. For a queue, in our own heap */
+	uint64_t bytes;
+	uint32_t way;
+	uint32_t in_heap; /* of `own` */
+};
+
+/* A block's dealings with one peer in one exchange. */
+struct epd_coll_link {
+	struct epd_coll_flow out;
+	struct epd_coll_flow in;
+	char *heap;	    /* the peer's; NULL unless it is on `store` */
+	const char *addend; /* in a sum, the peer's share of the chunk at hand */
+	uint32_t rounds;    /* of whichever direction has more chunks */
+	int32_t status;
+};
+
+/* The rank at fault, and its status, which a cast to int gives. */
+#define EPD_COLL_LOSS(culprit, status) ((uint64_t)(culprit) << 32 | (uint32_t)(status))
+#define EPD_COLL_CULPRIT(loss) ((uint32_t)((loss) >> 32))
+
+struct epd_coll_peer {
+	char *heap;
+	uint64_t lost; /* 0, or the loss for which it was given up */
+};
+
+/* A communicator, as kernels take it. */
+struct epd_coll_view {
+	uint32_t rank;
+	uint32_t world;
+	char *heap;
+	uint64_t heap_size;
+	struct epd_coll_state *state;
+	struct epd_coll_peer *peers;
+	struct epd_coll_link *far_links; /* [blocks, world] */
+	uint64_t *steps_taken;		 /* the same */
+
+	/* In the heap. An exchange uses the letters of its number's parity. */
+	char *letters;	 /* [incoming and outgoing, parity, world] */
+	uint64_t *steps; /* [blocks, world]: the signals of each block's peers */
+	char *slots;	 /* [incoming and outgoing, blocks, world, SLOTS] */
+	uint64_t incoming_bytes;
+	uint32_t letter_bytes; /* with its message */
+	uint32_t unused;
+};
+
+/* In the kernels' own memory, so that a replayed graph goes on from where the last call ended. */
+struct epd_coll_state {
+	uint64_t tickets;    /* exchanges begun << TICKET_BITS | blocks that have joined the next */
+	uint64_t mismatched; /* the latest exchange on whose terms ranks differed */
+	struct epd_view view EPD_OWN_LINE;
+	struct epd_coll_view own;  /* for the functions that are not inlined */
+	uint32_t contract_version; /* these three are what the kernels say of their build */
+	uint32_t threads;
+	uint32_t wave_size;
+};
+
+/* What a rank sends to all peers, or receives. Without counts, part i starts at i * stride. */
+struct epd_coll_side {
+	char *data;
+	uint64_t total; /* bytes, at which the parts are cut off */
+	uint64_t bytes; /* of a part; with counts, of a row */
+	uint64_t stride;
+	const int64_t *counts;
+	const int64_t *offsets;
+	uint32_t only; /* a rank plus 1, if the others have no part */
+	uint32_t unused;
+};
+
+/* One exchange. Some calls take several. */
+struct epd_coll_exchange {
+	struct epd_coll_terms terms;
+	struct epd_coll_side send;
+	struct epd_coll_side recv;
+	uint32_t sums;
+	uint32_t follows; /* another of the same call, and so is left out if ranks differed on that
+			   */
+};
+
+/* All that the short cut needs, close together. Peer i's message goes to recv + i * bytes. */
+struct epd_coll_quick {
+	uint32_t world; /* 0 if there is no short cut */
+	uint32_t rank;
+	struct epd_coll_state *state;
+	const struct epd_coll_peer *peers;
+	const char *send;
+	char *recv;
+	char *heap;
+	uint64_t letters; /* their heap offset */
+	uint32_t letter_bytes;
+	uint32_t bytes;
+	uint32_t send_stride;
+	uint32_t head_wides;
+	struct epd_coll_terms terms;
+};
+
+struct epd_coll_kernel_args {
+	struct epd_coll_quick quick;
+	struct epd_coll_view view;
+	struct epd_coll_exchange exchange;
+	uint64_t row_bytes; /* of a sum's result, or 0 if that is all in one piece */
+	uint64_t row_stride;
+};
+
+struct epd_coll_upload_args {
+	int64_t *to;
+	uint64_t count;
+	int64_t words[EPD_COLL_UPLOAD_WORDS];
+};
+
+struct epd_coll_local_args {
+	char *to;
+	const char *from;
+	uint64_t bytes;
+};
+
+EPD_ASSERT_SIZE(epd_coll_letter, 64);
+EPD_ASSERT_SIZE(epd_coll_link, 88);
+EPD_ASSERT_SIZE(epd_coll_view, 96);
+EPD_ASSERT_OFFSET(epd_coll_state, view, 128);
+
+#endif
