@@ -178,7 +178,7 @@ uint64_t bench_seed(const struct bench *bench, int rank)
 	return pattern_word(1, bench->rounds * EPD_MAX_RANKS + (uint64_t)rank);
 }
 
-static int grow_staging(struct bench *bench, size_t bytes)
+int bench_reserve(struct bench *bench, size_t bytes)
 {
 	if (bytes <= bench->staging_bytes)
 		return 0;
@@ -190,7 +190,7 @@ static int grow_staging(struct bench *bench, size_t bytes)
 
 int bench_fill(struct bench *bench, void *buffer, size_t bytes, uint64_t seed)
 {
-	TRY(grow_staging(bench, bytes));
+	TRY(bench_reserve(bench, bytes));
 	for (size_t i = 0; i * sizeof(uint64_t) < bytes; i++)
 		bench->staging[i] = pattern_word(seed, i);
 	return bench_adopt(epd_copy(bench->job, buffer, bench->staging, bytes));
@@ -198,7 +198,7 @@ int bench_fill(struct bench *bench, void *buffer, size_t bytes, uint64_t seed)
 
 int bench_fetch(struct bench *bench, const void *buffer, size_t bytes)
 {
-	TRY(grow_staging(bench, bytes));
+	TRY(bench_reserve(bench, bytes));
 	return bench_adopt(epd_copy(bench->job, bench->staging, buffer, bytes));
 }
 

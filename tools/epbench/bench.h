@@ -68,6 +68,14 @@ int bench_post(struct bench *bench);
 int bench_setup(struct bench *bench);
 int bench_moe(struct bench *bench);
 int bench_moe_settle(struct config *config);
+int bench_alltoall(struct bench *bench);
+int bench_allgather(struct bench *bench);
+int bench_reduce_scatter(struct bench *bench);
+int bench_allreduce(struct bench *bench);
+int bench_sweep_settle(struct config *config);
+int bench_sums_settle(struct config *config);
+int bench_overlap(struct bench *bench);
+int bench_overlap_settle(struct config *config);
 
 struct epd_join_options bench_join_options(const struct bench *bench, uint64_t heap_size);
 /* Contexts that reach only the two neighbours, with an empty pool. */
@@ -96,6 +104,8 @@ int bench_read_spans(struct bench *bench, uint64_t count, uint64_t *total_ns);
 uint64_t bench_seed(const struct bench *bench, int rank);
 int bench_fill(struct bench *bench, void *buffer, size_t bytes, uint64_t seed);
 int bench_check(struct bench *bench, const void *buffer, size_t bytes, uint64_t seed);
+/* Gives `bench->staging` room for this much. */
+int bench_reserve(struct bench *bench, size_t bytes);
 /* Copies into `bench->staging`. */
 int bench_fetch(struct bench *bench, const void *buffer, size_t bytes);
 

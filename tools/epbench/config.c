@@ -13,16 +13,18 @@
 
 #define MAX_SIZE (1ULL << 40)
 #define MAX_ITERS (1ULL << 40)
+#define SWEEP_FLAGS "type max-size blocks staged"
 
 enum {
 	MAX_RANKS = 1024,
 	MAX_WAVES = 65536,
 	MAX_BLOCKS = 65536,
+	MAX_SPLITS = 64,
 	WORD_SIZE = sizeof(uint64_t),
 };
 
 static const char help[] =
-	"Usage: epbench put|get|atomic|post|setup|moe [OPTION]...\n"
+	"Usage: epbench BENCHMARK [OPTION]...\n"
 	"Starts ranks against $EPD_SOCKET, times what they send, and checks every byte.\n"
 	"\n"
 	"  put, get  rate, the engine's own rate, and latency, each beside its floor\n"
@@ -30,6 +32,9 @@ static const char help[] =
 	"  post      rate of posting WQEs, beside the in-order protocol of other stacks\n"
 	"  setup     time to join a job and get connected queues\n"
 	"  moe       time of MoE dispatch and combine, each beside its floor\n"
+	"  alltoall, allgather, reducescatter, allreduce\n"
+	"            time and bandwidth of a collective, for a sweep of sizes\n"
+	"  overlap   how much of a transfer a GEMM hides: by ring, pipeline and bulk\n"
 	"\n"
 	"  --ranks N        how many (2; 1 for post). Under a launcher, each process is one\n"
 	"  --path NAME      auto, store, queue, direct, relay, proxy or soft\n"
@@ -39,7 +44,7 @@ static const char help[] =
 	"  --depth N        of each queue, rounded up to a power of two\n"
 	"  --iters N        operations in each measurement (setup: joins; post: whole waves)\n"
 	"  --seconds S      the length of the whole run\n"
-	"  --waves N        that post at once (not for setup or moe)\n"
+	"  --waves N        that post at once (put, get, atomic and post)\n"
 	"  --queues N       post: that the waves share. setup: that each rank gets (256)\n"
 	"  --sustained      post: with --waves or --queues, go round the ring, not in bursts\n"
 	"  --idle-queues N  put, get: keep this many more open, and time a first message on each\n"
@@ -58,6 +63,16 @@ static const char help[] =
 	"  --blocks N       of each rank's kernels (ll: one for each SM; ht: 20)\n"
 	"  --in-heap        ht: received rows lie in the heap, and need no staging\n"
 	"  --shrink         make a buffer that masks dead ranks\n"
+	"\n"
+	"For collectives, which have 4 ranks as threads on a GPU:\n"
+	"  --size BYTES     for each peer, in place of the sweep; for allreduce, the whole buffer\n"
+	"  --max-size BYTES where the sweep ends (16M)\n"
+	"  --type NAME      fp32, bf16 or fp16; also fp8 where nothing is summed (fp32)\n"
+	"  --blocks N       the most that a rank's kernel uses (32; 2 for overlap; 1 on the CPU)\n"
+	"  --staged         the buffers lie outside the heap\n"
+	"  --mpi            alltoall, on the CPU under mpirun: beside Open MPI's MPI_Alltoall\n"
+	"  --hidden N       overlap: BF16 values in a row (4096; without cuBLAS 64)\n"
+	"  --splits N       overlap: pieces of the pipeline (8)\n"
 	"\n"
 	"Exit codes: 0 verified, 1 wrong data or a failed rank, 2 wrong usage, 3 no daemon.\n";
 
@@ -105,6 +120,11 @@ static const struct command commands[] = {
 	{"setup", bench_setup, settle_queues, "queues", 2, "epbench"},
 	{"moe", bench_moe, bench_moe_settle,
 	 "mode tokens hidden experts topk routing format blocks in-heap shrink", 2, "epbench-moe"},
+	{"alltoall", bench_alltoall, bench_sweep_settle, SWEEP_FLAGS " mpi", 2, "epbench"},
+	{"allgather", bench_allgather, bench_sweep_settle, SWEEP_FLAGS, 2, "epbench"},
+	{"reducescatter", bench_reduce_scatter, bench_sums_settle, SWEEP_FLAGS, 2, "epbench"},
+	{"allreduce", bench_allreduce, bench_sums_settle, SWEEP_FLAGS, 2, "epbench"},
+	{"overlap", bench_overlap, bench_overlap_settle, "blocks hidden splits", 2, "epbench"},
 };
 
 /* What a flag sets. */
@@ -152,6 +172,11 @@ static const struct flag flags[] = {
 	{"--blocks", FLAG_NUMBER, AT(blocks), 1, MAX_BLOCKS},
 	{"--in-heap", FLAG_SWITCH, AT(in_heap)},
 	{"--shrink", FLAG_SWITCH, AT(shrink)},
+	{"--type", FLAG_CHOICE, AT(type), .choices = "fp32 bf16 fp16 fp8"},
+	{"--max-size", FLAG_BYTES, AT(max_size), WORD_SIZE, MAX_SIZE},
+	{"--splits", FLAG_NUMBER, AT(splits), 1, MAX_SPLITS},
+	{"--staged", FLAG_SWITCH, AT(staged)},
+	{"--mpi", FLAG_SWITCH, AT(mpi)},
 };
 
 enum {

@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include <epd/proto/coll.h>
+
 struct bench;
 struct config;
 
@@ -60,6 +62,12 @@ struct config {
 	uint64_t blocks;
 	bool in_heap;
 	bool shrink;
+
+	enum epd_type type;
+	uint64_t max_size;
+	uint64_t splits;
+	bool staged;
+	bool mpi;
 
 	/* A command may settle these; they have no flags. */
 	uint64_t gpu_ranks;   /* the default where ranks are threads on a GPU */

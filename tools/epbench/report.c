@@ -57,6 +57,9 @@ static json_t *result_to_json(const struct result *result)
 		{"p50_us", real_or_none(result->p50_us)},
 		{"p99_us", real_or_none(result->p99_us)},
 		{"gb_per_s", real_or_none(result->gb_per_s)},
+		{"bus_gb_per_s", result->count ? json_real(result->bus_gb_per_s) : NULL},
+		{"count", count_or_none(result->count)},
+		{"errors", result->count ? output_count(result->errors) : NULL},
 		{"checked", output_count(result->checked)},
 	};
 	json_t *object = json_object();
@@ -87,6 +90,18 @@ static int print_table(const struct report *report, const struct config *config,
 		{"baseline_name", "WHICH IS"},
 		{0},
 	};
+	static const struct column sweep_columns[] = {
+		{"size", "SIZE", COLUMN_BYTES},
+		{"count", "COUNT", COLUMN_NUMBER},
+		{"value", "TIME us", COLUMN_NUMBER},
+		{"gb_per_s", "ALGBW GB/s", COLUMN_NUMBER},
+		{"bus_gb_per_s", "BUSBW GB/s", COLUMN_NUMBER},
+		{"errors", "ERRORS", COLUMN_NUMBER},
+		{"ratio", "RATIO", COLUMN_NUMBER},
+		{"baseline", "BASELINE", COLUMN_NUMBER},
+		{"baseline_name", "WHICH IS"},
+		{0},
+	};
 	uint64_t checked = 0;
 	int status;
 
@@ -97,7 +112,8 @@ static int print_table(const struct report *report, const struct config *config,
 	       report->platform, report->path);
 	if (*report->shape)
 		printf("%s\n%s\n", report->shape, report->method);
-	status = output_table(columns, results, "no results");
+	status = output_table(report->results[0].count ? sweep_columns : columns, results,
+			      "no results");
 	for (uint32_t i = 0; i < report->n_results; i++)
 		checked += report->results[i].checked;
 	if (report->status)

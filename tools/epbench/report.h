@@ -21,7 +21,10 @@ struct result {
 	double p50_us;
 	double p99_us;
 	double gb_per_s;
+	double bus_gb_per_s;
 	uint64_t size;
+	uint64_t count;	 /* of elements, in a sweep */
+	uint64_t errors; /* among them */
 	uint64_t waves;
 	uint64_t queues;
 	uint64_t depth;

@@ -79,10 +79,47 @@ struct post_args {
 	struct sighting *sightings;
 };
 
+enum {
+	BLOCK_THREADS = 256, /* on a GPU */
+	WIDE_BYTES = 16,
+	TILE_WIDES = 4 * BLOCK_THREADS, /* that a block of a plain write or copy takes at a time */
+};
+
+struct stamp_args {
+	uint64_t *at_ns;
+	uint64_t delay_ns;
+};
+
+struct plain_args {
+	void *to;
+	const void *from;
+	uint64_t wides;
+};
+
+/* BF16: out [rows, columns] = in [rows, depth] x the transpose of weights [columns, depth]. */
+struct gemm_args {
+	uint16_t *out;
+	const uint16_t *in;
+	const uint16_t *weights;
+	uint64_t rows;
+	uint64_t columns;
+	uint64_t depth;
+};
+
 /* The data: a different word for every seed and position. */
 EPD_WIRE uint64_t pattern_word(uint64_t seed, uint64_t position)
 {
 	return (seed + position) * 0x9e3779b97f4a7c15;
+}
+
+/* Each bit of the result depends on every bit of both. */
+EPD_WIRE uint64_t random_word(uint64_t seed, uint64_t position)
+{
+	uint64_t word = pattern_word(seed, position);
+
+	word = (word ^ word >> 30) * 0xbf58476d1ce4e5b9;
+	word = (word ^ word >> 27) * 0x94d049bb133111eb;
+	return word ^ word >> 31;
 }
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "tools/epbench/moe/kernels/args.h"
 #include "tools/epbench/moe/routing.h"
-#include "tools/epbench/moe/stopwatch.h"
+#include "tools/epbench/stopwatch.h"
 
 struct rank {
 	struct bench *bench;

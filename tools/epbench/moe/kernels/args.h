@@ -5,23 +5,9 @@
 #include "tools/epbench/kernels/args.h"
 
 enum {
-	BLOCK_THREADS = 256, /* on a GPU */
-	WIDE_BYTES = 16,
-	TILE_WIDES = 4 * BLOCK_THREADS, /* that a block of a plain write or copy takes at a time */
-	PIECE_CHANNELS = 8,		/* that a thread makes or checks at a time */
+	PIECE_CHANNELS = 8, /* that a thread makes or checks at a time */
 	SCALE_CHANNELS = 128,
 	RANGE_SHIFT = 32,
-};
-
-struct stamp_args {
-	uint64_t *at_ns;
-	uint64_t delay_ns;
-};
-
-struct plain_args {
-	void *to;
-	const void *from;
-	uint64_t wides;
 };
 
 /* Its places are in rows. */
@@ -74,15 +60,5 @@ struct experts_args {
 	void *out;
 	uint64_t *wrong;
 };
-
-/* Each bit of the result depends on every bit of both. */
-EPD_WIRE uint64_t random_word(uint64_t seed, uint64_t position)
-{
-	uint64_t word = pattern_word(seed, position);
-
-	word = (word ^ word >> 30) * 0xbf58476d1ce4e5b9;
-	word = (word ^ word >> 27) * 0x94d049bb133111eb;
-	return word ^ word >> 31;
-}
 
 #endif

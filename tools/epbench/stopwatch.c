@@ -1,11 +1,10 @@
-#include "tools/epbench/moe/stopwatch.h"
+#include "tools/epbench/stopwatch.h"
 
 #include <assert.h>
 #include <stdlib.h>
 
 #include "proto/clock.h"
 #include "tools/epbench/measure.h"
-#include "tools/epbench/moe/kernels/args.h"
 
 /* The GPU idles this long for each round of a batch first, so that the host stays ahead of it. */
 #define HEAD_START_NS (200 * NS_PER_US)
@@ -39,6 +38,9 @@ int stopwatch_open(struct stopwatch *watch)
 	EPD_TRY(epd_kernel_find(bench->library, "plain_write", &watch->write));
 	EPD_TRY(epd_scratch_alloc(bench->job, MAX_STAMPS * sizeof(uint64_t),
 				  (void **)&watch->stamps));
+	/* A kernel's first launch can wait for another rank's that spins. */
+	TRY(stopwatch_restart(watch));
+	EPD_TRY(epd_sync(bench->job));
 	if (watch->flushes && bench_on_gpu(bench) && (!watch->in_turns || bench->rank == 0))
 		EPD_TRY(epd_scratch_alloc(bench->job, FLUSHED_BYTES, &watch->flushed));
 	return bench_adopt(
@@ -70,6 +72,16 @@ static int stamp(struct stopwatch *watch, size_t index, uint64_t delay_ns)
 	struct stamp_args args = {&watch->stamps[index], delay_ns};
 
 	return bench_adopt(epd_launch(watch->bench->job, watch->stamp, 1, 1, &args, sizeof(args)));
+}
+
+int stopwatch_restart(struct stopwatch *watch)
+{
+	return stamp(watch, 0, 0);
+}
+
+int stopwatch_idle(struct stopwatch *watch, uint64_t delay_ns)
+{
+	return stamp(watch, 0, delay_ns);
 }
 
 static int flush(struct stopwatch *watch)

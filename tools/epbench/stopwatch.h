@@ -6,8 +6,8 @@
  * then holds every rank's first phase and after those every rank's second, and a rank's time is
  * its share of the graph's.
  */
-#ifndef EPD_EPBENCH_MOE_STOPWATCH_H
-#define EPD_EPBENCH_MOE_STOPWATCH_H
+#ifndef EPD_EPBENCH_STOPWATCH_H
+#define EPD_EPBENCH_STOPWATCH_H
 
 #include "tools/epbench/bench.h"
 
@@ -62,6 +62,11 @@ int stopwatch_take(struct stopwatch *watch, const struct step *step);
 /* Collective. Times rounds of these steps, after one that warms up. */
 int stopwatch_time(struct stopwatch *watch, const struct step *steps, size_t n_steps,
 		   struct timing *timings);
+
+/* For a phase that ranks take at once: the step's time starts here, after what came before. */
+int stopwatch_restart(struct stopwatch *watch);
+/* Enqueues a wait, in which the host can get ahead of a GPU. */
+int stopwatch_idle(struct stopwatch *watch, uint64_t delay_ns);
 
 /* Enqueues plain_write or plain_copy, with the blocks that make it fastest. */
 int stopwatch_launch_plain(const struct stopwatch *watch, void *stream,

@@ -1,0 +1,283 @@
+/* `epbench alltoall` and its kin: a run of calls for each size, beside as many of a baseline. */
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "proto/clock.h"
+#include "proto/describe_coll.h"
+#include "tools/epbench/coll/data.h"
+#include "tools/epbench/coll/mpi.h"
+
+enum {
+	FIRST_SIZE = 8,
+	LAST_SIZE = 16 << 20,
+	LAST_EMPTY_SIZE = 4096, /* up to which a GPU's floor is an empty kernel, and not a copy */
+	RUN_BYTES = 64 << 20,	/* for each peer, in a run of calls */
+	MOST_CALLS = 200,
+	FEW_CALLS = 4, /* in any run, and on queues */
+};
+
+enum {
+	CALLS,
+	BASELINES,
+	N_RUNS
+};
+
+struct sweep {
+	struct team team;
+	enum epd_coll_op op;
+	int (*call)(struct epd_coll *coll, const struct epd_coll_args *args, void *stream);
+	struct epd_coll_args args;
+	uint64_t size;
+	uint64_t calls; /* in a run */
+	void *copy_to;
+	void *copy_from;
+	const struct epd_kernel *copy;
+	const struct epd_kernel *nothing;
+	struct epd_graph *graphs[N_RUNS]; /* on a GPU */
+	struct mpi mpi;
+};
+
+int bench_sweep_settle(struct config *config)
+{
+	if (config->size && config->max_size)
+		return fail(EPD_ERR_INVALID, "--size replaces the sweep; leave --max-size out");
+	if (config->size % EPD_TYPE_BYTES(config->type))
+		return fail(EPD_ERR_INVALID, "--size is %ju, which is no whole number of %s values",
+			    (uintmax_t)config->size, coll_type_name(config->type));
+	config->max_size = config->size ?: config->max_size ?: LAST_SIZE;
+	if (config->mpi && (!getenv("OMPI_COMM_WORLD_SIZE") || config->max_size > INT_MAX))
+		return fail(EPD_ERR_INVALID,
+			    "--mpi needs ranks that Open MPI's mpirun started, and under 2 GiB");
+	return team_settle(config);
+}
+
+int bench_sums_settle(struct config *config)
+{
+	if (config->type == EPD_FP8)
+		return fail(EPD_ERR_INVALID, "%s cannot sum fp8; use fp32, bf16 or fp16",
+			    config->command->name);
+	return bench_sweep_settle(config);
+}
+
+/* All of a rank's buffer, as nccl-tests counts it. */
+static uint64_t whole_bytes(const struct sweep *sweep)
+{
+	return sweep->op == EPD_COLL_ALLREDUCE ? sweep->size : sweep->size * sweep->team.world;
+}
+
+/* A copy reads and writes each byte, and a reduce-scatter writes only one part. */
+static uint64_t copied_bytes(const struct sweep *sweep)
+{
+	return sweep->op == EPD_COLL_REDUCE_SCATTER ? (whole_bytes(sweep) + sweep->size) / 2
+						    : whole_bytes(sweep);
+}
+
+static bool is_beside_nothing(const struct sweep *sweep)
+{
+	return bench_on_gpu(sweep->team.bench) && sweep->size <= LAST_EMPTY_SIZE;
+}
+
+static int enqueue_baseline(struct sweep *sweep, void *stream)
+{
+	struct plain_args none = {0};
+
+	if (sweep->mpi.alltoall)
+		return mpi_alltoall(&sweep->mpi, sweep->size);
+	if (is_beside_nothing(sweep))
+		return bench_adopt(epd_launch(sweep->team.bench->job, sweep->nothing, 1, 1, &none,
+					      sizeof(none)));
+	return stopwatch_launch_plain(&sweep->team.watch, stream, sweep->copy, sweep->copy_to,
+				      sweep->copy_from, copied_bytes(sweep));
+}
+
+static int enqueue_run(struct sweep *sweep, int run, void *stream)
+{
+	if (sweep->graphs[run])
+		return bench_adopt(epd_graph_launch(sweep->graphs[run]));
+	TRY(team_start(&sweep->team));
+	for (uint64_t i = 0; i < sweep->calls; i++)
+		TRY(run == CALLS ? bench_adopt(sweep->call(sweep->team.coll, &sweep->args, stream))
+				 : enqueue_baseline(sweep, stream));
+	return 0;
+}
+
+static int run_calls(void *sweep, void *stream)
+{
+	return enqueue_run(sweep, CALLS, stream);
+}
+
+static int run_baselines(void *sweep, void *stream)
+{
+	return enqueue_run(sweep, BASELINES, stream);
+}
+
+static int run_one_call(void *rank, void *stream)
+{
+	struct sweep *sweep = rank;
+
+	return bench_adopt(sweep->call(sweep->team.coll, &sweep->args, stream));
+}
+
+static int record_runs(struct sweep *sweep)
+{
+	struct epd_job *job = sweep->team.bench->job;
+
+	for (int run = 0; run < N_RUNS && bench_on_gpu(sweep->team.bench); run++) {
+		epd_graph_free(sweep->graphs[run]);
+		sweep->graphs[run] = NULL;
+		EPD_TRY(epd_graph_begin(job));
+		TRY(enqueue_run(sweep, run, epd_stream(job)));
+		EPD_TRY(epd_graph_end(job, &sweep->graphs[run]));
+	}
+	return 0;
+}
+
+/* Collective. Makes `*errors` those of all ranks. */
+static int add_up(const struct team *team, uint64_t *errors)
+{
+	uint64_t *all = calloc(team->world, sizeof(*all)), own = *errors;
+	int status = all ? bench_adopt(epd_allgather(team->bench->job, &own, all, sizeof(own)))
+			 : fail_no_memory();
+
+	*errors = 0;
+	for (uint64_t rank = 0; rank < team->world && !status; rank++)
+		*errors += all[rank];
+	free(all);
+	return status;
+}
+
+static void report_size(const struct sweep *sweep, const struct timing *timings, uint64_t errors)
+{
+	const struct bench *bench = sweep->team.bench;
+	double calls = (double)sweep->calls, world = (double)sweep->team.world;
+	struct result result = {.unit = "us",
+				.value = timings[CALLS].p50_us / calls,
+				.baseline = timings[BASELINES].p50_us / calls,
+				.size = sweep->size,
+				.count = sweep->args.count,
+				.rounds = timings[CALLS].rounds,
+				.errors = errors,
+				.checked = 2};
+
+	snprintf(result.name, LABEL_BYTES, "%s", bench->config->command->name);
+	snprintf(result.baseline_name, LABEL_BYTES, "%s",
+		 sweep->mpi.alltoall	    ? "MPI_Alltoall"
+		 : is_beside_nothing(sweep) ? "empty kernel"
+					    : "plain copy");
+	result.gb_per_s = timing_gb_per_s(&timings[CALLS], whole_bytes(sweep) * sweep->calls);
+	result.bus_gb_per_s =
+		result.gb_per_s * (world - 1) / world * (sweep->op == EPD_COLL_ALLREDUCE ? 2 : 1);
+	report_add(bench->run->report, &result);
+}
+
+/* Checks one call by itself, and the last of those that are timed, each with data of its own. */
+static int measure_size(struct sweep *sweep)
+{
+	static const struct step one = {{run_one_call}};
+	static const struct step runs[N_RUNS] = {{{run_calls}}, {{run_baselines}}};
+	struct bench *bench = sweep->team.bench;
+	struct timing timings[N_RUNS];
+	uint64_t errors = 0;
+
+	sweep->args.count = sweep->size / EPD_TYPE_BYTES(sweep->args.type);
+	sweep->calls = bench_on_queues(bench) ? 0 : MIN(RUN_BYTES / sweep->size, MOST_CALLS);
+	sweep->calls = MAX(sweep->calls, FEW_CALLS);
+	/* As for the stopwatch's own kernel, the first launch is while none spins. */
+	TRY(enqueue_baseline(sweep, epd_stream(bench->job)));
+	EPD_TRY(epd_sync(bench->job));
+	TRY(record_runs(sweep));
+	TRY(data_fill(bench, sweep->op, &sweep->args));
+	TRY(stopwatch_take(&sweep->team.watch, &one));
+	TRY(data_check(bench, sweep->op, &sweep->args, &errors));
+	TRY(data_fill(bench, sweep->op, &sweep->args));
+	TRY(stopwatch_time(&sweep->team.watch, runs, N_RUNS, timings));
+	TRY(data_check(bench, sweep->op, &sweep->args, &errors));
+	TRY(add_up(&sweep->team, &errors));
+	if (bench->rank == 0)
+		report_size(sweep, timings, errors);
+	if (errors)
+		return fail(EPD_ERR_MISMATCH, "wrong data: %ju elements, with %ju bytes a peer",
+			    (uintmax_t)errors, (uintmax_t)sweep->size);
+	return 0;
+}
+
+static int open_buffers(struct sweep *sweep)
+{
+	struct bench *bench = sweep->team.bench;
+	const struct config *config = bench->config;
+	uint64_t send = data_send_parts(sweep->op, sweep->team.world) * config->max_size;
+	uint64_t recv = data_recv_parts(sweep->op, sweep->team.world) * config->max_size;
+	uint64_t copy = MAX(send, recv) + WIDE_BYTES;
+	int (*alloc)(struct epd_job *, size_t, void **) =
+		config->staged ? epd_scratch_alloc : epd_alloc;
+
+	TRY(team_open(&sweep->team, config->staged ? 0 : send + recv, sweep));
+	EPD_TRY(alloc(bench->job, send, (void **)&sweep->args.send));
+	EPD_TRY(alloc(bench->job, recv, &sweep->args.recv));
+	if (config->mpi && bench_on_gpu(bench))
+		return fail(EPD_ERR_INVALID, "--mpi is for the CPU; add --platform cpu");
+	if (config->mpi)
+		return mpi_open(&sweep->mpi, send);
+	EPD_TRY(epd_kernel_find(bench->library, "plain_copy", &sweep->copy));
+	EPD_TRY(epd_kernel_find(bench->library, "nothing", &sweep->nothing));
+	EPD_TRY(epd_scratch_alloc(bench->job, copy, &sweep->copy_to));
+	EPD_TRY(epd_scratch_alloc(bench->job, copy, &sweep->copy_from));
+	return bench_fill(bench, sweep->copy_from, copy, 1);
+}
+
+static int run_sizes(struct sweep *sweep)
+{
+	struct bench *bench = sweep->team.bench;
+	const struct config *config = bench->config;
+	uint64_t first = config->size ?: FIRST_SIZE;
+
+	TRY(open_buffers(sweep));
+	if (bench->rank == 0) {
+		snprintf(bench->run->report->shape, LINE_BYTES, "%s, %s, at most %u block%s",
+			 coll_type_name(config->type), config->staged ? "staged" : "in the heap",
+			 epd_coll_blocks(sweep->team.coll),
+			 epd_coll_blocks(sweep->team.coll) > 1 ? "s" : "");
+		team_report_method(&sweep->team, bench_on_gpu(bench) ? "a call's share of a graph"
+								     : "a call's share of a run");
+	}
+	for (uint64_t size = first; size <= config->max_size; size *= 2)
+		bench->measurements_left++;
+	for (sweep->size = first; sweep->size <= config->max_size; sweep->size *= 2)
+		TRY(measure_size(sweep));
+	return 0;
+}
+
+static int run_sweep(struct bench *bench, struct sweep sweep)
+{
+	int status;
+
+	sweep.team = (struct team){bench, (uint64_t)bench->run->world};
+	sweep.args = (struct epd_coll_args){sizeof(sweep.args), .type = bench->config->type};
+	status = run_sizes(&sweep);
+	mpi_close(&sweep.mpi, status);
+	stopwatch_close(&sweep.team.watch);
+	return status;
+}
+
+int bench_alltoall(struct bench *bench)
+{
+	return run_sweep(bench, (struct sweep){.op = EPD_COLL_ALLTOALL, epd_coll_alltoall});
+}
+
+int bench_allgather(struct bench *bench)
+{
+	return run_sweep(bench, (struct sweep){.op = EPD_COLL_ALLGATHER, epd_coll_allgather});
+}
+
+int bench_reduce_scatter(struct bench *bench)
+{
+	return run_sweep(bench,
+			 (struct sweep){.op = EPD_COLL_REDUCE_SCATTER, epd_coll_reduce_scatter});
+}
+
+int bench_allreduce(struct bench *bench)
+{
+	return run_sweep(bench, (struct sweep){.op = EPD_COLL_ALLREDUCE, epd_coll_allreduce});
+}
