@@ -48,6 +48,12 @@ EXIT_USAGE = 2
         ("moe --experts 4 --topk 5", "only 4 experts"),
         ("moe --in-heap", "only with --mode ht"),
         ("moe --mode ht --blocks 129", "at most 128"),
+        ("allreduce --type fp8", "cannot sum fp8"),
+        ("alltoall --size 6", "no whole number of FP32"),
+        ("alltoall --size 8 --max-size 64", "leave --max-size out"),
+        ("alltoall --mpi", "mpirun"),
+        ("allgather --mpi", "--mpi does not go with allgather"),
+        ("overlap --blocks 129", "at most 128"),
     ],
 )
 def test_wrong_usage(prefix, line, words):
@@ -64,7 +70,7 @@ def test_ranks_must_agree_with_the_launcher(prefix):
 def test_help_names_every_flag(plain):
     flags = """ranks path platform size depth iters seconds waves queues sustained idle-queues
                processes json version help mode tokens hidden experts topk routing format blocks
-               in-heap shrink"""
+               in-heap shrink type max-size staged mpi splits"""
     named = re.findall(r"--([a-z-]+)", plain.run("bin/epbench", "--help").stdout)
     assert set(named) >= set(flags.split())
 

@@ -168,3 +168,8 @@ def test_only_mi300_and_its_successor_need_no_flush(start_daemon, plain, arch):
 )
 def test_an_unknown_fact_gets_the_safe_value(daemon, call, due):
     assert devices_of(daemon, 7, STAND_IN_FAILING=call) == [due]
+
+
+@pytest.mark.parametrize("case", cases_in(HERE / "overlap.c"))
+def test_overlap(start_daemon, plain, case):
+    run_on(start_daemon(plain), 7, PROGRAM, case, STAND_IN_KERNELS=plain.root / "tests")

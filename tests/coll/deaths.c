@@ -1,0 +1,151 @@
+/* A rank dies or stays away. With a long deadline, a wait that the news did not end shows. */
+#include <pthread.h>
+#include <sched.h>
+
+#include "proto/clock.h"
+#include "tests/coll/act.h"
+
+enum {
+	WORLD = 3,
+	VICTIM = 1,
+	LONG = 40000,
+};
+
+static struct plot plot_of(uint64_t i)
+{
+	enum epd_coll_op op = EPD_COLL_ALLTOALL + i % EPD_COLL_RING;
+
+	return (struct plot){op, EPD_FP32, i / EPD_COLL_RING % 2 ? LONG : 4, i,
+			     .row_count = op == EPD_COLL_ALLTOALLV};
+}
+
+/* A queue to a dead rank may fail before the news comes. */
+static void blame_victim(struct rank *rank)
+{
+	int status = epd_sync(rank->job);
+
+	EXPECT(rank, status == EPD_ERR_PEER_DEAD || status == EPD_ERR_COMPLETION,
+	       "the status is %d", status);
+	rank_take_blame(rank, status, VICTIM);
+}
+
+static void fail_each_call(struct member *member)
+{
+	for (uint64_t i = 0; i < 2ULL * EPD_COLL_RING; i++) {
+		struct act act;
+
+		arenas_reset(member->rank);
+		act = act_new(member, plot_of(i + case_setting("TEST_SEED", 0)));
+		EXPECT_OK(member->rank, act_call(&act));
+		blame_victim(member->rank);
+		array_fetch(member->rank, &act.recv); /* for its guards */
+	}
+}
+
+static void play_death(struct rank *rank)
+{
+	struct member member = member_open(rank, member_options(rank));
+
+	member_add_overlap(&member);
+	act_play(&member, plot_of(0));
+	rank_meet(rank);
+	if (rank->rank == VICTIM)
+		rank_die(rank);
+	if (case_setting("TEST_DROP", 0)) {
+		rank_await_end(rank, VICTIM);
+		CHECK_OK(epd_drop_dead_peers(rank->job));
+	}
+	fail_each_call(&member);
+	member_close(&member);
+}
+
+CASE(a_dead_rank_ends_each_call_with_its_rank)
+{
+	ranks_play((struct setup){WORLD, true, 2 * MIB}, play_death);
+}
+
+/* Dies once a chunk has been staged for it, which is in the middle of a call. */
+static void *die_after_a_step(void *member)
+{
+	struct epd_coll_view view;
+
+	CHECK_OK(epd_coll_view_get(((struct member *)member)->coll, &view));
+	while (!__atomic_load_n(&view.steps[0], __ATOMIC_ACQUIRE))
+		sched_yield();
+	rank_die(((struct member *)member)->rank);
+}
+
+static void play_death_in_mid_call(struct rank *rank)
+{
+	struct member member = member_open(rank, member_options(rank));
+	struct act act = act_new(
+		&member, (struct plot){EPD_COLL_ALLREDUCE, EPD_FP32, 10ULL * LONG, 0, STAGED});
+	pthread_t killer;
+
+	rank_meet(rank);
+	if (rank->rank == VICTIM)
+		CHECK(!pthread_create(&killer, NULL, die_after_a_step, &member));
+	do
+		EXPECT_OK(rank, act_call(&act));
+	while (!epd_sync(rank->job));
+	blame_victim(rank);
+	rank_meet(rank); /* or the slower survivor could miss the faster one first */
+	member_close(&member);
+}
+
+CASE(a_death_in_mid_call_is_blamed_on_no_survivor)
+{
+	ranks_play((struct setup){WORLD, true, 4 * MIB}, play_death_in_mid_call);
+}
+
+/* Rank 0 knows of the death, and so never makes the call that rank 2 is in. */
+static void play_death_and_absence(struct rank *rank)
+{
+	struct epd_coll_options options = member_options(rank);
+	struct member member;
+
+	options.timeout_ns = 1000 * NS_PER_S;
+	member = member_open(rank, options);
+	rank_meet(rank);
+	if (rank->rank == VICTIM)
+		rank_die(rank);
+	for (uint64_t i = 0; rank->rank && i < 2; i++) {
+		struct act act = act_new(&member, plot_of(i));
+
+		EXPECT_OK(rank, act_call(&act));
+		blame_victim(rank);
+	}
+	rank_meet(rank);
+	member_close(&member);
+}
+
+CASE(a_death_ends_the_wait_for_a_survivor_that_stays_away)
+{
+	ranks_play((struct setup){WORLD, true}, play_death_and_absence);
+}
+
+static void play_absence(struct rank *rank)
+{
+	struct epd_coll_options options = member_options(rank);
+	struct member member;
+	struct act act;
+
+	options.timeout_ns = 50 * NS_PER_MS;
+	member = member_open(rank, options);
+	act = act_new(&member, plot_of(0));
+	if (rank->rank != VICTIM) {
+		EXPECT_OK(rank, act_call(&act));
+		CHECK(rank_take_fault(rank, EPD_ERR_TIMEOUT,
+				      "rank 1 has not done its part of an all-to-all")
+			      .waited_ns < 30 * NS_PER_S);
+		EXPECT_OK(rank, act_call(&act));
+		rank_take_fault(rank, EPD_ERR_TIMEOUT, "rank 1 was lost before");
+	}
+	rank_meet(rank);
+	member_close(&member);
+}
+
+CASE(an_absent_rank_is_named_at_the_communicators_deadline)
+{
+	ranks_play((struct setup){2}, play_absence);
+}

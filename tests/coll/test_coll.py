@@ -1,0 +1,154 @@
+"""Collectives against a plain reference. A failure names its seed, which TEST_SEED repeats."""
+
+import re
+from pathlib import Path
+
+import pytest
+from coll.settings import variables_for
+from moe.settings import GPU, PLACES
+
+from support.rig import SOURCE, cases_in
+
+HERE = Path(__file__).parent
+OVERLAPS = cases_in(HERE / "overlaps.c")
+FAULTS = cases_in(HERE / "faults.c")
+LIFE = cases_in(HERE / "life.c")
+SHAPES = [case for case in cases_in(HERE / "shapes.c") if case != "random_calls"]
+ABSENCE = "an_absent_rank_is_named_at_the_communicators_deadline"
+JOBS = [("store", 1), ("store", 2), ("store", 5), ("soft", 1), ("soft", 3), ("abab", None)]
+
+
+@pytest.fixture
+def run(start_daemon, plain):
+    """run(case, where, wave). The other keywords become TEST_ variables."""
+
+    def run_case(case, where, wave=1, prefix=plain, flags=(), variables=None, **settings):
+        variables = variables_for(prefix, where, wave, **settings) | (variables or {})
+        start_daemon(prefix, *flags).run("tests/coll", case, **variables)
+
+    return run_case
+
+
+def seed_of(*job):
+    return 1000 * sum(repr(job).encode())
+
+
+@pytest.mark.parametrize("wave", [1, GPU])
+@pytest.mark.parametrize(("where", "world"), JOBS)
+def test_random_calls(run, where, world, wave):
+    run("random_calls", where, wave, world=world, seed=seed_of(where, world), rounds=20)
+
+
+@pytest.mark.parametrize("wave", [32, 64])
+@pytest.mark.parametrize("where", PLACES)
+@pytest.mark.parametrize("case", ["random_calls", "all_to_all_inside_a_kernel"])
+def test_wide_waves(run, case, where, wave):
+    run(case, where, wave, seed=seed_of(where, wave), rounds=3, most_bytes=36000)
+
+
+@pytest.mark.parametrize("where", ["store", "aab"])
+def test_faults_with_wide_waves(run, where):
+    run("ranks_that_disagree_are_named_with_their_values", where, 64)
+
+
+@pytest.mark.parametrize("wave", [pytest.param(1, marks=pytest.mark.long), GPU])
+@pytest.mark.parametrize("where", ["store", "aabb"])
+def test_long_messages_and_many_blocks(run, where, wave):
+    sizes = {"most_bytes": 2**20, "bytes": 2**22, "blocks": 16}
+    run("random_calls", where, wave, world=4, rounds=6, seed=seed_of(where), **sizes)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("wave", "rounds"), [(1, 1000), (32, 100), (64, 100)])
+@pytest.mark.parametrize(("where", "world"), JOBS)
+def test_many_random_calls(run, where, world, wave, rounds):
+    run("random_calls", where, wave, world=world, seed=10**7, rounds=rounds)
+
+
+def test_more_ranks_than_a_block_keeps_in_shared_memory(run):
+    run("random_calls", "a" * 32 + "b", blocks=2, most_bytes=20000, rounds=1, seed=seed_of("far"))
+
+
+def test_the_least_room_and_queues_of_two_slots(run):
+    run("random_calls", "soft", world=2, blocks=1, bytes=2176, depth=2, most_bytes=2000, rounds=4)
+
+
+def test_messages_of_several_tiles(run):
+    run("random_calls", "store", world=2, blocks=1, most_bytes=300000, rounds=3, seed=6)
+
+
+def test_a_process_for_each_rank(run):
+    run("random_calls", "aab", processes=1, rounds=4)
+
+
+def test_queues_that_lag_each_by_itself(run):
+    run("back_to_back_reuse_with_skewed_ranks", "soft", flags=["--soft-delay", 300], rounds=1)
+
+
+@pytest.mark.parametrize("wave", [1, GPU])
+@pytest.mark.parametrize("where", ["store", "aab"])
+@pytest.mark.parametrize("case", SHAPES + OVERLAPS + FAULTS)
+def test_case(run, case, where, wave):
+    run(case, where, wave)
+
+
+@pytest.mark.parametrize("wave", [1, GPU])
+@pytest.mark.parametrize("where", ["store", "soft"])
+@pytest.mark.parametrize("case", [*LIFE, ABSENCE])
+def test_life(run, case, where, wave):
+    run(case, where, wave)
+
+
+@pytest.mark.parametrize("where", PLACES)
+@pytest.mark.parametrize(("seed", "drop"), [(0, 0), (10, 0), (6, 1)])
+def test_a_dead_rank(run, where, seed, drop):
+    run("a_dead_rank_ends_each_call_with_its_rank", where, seed=seed, drop=drop)
+
+
+@pytest.mark.parametrize("where", PLACES)
+def test_a_death_in_mid_call(run, where):
+    run("a_death_in_mid_call_is_blamed_on_no_survivor", where)
+
+
+@pytest.mark.parametrize(("where", "wave"), [("store", 1), ("aab", 64)])
+def test_a_survivor_that_stays_away(run, where, wave):
+    run("a_death_ends_the_wait_for_a_survivor_that_stays_away", where, wave)
+
+
+def test_what_peers_see_is_ordered_at_system_scope():
+    """One GPU, or a CPU, would pass every other test with a narrower scope."""
+    source = "".join(path.read_text() for path in (SOURCE / "kernels/coll").iterdir())
+    code = " ".join(source.split())
+    assert set(re.findall(r"epd_fence_\w+\((\w+)\)", code)) == {"EPD_SCOPE_SYSTEM"}
+    for word, scope in re.findall(r"epd_word_\w+\( ?([^,]+),[^;]*?EPD_SCOPE_(\w+)", code):
+        assert scope == "SYSTEM" or re.search(r"(tickets|mismatched|lost)$", word), word
+    signals = re.findall(r"([^;]*); epd_word_store\([^;]*EPD_SCOPE_SYSTEM", code)
+    assert {before.strip() for before in signals} == {"epd_fence_release(EPD_SCOPE_SYSTEM)"}
+
+
+@pytest.mark.parametrize("case", OVERLAPS)
+def test_streams_and_events_on_the_stand_in_for_hip(run, plain, case):
+    """It runs a stream's work only when something waits for it, so a missing wait shows."""
+    runtime = plain.root / "tests/stand-in/rocm7/lib"
+    if not runtime.exists():
+        pytest.skip("the stand-in needs HIP's headers")
+    variables = {"EPD_PLATFORM": "hip", "LD_LIBRARY_PATH": runtime, "ROCM_PATH": "/nonexistent"}
+    variables["STAND_IN_KERNELS"] = plain.root / "tests"
+    run(case, "store", 64, variables=variables, world=2)
+
+
+@pytest.mark.parametrize("prefix", ["asan", "tsan"], indirect=True)
+@pytest.mark.parametrize(
+    ("case", "where"),
+    [
+        ("random_calls", "store"),
+        ("random_calls", "aab"),
+        ("back_to_back_reuse_with_skewed_ranks", "store"),
+        ("two_jobs_run_at_once_and_one_outlives_the_other", "store"),
+        ("options_are_checked_on_all_ranks", "store"),
+        ("a_refused_call_releases_the_others", "store"),
+        ("ranks_that_disagree_are_named_with_their_values", "aab"),
+    ],
+)
+def test_under_sanitizers(run, prefix, case, where):
+    run(case, where, prefix=prefix, seed=seed_of(where, prefix.root.name), most_bytes=36000)
