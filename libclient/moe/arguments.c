@@ -2,8 +2,6 @@
 
 #include <stdio.h>
 
-#include "libclient/settings.h"
-
 enum {
 	HIDDEN_MULTIPLE = 8
 };
@@ -61,20 +59,10 @@ int moe_check_ht_shape(const struct epd_moe_shape *shape)
 	return moe_check_hidden(shape->hidden) ?: moe_check_topk(shape->topk, 0) ?: shape->topk ? moe_check_experts(shape->experts) : 0;
 }
 
-int moe_check_array(const char *name, const void *array, uint64_t count, size_t alignment)
-{
-	if (!array && count)
-		return fail(EPD_ERR_INVALID, "%s is NULL", name);
-	if ((uintptr_t)array % alignment)
-		return fail(EPD_ERR_INVALID, "%s is at %p, and must be aligned to %zu bytes", name,
-			    array, alignment);
-	return 0;
-}
-
 int moe_check_rows(const char *name, const void *rows, uint64_t count, uint32_t row_bytes)
 {
-	return moe_check_array(name, rows, count,
-			       row_bytes % MOE_ALIGNMENT ? HIDDEN_MULTIPLE : MOE_ALIGNMENT);
+	return args_check_array(name, rows, count,
+				row_bytes % MOE_ALIGNMENT ? HIDDEN_MULTIPLE : MOE_ALIGNMENT);
 }
 
 int moe_check_indices(const char *name, const void *indices, uint64_t count,
@@ -82,14 +70,8 @@ int moe_check_indices(const char *name, const void *indices, uint64_t count,
 {
 	if ((unsigned)index > EPD_MOE_INT32)
 		return fail(EPD_ERR_INVALID, "index is %d, which is no epd_moe_index", (int)index);
-	return moe_check_array(name, indices, count,
-			       index == EPD_MOE_INT32 ? sizeof(int32_t) : sizeof(int64_t));
-}
-
-int moe_take_args(const void *given, void *args, size_t known)
-{
-	return given ? settings_copy_sized(given, args, known, MOE_SIZE_REMEDY)
-		     : fail(EPD_ERR_INVALID, "args is NULL");
+	return args_check_array(name, indices, count,
+				index == EPD_MOE_INT32 ? sizeof(int32_t) : sizeof(int64_t));
 }
 
 bool moe_in_heap(const struct epd_moe *moe, const void *start, uint64_t bytes)

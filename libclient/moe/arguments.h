@@ -2,6 +2,7 @@
 #ifndef EPD_CLIENT_MOE_ARGUMENTS_H
 #define EPD_CLIENT_MOE_ARGUMENTS_H
 
+#include "libclient/args.h"
 #include "libclient/moe/buffer.h"
 #include "proto/failure.h"
 
@@ -18,14 +19,10 @@ int moe_check_blocks(uint32_t blocks);
 int moe_check_ll_shape(const struct epd_moe_shape *shape);
 int moe_check_ht_shape(const struct epd_moe_shape *shape);
 
-/* It may be NULL if `count` is 0, so a count of 0 also stands for "optional". */
-int moe_check_array(const char *name, const void *array, uint64_t count, size_t alignment);
 int moe_check_rows(const char *name, const void *rows, uint64_t count, uint32_t row_bytes);
 int moe_check_indices(const char *name, const void *indices, uint64_t count,
 		      enum epd_moe_index index);
 
-/* Copies the caller's arguments, which start with their size. */
-int moe_take_args(const void *given, void *args, size_t known);
 bool moe_in_heap(const struct epd_moe *moe, const void *start, uint64_t bytes);
 
 uint32_t moe_digest(const uint32_t *words, size_t count);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "libclient/args.h"
 #include "libclient/contexts.h"
 #include "libclient/library.h"
 #include "libclient/moe/nodes.h"
@@ -67,15 +68,10 @@ static int take_contexts(struct epd_moe *moe, const struct epd_moe_options *opti
 {
 	struct epd_job *job = moe->job;
 	const struct epd_contexts *set = options->contexts ?: job->own_contexts;
+	int status = contexts_check_whole(set, job, "MoE");
 
-	if (set->job != job || set->platform != &job->platform)
-		return fail(EPD_ERR_INVALID, "the contexts must be this job's, and not `for_host`");
-	for (int rank = 0; rank < job->world; rank++)
-		if (rank != job->rank && set->positions[rank] == NOT_A_PEER)
-			return fail(EPD_ERR_INVALID,
-				    "MoE needs contexts with all ranks, and rank %d is no peer of "
-				    "these",
-				    rank);
+	if (status)
+		return status;
 	moe->contexts = set;
 	moe->buffer.view = set->view;
 	moe->buffer.view.timeout_ns = options->timeout_ns ?: job->timeout_ns;
@@ -87,7 +83,7 @@ static int prepare(struct epd_moe *moe, const struct epd_moe_options *given,
 		   struct epd_moe_options *options)
 {
 	int fd = -1,
-	    status = given ? settings_copy_sized(given, options, sizeof(*options), MOE_SIZE_REMEDY)
+	    status = given ? settings_copy_sized(given, options, sizeof(*options), ARGS_SIZE_REMEDY)
 			   : fail(EPD_ERR_INVALID, "epd_moe_create: options is NULL");
 
 	if (!status && job_is_recording(moe->job))

@@ -4,8 +4,6 @@
 
 #include "proto/moe.h"
 
-#define MOE_SIZE_REMEDY "set `size` to the struct's"
-
 struct moe_ranks_shape {
 	uint32_t count;
 	uint32_t nodes;

@@ -21,15 +21,15 @@ static int check_layout(const struct epd_moe_layout_args *given)
 			 ?: moe_check_indices("topk_idx", given->topk_idx, given->tokens,
 					      given->index);
 	status = status
-			 ?: moe_check_array("tokens_per_rank", given->tokens_per_rank, 1,
-					    sizeof(int32_t));
+			 ?: args_check_array("tokens_per_rank", given->tokens_per_rank, 1,
+					     sizeof(int32_t));
 	status = status
-			 ?: moe_check_array("tokens_per_node", given->tokens_per_node, 0,
-					    sizeof(int32_t));
+			 ?: args_check_array("tokens_per_node", given->tokens_per_node, 0,
+					     sizeof(int32_t));
 	status = status
-			 ?: moe_check_array("tokens_per_expert", given->tokens_per_expert, 1,
-					    sizeof(int32_t));
-	return status ?: moe_check_array("token_in_rank", given->token_in_rank, given->tokens, 1);
+			 ?: args_check_array("tokens_per_expert", given->tokens_per_expert, 1,
+					     sizeof(int32_t));
+	return status ?: args_check_array("token_in_rank", given->token_in_rank, given->tokens, 1);
 }
 
 int epd_moe_layout(struct epd_moe *moe, const struct epd_moe_layout_args *args, void *stream)
@@ -39,8 +39,8 @@ int epd_moe_layout(struct epd_moe *moe, const struct epd_moe_layout_args *args, 
 	int status;
 
 	REQUIRE_MOE(moe);
-	status = moe_take_args(args, &layout.given, sizeof(layout.given))
-			 ?: check_layout(&layout.given);
+	status =
+		args_take(args, &layout.given, sizeof(layout.given)) ?: check_layout(&layout.given);
 	if (status)
 		return status;
 	layout.buffer = moe->buffer;
@@ -60,13 +60,14 @@ static int prepare_plan(struct epd_moe *moe, struct moe_plan_args *args)
 	if (!status && given->expert_alignment > MOST_ALIGNMENT)
 		status = fail(EPD_ERR_LIMIT, "expert_alignment is %u, and %d is the most",
 			      given->expert_alignment, MOST_ALIGNMENT);
-	status = status ?: moe_check_array("token_in_rank", given->token_in_rank, given->tokens, 1);
+	status =
+		status ?: args_check_array("token_in_rank", given->token_in_rank, given->tokens, 1);
 	status = status
-			 ?: moe_check_array("tokens_per_expert", given->tokens_per_expert, 1,
-					    sizeof(int32_t));
-	status = status ?: moe_check_array("plan", given->plan, 1, MOE_ALIGNMENT);
-	status = status ?: moe_check_array("expert_rows", given->expert_rows, 0, sizeof(int32_t));
-	status = status ?: moe_check_array("rank_prefix", given->rank_prefix, 0, sizeof(int32_t));
+			 ?: args_check_array("tokens_per_expert", given->tokens_per_expert, 1,
+					     sizeof(int32_t));
+	status = status ?: args_check_array("plan", given->plan, 1, MOE_ALIGNMENT);
+	status = status ?: args_check_array("expert_rows", given->expert_rows, 0, sizeof(int32_t));
+	status = status ?: args_check_array("rank_prefix", given->rank_prefix, 0, sizeof(int32_t));
 	given->expert_alignment = given->expert_alignment ?: 1;
 	args->buffer = moe->buffer;
 	args->terms =
@@ -86,7 +87,7 @@ int epd_moe_ht_plan(struct epd_moe *moe, const struct epd_moe_ht_plan_args *args
 	status = moe_call_begin(moe);
 	if (status)
 		return status;
-	status = moe_take_args(args, &plan.given, sizeof(plan.given)) ?: prepare_plan(moe, &plan);
+	status = args_take(args, &plan.given, sizeof(plan.given)) ?: prepare_plan(moe, &plan);
 	moe->has_counts = !status;
 	if (status)
 		return moe_call_refuse(moe, status, stream);
@@ -136,15 +137,15 @@ static int prepare_ht(struct epd_moe *moe, struct moe_ht *ht, uint32_t blocks)
 	status = status ?: moe_lay_out_ht(&moe->space, ht);
 	ht->tag = moe_tag_of(&ht->terms);
 	ht->x_in_heap = moe_in_heap(moe, ht->x, (uint64_t)inputs * ht->row_bytes);
-	status = status ?: moe_check_array("plan", ht->plan, 1, MOE_ALIGNMENT);
+	status = status ?: args_check_array("plan", ht->plan, 1, MOE_ALIGNMENT);
 	status = status ?: moe_check_rows("x", ht->x, inputs, ht->row_bytes);
 	status = status ?: moe_check_rows("out", ht->out, outputs, ht->row_bytes);
 	status = status
-			 ?: moe_check_array("topk_weights", ht->topk_weights,
-					    has_weights ? inputs : 0, sizeof(float));
+			 ?: args_check_array("topk_weights", ht->topk_weights,
+					     has_weights ? inputs : 0, sizeof(float));
 	return status
-		       ?: moe_check_array("out_weights", ht->out_weights, has_weights ? outputs : 0,
-					  sizeof(float));
+		       ?: args_check_array("out_weights", ht->out_weights,
+					   has_weights ? outputs : 0, sizeof(float));
 }
 
 static int prepare_dispatch(struct epd_moe *moe, const struct epd_moe_ht_dispatch_args *given,
@@ -190,18 +191,20 @@ static int prepare_dispatch(struct epd_moe *moe, const struct epd_moe_ht_dispatc
 		!moe->buffer.shrink &&
 		moe_in_heap(moe, given->out, (uint64_t)given->rows * args->ht.row_bytes);
 	status = status
-			 ?: moe_check_array("scales", given->scales, words * given->tokens,
-					    sizeof(float));
+			 ?: args_check_array("scales", given->scales, words * given->tokens,
+					     sizeof(float));
 	status = status
-			 ?: moe_check_array("out_scales", given->out_scales, words * given->rows,
-					    sizeof(float));
+			 ?: args_check_array("out_scales", given->out_scales, words * given->rows,
+					     sizeof(float));
 	status = status
 			 ?: moe_check_indices("topk_idx", given->topk_idx, topk * given->tokens,
 					      given->index);
 	status = status
 			 ?: moe_check_indices("out_idx", given->out_idx, topk * given->rows,
 					      given->index);
-	return status ?: moe_check_array("source_tokens", given->source_tokens, 0, sizeof(int32_t));
+	return status
+		       ?: args_check_array("source_tokens", given->source_tokens, 0,
+					   sizeof(int32_t));
 }
 
 static int prepare_combine(struct epd_moe *moe, const struct epd_moe_ht_combine_args *given,
@@ -223,10 +226,10 @@ static int prepare_combine(struct epd_moe *moe, const struct epd_moe_ht_combine_
 		.biases = {given->biases[0], given->biases[1]}};
 	status = status ?: prepare_ht(moe, &args->ht, given->blocks);
 	status = status
-			 ?: moe_check_array("source_tokens", given->source_tokens, given->rows,
-					    sizeof(int32_t));
-	status = status ?: moe_check_array("biases[0]", given->biases[0], 0, MOE_ALIGNMENT);
-	return status ?: moe_check_array("biases[1]", given->biases[1], 0, MOE_ALIGNMENT);
+			 ?: args_check_array("source_tokens", given->source_tokens, given->rows,
+					     sizeof(int32_t));
+	status = status ?: args_check_array("biases[0]", given->biases[0], 0, MOE_ALIGNMENT);
+	return status ?: args_check_array("biases[1]", given->biases[1], 0, MOE_ALIGNMENT);
 }
 
 /* `ht` is the first member of the kernel's arguments. */
@@ -251,8 +254,7 @@ int epd_moe_ht_dispatch(struct epd_moe *moe, const struct epd_moe_ht_dispatch_ar
 	status = moe_call_begin(moe);
 	if (status)
 		return status;
-	status = moe_take_args(args, &given, sizeof(given))
-			 ?: prepare_dispatch(moe, &given, &dispatch);
+	status = args_take(args, &given, sizeof(given)) ?: prepare_dispatch(moe, &given, &dispatch);
 	return run(moe, status, moe->kernels.ht_dispatch, &dispatch.ht, sizeof(dispatch), stream);
 }
 
@@ -267,7 +269,6 @@ int epd_moe_ht_combine(struct epd_moe *moe, const struct epd_moe_ht_combine_args
 	status = moe_call_begin(moe);
 	if (status)
 		return status;
-	status = moe_take_args(args, &given, sizeof(given))
-			 ?: prepare_combine(moe, &given, &combine);
+	status = args_take(args, &given, sizeof(given)) ?: prepare_combine(moe, &given, &combine);
 	return run(moe, status, moe->kernels.ht_combine, &combine.ht, sizeof(combine), stream);
 }

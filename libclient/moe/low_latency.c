@@ -48,8 +48,8 @@ static int prepare_common(struct moe_ll *ll, enum epd_moe_index index)
 	ll->topk_shift =
 		ll->list_shift > MOE_LEAST_TOPK_SHIFT ? ll->list_shift : MOE_LEAST_TOPK_SHIFT;
 	return moe_check_indices("topk_idx", ll->topk_idx, ll->tokens, index)
-		       ?: moe_check_array("handle", ll->handle, 1, MOE_ALIGNMENT)
-		       ?: moe_check_array("wait_ns", ll->wait_ns, 0, sizeof(int64_t));
+		       ?: args_check_array("handle", ll->handle, 1, MOE_ALIGNMENT)
+		       ?: args_check_array("wait_ns", ll->wait_ns, 0, sizeof(int64_t));
 }
 
 static void share_tokens(struct moe_ll *ll, uint32_t blocks)
@@ -119,17 +119,17 @@ static int prepare_dispatch(struct epd_moe *moe, const struct epd_moe_ll_dispatc
 	status = moe_lay_out_ll_dispatch(&moe->space, args)
 			 ?: prepare_common(&args->ll, given->index);
 	args->ll.strands = strands_of(moe, all_waves(moe), args->row_bytes, MOST_PART_SHIFT);
-	status = status ?: moe_check_array("x", given->x, given->tokens, MOE_ALIGNMENT);
+	status = status ?: args_check_array("x", given->x, given->tokens, MOE_ALIGNMENT);
 	status = status ?: moe_check_rows("out", given->out, 1, args->row_bytes);
 	status = status
-			 ?: moe_check_array("out_scales", given->out_scales, args->scale_words,
-					    sizeof(float));
-	status = status ?: moe_check_array("counts", given->counts, 1, sizeof(int32_t));
+			 ?: args_check_array("out_scales", given->out_scales, args->scale_words,
+					     sizeof(float));
+	status = status ?: args_check_array("counts", given->counts, 1, sizeof(int32_t));
 	status = status
-			 ?: moe_check_array("source_tokens", given->source_tokens, 0,
-					    sizeof(int32_t));
-	status = status ?: moe_check_array("ranges", given->ranges, 0, sizeof(int64_t));
-	return status ?: moe_check_array("total_counts", given->total_counts, 0, sizeof(int32_t));
+			 ?: args_check_array("source_tokens", given->source_tokens, 0,
+					     sizeof(int32_t));
+	status = status ?: args_check_array("ranges", given->ranges, 0, sizeof(int64_t));
+	return status ?: args_check_array("total_counts", given->total_counts, 0, sizeof(int32_t));
 }
 
 static int check_rows_to_return(struct epd_moe *moe, const struct epd_moe_ll_combine_args *given,
@@ -155,7 +155,7 @@ static int check_rows_to_return(struct epd_moe *moe, const struct epd_moe_ll_com
 			EPD_ERR_RANGE,
 			"with zero_copy, all %ju bytes of x must lie in the heap or in one region",
 			(uintmax_t)bytes);
-	return moe_check_array("x", given->x, 1, MOE_ALIGNMENT);
+	return args_check_array("x", given->x, 1, MOE_ALIGNMENT);
 }
 
 /* Gives the blocks. With more of those than tokens, several share each token's row. */
@@ -218,9 +218,9 @@ static int prepare_combine(struct epd_moe *moe, const struct epd_moe_ll_combine_
 	flight->args_size = sizeof(*args);
 	status = prepare_common(&args->ll, given->index) ?: check_rows_to_return(moe, given, args);
 	status = status
-			 ?: moe_check_array("topk_weights", given->topk_weights, given->tokens,
-					    sizeof(float));
-	return status ?: moe_check_array("out", given->out, given->tokens, MOE_ALIGNMENT);
+			 ?: args_check_array("topk_weights", given->topk_weights, given->tokens,
+					     sizeof(float));
+	return status ?: args_check_array("out", given->out, given->tokens, MOE_ALIGNMENT);
 }
 
 static int receive(struct epd_moe *moe, struct moe_flight *flight, void *stream)
@@ -269,7 +269,7 @@ int epd_moe_ll_dispatch(struct epd_moe *moe, const struct epd_moe_ll_dispatch_ar
 	status = moe_call_begin(moe);
 	if (status)
 		return status;
-	status = moe_take_args(args, &given, sizeof(given))
+	status = args_take(args, &given, sizeof(given))
 			 ?: prepare_dispatch(moe, &given, &send, next_flight(moe));
 	return status ? moe_call_refuse(moe, status, stream) : start(moe, send, ticket, stream);
 }
@@ -285,7 +285,7 @@ int epd_moe_ll_combine(struct epd_moe *moe, const struct epd_moe_ll_combine_args
 	status = moe_call_begin(moe);
 	if (status)
 		return status;
-	status = moe_take_args(args, &given, sizeof(given))
+	status = args_take(args, &given, sizeof(given))
 			 ?: prepare_combine(moe, &given, &send, next_flight(moe));
 	return status ? moe_call_refuse(moe, status, stream) : start(moe, send, ticket, stream);
 }

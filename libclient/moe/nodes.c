@@ -6,7 +6,6 @@
 
 enum {
 	NOTE_LEADER,
-	NOTE_PROCESS,
 	NOTE_DEVICE,
 };
 
@@ -15,18 +14,10 @@ static bool on_store(const struct epd_job *job, uint32_t rank)
 	return rank == (uint32_t)job->rank || job->peers[rank].path == EPD_PATH_STORE;
 }
 
-/* Containers repeat process ids, but hardly with the same address for the library. */
-static uint64_t process_mark(void)
-{
-	return (uintptr_t)process_mark ^ (uint64_t)getpid() << 32;
-}
-
 static int propose_leader(struct epd_job *job, uint32_t leader, int status)
 {
-	return bootstrap_agree(job,
-			       &(struct proposal){STEP_MOE, status,
-						  .notes = {leader, process_mark(),
-							    (uint64_t)job->platform.info.index}});
+	return bootstrap_agree(
+		job, &(struct proposal){STEP_MOE, status, .notes = {leader, job_device_mark(job)}});
 }
 
 /* Ranks group under the lowest that they reach. One that misses any of its group stands alone. */
@@ -65,9 +56,7 @@ int moe_grouping_find(struct moe_grouping *grouping, struct epd_job *job)
 			lowest++;
 		node_of[rank] = lowest == rank ? grouping->nodes++ : node_of[lowest];
 		counting[rank + 1] = rank + 1;
-		grouping->device_sharers +=
-			notes[NOTE_PROCESS] == process_mark() &&
-			notes[NOTE_DEVICE] == (uint64_t)job->platform.info.index;
+		grouping->device_sharers += notes[NOTE_DEVICE] == job_device_mark(job);
 	}
 	for (uint32_t node = 0; node < grouping->nodes; node++) {
 		for (uint32_t rank = 0; rank < world; rank++)
