@@ -327,6 +327,10 @@ int epd_contexts_destroy(struct epd_contexts *contexts)
 	if (contexts == job->own_contexts)
 		return fail(EPD_ERR_INVALID, "the job's own contexts last until epd_leave");
 	pthread_mutex_lock(&job->changing);
+	if (contexts->borrowers)
+		return job_unlock(job,
+				  fail(EPD_ERR_INVALID, "a MoE buffer or a communicator still uses "
+							"these contexts; destroy that first"));
 	status = contexts_drain(contexts, clock_now() + job->timeout_ns);
 	pthread_mutex_lock(&job->tables);
 	report_retire(contexts);

@@ -14,6 +14,7 @@ struct epd_contexts {
 	const struct platform *platform; /* whose code uses it */
 	uint32_t id;
 	uint32_t count;
+	uint32_t borrowers; /* MoE buffers and communicators; under the job's `changing` */
 	int *positions; /* by rank: its place among its NIC's peers that have queues, or as above */
 	struct rings *rings[EPD_MAX_NICS]; /* NULL where it has no queues */
 

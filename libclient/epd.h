@@ -163,7 +163,10 @@ void epd_region_free(struct epd_region *region);
 /* Collective. `options` may be NULL. */
 int epd_contexts_create(struct epd_job *job, const struct epd_contexts_options *options,
 			struct epd_contexts **contexts);
-/* Waits for what was posted, then frees. It needs no other rank. Accepts NULL. */
+/*
+ * Waits for what was posted, then frees. It needs no other rank, and refuses while a MoE buffer or
+ * a communicator uses the set. Accepts NULL.
+ */
 int epd_contexts_destroy(struct epd_contexts *contexts);
 /* The set that epd_join made, which lasts as long as the job. */
 struct epd_contexts *epd_job_contexts(struct epd_job *job);

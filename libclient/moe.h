@@ -30,6 +30,7 @@ enum {
 	EPD_MOE_MAX_TOKENS = 1000000, /* of a rank, in one call */
 	EPD_MOE_MAX_HIDDEN = 1 << 20,
 	EPD_MOE_MAX_BLOCKS = 128, /* of a high-throughput call */
+	EPD_MOE_MAX_LL_BLOCKS = 65535,
 	EPD_MOE_DEFAULT_BLOCKS = 20,
 	EPD_MOE_SCALE_BLOCK = 128, /* channels that share a scale */
 };
@@ -69,7 +70,7 @@ struct epd_moe_options {
 /* The heap that low-latency calls of this shape need, in any format and on any path. */
 int epd_moe_ll_bytes(const struct epd_moe_shape *shape, uint32_t ranks, bool shrink,
 		     uint64_t *bytes);
-/* The heap with which high-throughput calls run at full speed. They work with far less. */
+/* The heap with which high-throughput calls on equal nodes run at full speed. Far less will do. */
 int epd_moe_ht_bytes(const struct epd_moe_shape *shape, uint32_t ranks, uint32_t ranks_per_node,
 		     uint32_t blocks, bool shrink, uint64_t *bytes);
 
@@ -108,11 +109,11 @@ struct epd_moe_ll_dispatch_args {
 	const void *x;	      /* BF16 [T, H] */
 	const void *topk_idx; /* [T, K]; -1 is no expert. An expert named twice gets one row */
 
-	void *out;	  /* [L, R * M, H], of which an expert's first `counts` rows are written */
-	void *out_scales; /* FP8: [L, S, R * M]. S floats for H / 128 rounded up; UE8M0: S / 4 int32
-			   */
-	int32_t *counts;  /* [L] */
-	void *handle;	  /* aligned to 16 bytes */
+	void *out; /* [L, R * M, H], of which an expert's first `counts` rows are written */
+	/* FP8: [L, S, R * M]. S is H / 128 floats, or for UE8M0 H / 512 int32, both rounded up. */
+	void *out_scales;
+	int32_t *counts; /* [L] */
+	void *handle;	 /* aligned to 16 bytes */
 
 	/* These may be NULL. */
 	int32_t *source_tokens; /* [L, R * M]: each row's token on its source rank */

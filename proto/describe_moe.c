@@ -39,7 +39,9 @@ static void describe_term(const struct epd_record *record, char *text, size_t si
 
 	if (record->place == MOE_TERM_KIND && theirs == MOE_REFUSED)
 		snprintf(text, size,
-			 "rank %d refused its arguments to this MoE call; see its error", peer);
+			 "rank %d refused its arguments to this MoE call, or had this rank masked "
+			 "in the dispatch",
+			 peer);
 	else if (record->place == MOE_TERM_KIND)
 		snprintf(text, size,
 			 "rank %d is in %s while this rank is in %s; make MoE calls in one order",
@@ -72,6 +74,11 @@ void describe_moe_fault(const struct epd_record *record, char *text, size_t size
 	case EPD_FAULT_MOE_GIVEN_UP:
 		snprintf(text, size, "rank %d has given up waiting for this rank in MoE call %ju",
 			 peer, wanted);
+		break;
+	case EPD_FAULT_MOE_UNSENT:
+		snprintf(text, size,
+			 "the queue to rank %d has not sent a MoE call's rows; see `epctl queues`",
+			 peer);
 		break;
 	case EPD_FAULT_MOE_TERM:
 		describe_term(record, text, size);

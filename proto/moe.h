@@ -148,7 +148,8 @@ struct moe_state {
 	uint64_t next_beat_ns;
 
 	struct moe_buffer buffer EPD_OWN_LINE; /* for functions that are not inlined */
-	struct epd_view brief;		       /* leaves no records, and has half the deadline */
+	struct epd_view unrecorded;
+	struct epd_view brief; /* the same, with half the deadline */
 	struct moe_build build;
 	/* The layout step's sums, which it leaves at 0: by expert, by rank and by node. */
 	uint64_t tallies[EPD_MOE_MAX_EXPERTS + 2 * EPD_MOE_MAX_RANKS];
@@ -186,7 +187,7 @@ struct moe_entry {
 	uint32_t expert;   /* local */
 } __attribute__((aligned(16)));
 
-/* Then [M, K] choices, [R, most_entries] routes, and [R] counts of those. */
+/* Then [M, K] choices, [R, most_entries] routes, and [R] counts of those, or -1 if absent. */
 struct moe_ll_handle {
 	uint32_t key; /* a digest of the shape and the tokens */
 	uint32_t call;

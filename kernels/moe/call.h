@@ -55,11 +55,12 @@ EPD_DEVICE void moe_send_headers(const struct moe_buffer *buffer, struct moe_ter
 }
 
 /* `any_lost` if another block may have left out a peer that is not absent in this one. */
-EPD_DEVICE void moe_announce(const struct moe_buffer *buffer, uint32_t tag, bool any_lost)
+template <typename Tag>
+EPD_DEVICE void moe_announce_as(const struct moe_buffer *buffer, Tag tag_for, bool any_lost)
 {
 	MOE_FOR_EACH (peer, moe_world(buffer)) {
 		struct moe_mailbox *ours = &buffer->mailboxes[moe_rank(buffer)];
-		uint64_t arrival = moe_due(MOE_ARRIVED, moe_number(), tag),
+		uint64_t arrival = moe_due(MOE_ARRIVED, moe_number(), tag_for(peer)),
 			 owed = moe_roll_get()->owed;
 		uint64_t *arrived = &ours->signals[MOE_ARRIVED][moe_parity()];
 		uint64_t *released = &ours->signals[MOE_RELEASED][owed % MOE_HALVES];
@@ -75,11 +76,17 @@ EPD_DEVICE void moe_announce(const struct moe_buffer *buffer, uint32_t tag, bool
 				epd_word_store(moe_theirs(buffer, released, heap), owed,
 					       EPD_SCOPE_SYSTEM);
 		} else {
-			moe_post_signal(buffer->state, arrived, arrival, peer, true);
+			/* The arrival last, since the peer may leave once it has that. */
 			if (owed)
 				moe_post_signal(buffer->state, released, owed, peer, false);
+			moe_post_signal(buffer->state, arrived, arrival, peer, true);
 		}
 	}
+}
+
+EPD_DEVICE void moe_announce(const struct moe_buffer *buffer, uint32_t tag)
+{
+	moe_announce_as(buffer, [&](uint32_t) { return tag; }, false);
 }
 
 EPD_DEVICE const struct moe_header *moe_header_from(const struct moe_buffer *buffer, uint32_t peer)

@@ -12,6 +12,7 @@ MOE_KERNEL(moe_setup, struct moe_control_args)
 	struct epd_view view = buffer->view;
 
 	view.unrecorded = 1;
+	buffer->state->unrecorded = view;
 	view.timeout_ns = view.timeout_ns / 2 + 1;
 	buffer->state->brief = view;
 	buffer->state->build = {
@@ -70,7 +71,7 @@ MOE_KERNEL(moe_refuse, struct moe_control_args)
 	if (!moe_await_release(buffer))
 		return;
 	moe_send_headers(buffer, {{MOE_REFUSED}});
-	moe_announce(buffer, 0, false);
+	moe_announce(buffer, 0);
 	epd_block_sync();
 	moe_await_arrival(buffer, MOE_NEXT, 0, NULL);
 	moe_finish(buffer);

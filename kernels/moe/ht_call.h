@@ -68,7 +68,7 @@ EPD_DEVICE void moe_ht_announce(const struct moe_ht *ht, struct moe_terms terms,
 		if (!moe_absent(peer))
 			moe_send_header(buffer, peer,
 					&buffer->mailboxes[peer].outgoing[moe_parity()]);
-	moe_announce(buffer, refused ? 0 : ht->tag, false);
+	moe_announce(buffer, refused ? 0 : ht->tag);
 	epd_block_sync();
 }
 

@@ -78,7 +78,7 @@ EPD_DEVICE void moe_send_counts(const struct moe_plan_args *args)
 				outbox + (size_t)peer * args->mail_bytes, args->mail_bytes, peer);
 	moe_send_headers(buffer, args->terms);
 	epd_block_sync();
-	moe_announce(buffer, args->tag, false);
+	moe_announce(buffer, args->tag);
 	epd_block_sync();
 }
 

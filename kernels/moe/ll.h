@@ -53,14 +53,15 @@ EPD_DEVICE char *moe_mapped_segment(const struct moe_ll *ll, uint32_t peer)
 	return heap ? moe_theirs(&ll->buffer, moe_segment_at(ll, peer), heap) : NULL;
 }
 
-EPD_DEVICE void moe_end_send(const struct moe_ll *ll, uint32_t tag, enum moe_attendance attendance)
+template <typename Tag>
+EPD_DEVICE void moe_end_send(const struct moe_ll *ll, Tag tag_for, enum moe_attendance attendance)
 {
 	struct moe_standing standing =
 		moe_end_block(ll->buffer.state, attendance != MOE_ALL_PRESENT);
 
 	if (!standing.is_last)
 		return;
-	moe_announce(&ll->buffer, tag, standing.any_troubled);
+	moe_announce_as(&ll->buffer, tag_for, standing.any_troubled);
 	moe_count_call(&ll->buffer, true);
 }
 

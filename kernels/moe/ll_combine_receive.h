@@ -25,12 +25,14 @@ EPD_DEVICE struct moe_share moe_share_in(const struct moe_ll_combine_args *args,
 	const struct moe_ll *ll = &args->ll;
 	const struct moe_choice *choices =
 		moe_handle_choices(ll) + (size_t)place.token * moe_topk(ll);
-	struct moe_choice choice = choices[place.k];
+	bool fits = ll->handle->key == ll->key; /* or it may be too small to look into */
 	float weight = args->topk_weights[place.token * moe_topk(ll) + place.k];
-	uint32_t expert = moe_expert_in(ll, place, moe_index_in(ll, place)),
+	int64_t index = moe_index_in(ll, place);
+	struct moe_choice choice = fits ? choices[place.k] : moe_choice{};
+	uint32_t expert = moe_expert_in(ll, place, index),
 		 rank = moe_divide(expert, ll->by_local_experts);
 
-	if (expert == MOE_NONE)
+	if (expert == MOE_NONE || !fits)
 		return {0, 0, MOE_NONE};
 	EPD_ROLLED
 	for (uint32_t k = 0; choice.expert != expert; k++) {

@@ -30,7 +30,8 @@ EPD_DEVICE struct moe_errand moe_errand_at(const struct moe_ll_combine_args *arg
 	struct moe_strand strand = moe_strand_at(ll, index);
 	struct moe_route route =
 		moe_handle_routes(ll, strand.source)[moe_row_of_part(ll, strand.part)];
-	uint32_t rows = moe_min(moe_handle_counts(ll)[strand.source], ll->most_entries);
+	uint32_t count = moe_handle_counts(ll)[strand.source];
+	uint32_t rows = count <= ll->most_entries ? count : 0;
 	bool is_mapped = ll->buffer.peers[strand.source].heap;
 	struct moe_span bytes = moe_bytes_of_part(ll, strand.part, moe_bf16_bytes(ll));
 
@@ -111,18 +112,28 @@ EPD_DEVICE void moe_run_errand(const struct moe_ll_combine_args *args, struct mo
 		moe_wave_flush(ll, peer);
 }
 
-/* A handle of another shape makes the call a refusal. */
-EPD_DEVICE void moe_send_claim(const struct moe_ll *ll, struct moe_ll_handle head)
+/* Not if the handle has another shape, or if the peer was masked when its rows came. */
+EPD_DEVICE bool moe_can_answer(const struct moe_ll *ll, uint32_t peer)
 {
-	struct moe_terms terms = ll->terms;
+	return ll->handle->key == ll->key && moe_handle_counts(ll)[peer] != MOE_NONE;
+}
 
-	terms.of[MOE_TERM_ROUTING] = head.call;
-	if (head.key != ll->key) {
-		terms.of[MOE_TERM_KIND] = MOE_REFUSED;
-		moe_fault(ll->buffer.state, EPD_ERR_INVALID, EPD_FAULT_MOE_HANDLE,
-			  moe_rank(&ll->buffer), 0, 0, 0);
+/* A peer that gets no answer is told of a refusal, or it would sum what an earlier call has left.
+ */
+EPD_DEVICE void moe_send_claims(const struct moe_ll *ll)
+{
+	MOE_FOR_EACH (peer, moe_world(&ll->buffer)) {
+		struct moe_header header = {ll->terms, 0, 0, MOE_NO_LANDING};
+
+		if (ll->handle->key != ll->key)
+			moe_fault(ll->buffer.state, EPD_ERR_INVALID, EPD_FAULT_MOE_HANDLE,
+				  moe_rank(&ll->buffer), 0, 0, 0);
+		header.terms.of[MOE_TERM_ROUTING] = ll->handle->call;
+		if (!moe_can_answer(ll, peer))
+			header.terms.of[MOE_TERM_KIND] = MOE_REFUSED;
+		if (!moe_absent(peer))
+			moe_send_header(&ll->buffer, peer, &header);
 	}
-	moe_send_headers(&ll->buffer, terms);
 }
 
 template <bool LOGFMT> EPD_DEVICE void moe_combine_send(const struct moe_ll_combine_args *args)
@@ -130,7 +141,8 @@ template <bool LOGFMT> EPD_DEVICE void moe_combine_send(const struct moe_ll_comb
 	const struct moe_ll *ll = &args->ll;
 	bool any_absent = moe_call_for_releases(&ll->buffer);
 	uint32_t worker = moe_worker();
-	bool has_errand = worker < ll->strands.waves;
+	/* First, since a handle of another shape may be too small to look into. */
+	bool has_errand = worker < ll->strands.waves && ll->handle->key == ll->key;
 	struct moe_errand errand = has_errand ? moe_errand_at(args, worker) : moe_errand{};
 	enum moe_attendance attendance = moe_close_roll(any_absent);
 
@@ -145,13 +157,21 @@ template <bool LOGFMT> EPD_DEVICE void moe_combine_send(const struct moe_ll_comb
 			errand = moe_errand_at(args, worker);
 	}
 
-	/* Only the threads that announce need it. */
-	struct moe_ll_handle head =
-		epd_thread_x() < moe_world(&ll->buffer) ? *ll->handle : moe_ll_handle{ll->key, 0};
-
 	if (epd_block_x() == epd_blocks_x() - 1)
-		moe_send_claim(ll, head);
-	moe_end_send(ll, head.key == ll->key ? ll->tag : 0, attendance);
+		moe_send_claims(ll);
+
+	/* Now, while other waves still move rows, and not between the last sync and the fence. */
+	bool answers_first =
+		epd_thread_x() < moe_world(&ll->buffer) && moe_can_answer(ll, epd_thread_x());
+
+	moe_end_send(
+		ll,
+		[&](uint32_t peer) {
+			return (peer == epd_thread_x() ? answers_first : moe_can_answer(ll, peer))
+				       ? ll->tag
+				       : 0;
+		},
+		attendance);
 }
 
 MOE_KERNEL(moe_ll_combine_send, struct moe_ll_combine_args)

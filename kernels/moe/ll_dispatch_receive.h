@@ -77,7 +77,7 @@ EPD_DEVICE void moe_receive_strand(const struct moe_ll_dispatch_args *args,
 			       ll->most_entries);
 	}
 	if (strand.part == 0 && moe_lane() == 0)
-		moe_handle_counts(ll)[strand.source] = rows;
+		moe_handle_counts(ll)[strand.source] = moe_absent(strand.source) ? MOE_NONE : rows;
 	MOE_FOR_FROM (part, strand.part, rows << ll->strands.part_shift, ll->strands.per_source) {
 		if (part != strand.part)
 			entry = entries[moe_row_of_part(ll, part)];

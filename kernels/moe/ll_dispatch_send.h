@@ -268,7 +268,7 @@ MOE_KERNEL(moe_ll_dispatch_send, struct moe_ll_dispatch_args)
 		epd_block_sync();
 		moe_end_batch(&args, batch, porter, attendance);
 	}
-	moe_end_send(ll, ll->tag, attendance);
+	moe_end_send(ll, [&](uint32_t) { return ll->tag; }, attendance);
 }
 
 #endif

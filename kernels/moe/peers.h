@@ -72,12 +72,16 @@ EPD_DEVICE_COLD void moe_put(struct moe_state *state, void *to, const void *from
 			    epd_put(&buffer->view, EPD_THREAD, to, from, bytes, (int)peer));
 }
 
+/* A peer that has left reads nothing more, and if it left too early, a wait on it will tell. */
 EPD_DEVICE_COLD void moe_flush(struct moe_state *state, uint32_t peer)
 {
-	const struct moe_buffer *buffer = &state->buffer;
+	int status = moe_lost(&state->buffer, peer)
+			     ? EPD_OK
+			     : epd_flush(&state->unrecorded, EPD_THREAD, (int)peer);
 
-	if (!moe_lost(buffer, peer))
-		moe_lose_if(buffer, peer, epd_flush(&buffer->view, EPD_THREAD, (int)peer));
+	if (status != EPD_ERR_PEER_DEAD && moe_lose_if(&state->buffer, peer, status))
+		epd_fault(&state->buffer.view, status,
+			  epd_record_of(EPD_FAULT_MOE_UNSENT, (int)peer, 0, 0, 0));
 }
 
 /* A peer that has all it needs may be gone already. So a signal that is not `vital` may fail. */
@@ -88,8 +92,8 @@ EPD_DEVICE_COLD void moe_post_signal(struct moe_state *state, uint64_t *signal, 
 
 	if (moe_lost(&state->buffer, peer))
 		return;
-	status = epd_signal(vital ? &state->buffer.view : &state->brief, EPD_THREAD, signal, value,
-			    (int)peer);
+	status = epd_signal(vital ? &state->buffer.view : &state->unrecorded, EPD_THREAD, signal,
+			    value, (int)peer);
 	moe_lose_if(&state->buffer, peer, vital ? status : EPD_OK);
 }
 

@@ -212,8 +212,10 @@ static int coll_start(struct epd_coll *coll, const struct epd_coll_options *give
 	proposal =
 		(struct proposal){STEP_COLL, start_kernels(coll, steps_bytes, options.timeout_ns)};
 	status = bootstrap_agree(job, &proposal);
-	if (!status)
+	if (!status) {
 		LIST_INSERT_HEAD(&job->communicators, coll, link);
+		coll->contexts->borrowers++;
+	}
 	return job_unlock(job, status);
 }
 
@@ -269,6 +271,7 @@ int epd_coll_destroy(struct epd_coll *coll)
 	status = job_sync(job) ?: contexts_drain(coll->contexts, clock_now() + job->timeout_ns);
 	pthread_mutex_lock(&job->changing);
 	LIST_REMOVE(coll, link);
+	coll->contexts->borrowers--;
 	job->may_be_written_late = true; /* by a peer that was given up */
 	pthread_mutex_unlock(&job->changing);
 	epd_free(job, coll->view.steps);

@@ -21,7 +21,7 @@ struct coll_kernels {
 struct epd_coll {
 	LIST_ENTRY(epd_coll) link;
 	struct epd_job *job;
-	const struct epd_contexts *contexts;
+	struct epd_contexts *contexts;
 	struct epd_coll_view view;
 	struct coll_kernels kernels;
 	struct memory state;

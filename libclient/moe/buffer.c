@@ -67,7 +67,7 @@ static int launch_each_once(struct epd_moe *moe)
 static int take_contexts(struct epd_moe *moe, const struct epd_moe_options *options)
 {
 	struct epd_job *job = moe->job;
-	const struct epd_contexts *set = options->contexts ?: job->own_contexts;
+	struct epd_contexts *set = options->contexts ?: job->own_contexts;
 	int status = contexts_check_whole(set, job, "MoE");
 
 	if (status)
@@ -92,6 +92,9 @@ static int prepare(struct epd_moe *moe, const struct epd_moe_options *given,
 	status = status
 			 ?: moe_space_of(options->bytes, (uint32_t)moe->job->world, options->shrink,
 					 &moe->space);
+	if (!status && options->ll_blocks > EPD_MOE_MAX_LL_BLOCKS)
+		status = fail(EPD_ERR_LIMIT, "ll_blocks is %u, and %d is the most",
+			      options->ll_blocks, EPD_MOE_MAX_LL_BLOCKS);
 	status = status ?: take_contexts(moe, options);
 	status = status ?: load_kernels(moe, options->kernels);
 	status = status
@@ -193,8 +196,10 @@ static int moe_start(struct epd_moe *moe, const struct epd_moe_options *given)
 		proposal.terms[0] =
 			(struct term){"their GPUs' FP8", moe->build.fp8_is_fnuz, name_fp8};
 		status = bootstrap_agree(job, &proposal);
-		if (!status)
+		if (!status) {
 			LIST_INSERT_HEAD(&job->moe_buffers, moe, link);
+			moe->contexts->borrowers++;
+		}
 		pthread_mutex_unlock(&job->changing);
 	}
 	free(grouping.words);
@@ -247,6 +252,7 @@ int epd_moe_destroy(struct epd_moe *moe)
 	pthread_mutex_lock(&job->changing);
 	job->may_be_written_late = true;
 	LIST_REMOVE(moe, link);
+	moe->contexts->borrowers--;
 	pthread_mutex_unlock(&job->changing);
 	epd_free(job, moe->buffer.mailboxes);
 	moe_free(moe);

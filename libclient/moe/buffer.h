@@ -44,7 +44,7 @@ struct epd_moe {
 	LIST_ENTRY(epd_moe) link;
 	struct epd_job *job;
 	struct moe_buffer buffer;
-	const struct epd_contexts *contexts;
+	struct epd_contexts *contexts;
 	struct moe_space space;
 	struct moe_nodes nodes;
 	const uint32_t *node_of; /* on the device; these two ignore shrink */

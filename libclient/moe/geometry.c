@@ -244,12 +244,13 @@ int moe_lay_out_ht(const struct moe_space *space, struct moe_ht *ht)
 		--*blocks;
 	status = fit(space, ht_need(space, ht), "epd_moe_ht_bytes", &ht->link_bytes, &ht->outbox);
 	ht->board = ht->outbox - ht->board_slabs * ht->link_bytes;
+	/* A link takes a step a round, and a node of several ranks one for each of its streams. */
 	steps = ceil_div(ht->tokens, (uint64_t)*blocks * ht->chunk) *
-		(ht_links(&space->ranks, true) + 1);
+		(space->ranks.widest > 1 ? ht_links(&space->ranks, true) + 1 : 1);
 	if (!status && steps + 1 >= MOE_MAX_STEPS)
 		return fail(EPD_ERR_LIMIT,
-			    "%u tokens would take %ju steps through this MoE buffer, and %d is the "
-			    "most; make it larger",
+			    "%u tokens would take each block %ju steps, and %d is the most; use "
+			    "more blocks, and a buffer of the size that epd_moe_ht_bytes gives",
 			    ht->tokens, (uintmax_t)steps, MOE_MAX_STEPS - 2);
 	return status;
 }

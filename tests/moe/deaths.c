@@ -171,3 +171,35 @@ CASE(a_rank_dies_in_the_middle_of_a_call)
 		ranks_play((struct setup){WORLD, .processes = true, .arena = 4 * MIB},
 			   lose_in_mid_call);
 }
+
+/* The late rank's releases then fail, on the queues that its receives flush. */
+static void leave_before_the_receives(struct rank *rank)
+{
+	uint64_t tickets[2];
+	struct ll pair[2];
+
+	buffer_open(rank, (struct epd_moe_options){0});
+	for (int i = 0; i < 2; i++) {
+		struct scene scene = scene_plain(rank->world, (uint64_t)i);
+
+		scene.zero_copy = true;
+		pair[i] = ll_new(rank, scene);
+		ll_run_dispatch(&pair[i]);
+		ll_answer(&pair[i]);
+	}
+	for (int i = 0; i < 2; i++)
+		EXPECT_OK(rank, ll_combine(&pair[i], &tickets[i]));
+	if (rank->rank == 1)
+		rank_await_end(rank, 0);
+	for (int i = 0; i < 2; i++) {
+		ll_receive(&pair[i], tickets[i]);
+		ll_check_combine(&pair[i]);
+	}
+	if (rank->rank == 0)
+		rank_retire(rank);
+}
+
+CASE(a_rank_that_has_finished_and_left_fails_no_zero_copy_combine)
+{
+	ranks_play((struct setup){2}, leave_before_the_receives);
+}

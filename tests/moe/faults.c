@@ -113,6 +113,7 @@ static void misuse_handles(struct rank *rank)
 	static const enum call readers[] = {LL_COMBINE, HT_DISPATCH, HT_COMBINE};
 	static const struct change changes[] = {
 		{LL_COMBINE, SET(ll.combine.tokens, 11), "handle", EPD_ERR_INVALID},
+		{LL_COMBINE, SET(ll.combine.shape.token_cap, 400), "handle", EPD_ERR_INVALID},
 		{HT_DISPATCH, SET(ht.dispatch.tokens, 11), "plan", EPD_ERR_INVALID},
 		{HT_COMBINE, SET(ht.combine.tokens, 11), "plan", EPD_ERR_INVALID},
 		{HT_COMBINE, SET(ht.combine.rows, 1), "rows", EPD_ERR_RANGE},

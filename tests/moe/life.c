@@ -57,6 +57,7 @@ static void use_two_buffers(struct rank *rank)
 	calls_check(&second, HT_COMBINE);
 	ht_load_replay(&second.ht);
 	ht_run_dispatch(&second.ht);
+	CHECK_FAILS(epd_contexts_destroy(contexts), EPD_ERR_INVALID, "still uses");
 	buffer_close(&twin);
 	CHECK_OK(epd_contexts_destroy(contexts));
 }
@@ -173,6 +174,8 @@ static void create_wrongly(struct rank *rank)
 	check_not_created(rank, (struct epd_moe_options){.contexts = contexts}, EPD_ERR_INVALID,
 			  "no peer");
 	check_not_created(rank, (struct epd_moe_options){.bytes = 1}, EPD_ERR_INVALID, "too small");
+	check_not_created(rank, (struct epd_moe_options){.ll_blocks = EPD_MOE_MAX_LL_BLOCKS + 1},
+			  EPD_ERR_LIMIT, "65535 is the most");
 	CHECK_FAILS(epd_moe_create(rank->job, &huge, &moe), EPD_ERR_NO_MEMORY,
 		    "1099511627776 bytes are wanted, and the largest free");
 	check_not_created(rank, (struct epd_moe_options){.bytes = 2 * MIB}, EPD_ERR_MISMATCH,
@@ -226,4 +229,27 @@ static void part_and_rejoin(struct rank *rank)
 CASE(ranks_mask_each_other_by_hand_and_rejoin)
 {
 	ranks_play((struct setup){WORLD}, part_and_rejoin);
+}
+
+/* Rank 0 drops the rows that rank 1 has sent, so its combine has nothing for rank 1 to sum. */
+static void unmask_too_early(struct rank *rank)
+{
+	uint64_t ticket;
+	struct ll ll;
+
+	buffer_open(rank, (struct epd_moe_options){.shrink = true});
+	ll = ll_new(rank, scene_plain(rank->world, 1));
+	EXPECT_OK(rank, ll_dispatch(&ll, &ticket));
+	set_masks(rank, rank->rank == 0 ? BIT(1) : 0, true);
+	ll_receive(&ll, ticket);
+	EXPECT_OK(rank, epd_moe_mask_clear(rank->moe, rank->stream) ?: ll_combine(&ll, NULL));
+	if (rank->rank == 1)
+		rank_take_blame(rank, EPD_ERR_MISMATCH, 0);
+	ll_round(rank, scene_plain(rank->world, 2), 0);
+	buffer_close(rank);
+}
+
+CASE(a_rank_that_was_masked_in_the_dispatch_sums_nothing_stale)
+{
+	ranks_play((struct setup){WORLD}, unmask_too_early);
 }

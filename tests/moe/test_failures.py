@@ -3,7 +3,8 @@
 import pytest
 from moe.settings import cases_of
 
-DEATHS = cases_of("deaths")
+LEAVER = "a_rank_that_has_finished_and_left_fails_no_zero_copy_combine"
+DEATHS = [case for case in cases_of("deaths") if case != LEAVER]
 STOPPED = "a_stopped_rank_loses_nothing_and_its_wait_is_counted"
 WAITER = "a_rank_that_waits_for_a_third_is_not_masked"
 MISSED_DEADLINES = [case for case in cases_of("lateness") if case not in (STOPPED, WAITER)]
@@ -36,6 +37,11 @@ def test_deaths(run_case, case, where, victim):
 @pytest.mark.parametrize("case", DEATHS)
 def test_deaths_under_a_sanitizer(run_case, prefix, case):
     run_case(case, "aabb", prefix=prefix, rounds=4)
+
+
+@pytest.mark.parametrize("where", ["store", "soft", "ab"])
+def test_a_rank_that_leaves_early(run_case, where):
+    run_case(LEAVER, where)
 
 
 @pytest.mark.long
