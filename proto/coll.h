@@ -80,7 +80,11 @@ struct epd_coll_range {
 /* What a rank tells a peer of an exchange. A short message follows it. */
 struct epd_coll_letter {
 	uint64_t number; /* the signal */
-	uint64_t maps;	 /* not 0 if the writer reaches the reader by `store` */
+	uint16_t maps;	 /* not 0 if the writer reaches the reader by `store` */
+	/* In an exchange that follows another: a loss of the writer's, which has spoiled what it
+	 * sends. */
+	int16_t status;
+	uint32_t culprit;
 	struct epd_coll_terms terms;
 	struct epd_coll_range out;
 	struct epd_coll_range in;
@@ -146,6 +150,7 @@ struct epd_coll_view {
 struct epd_coll_state {
 	uint64_t tickets;    /* exchanges begun << TICKET_BITS | blocks that have joined the next */
 	uint64_t mismatched; /* the latest exchange on whose terms ranks differed */
+	uint64_t first_loss;
 	struct epd_view view EPD_OWN_LINE;
 	struct epd_coll_view own;  /* for the functions that are not inlined */
 	uint32_t contract_version; /* these three are what the kernels say of their build */

@@ -21,7 +21,8 @@ COLL_KERNEL(coll_setup, struct epd_coll_view)
 					       : (char *)epd_peer_pointer(&view, view.heap, rank);
 
 		if (peer->heap && !heap)
-			peer->lost = EPD_COLL_LOSS(rank, EPD_ERR_PEER_DEAD);
+			epd_coll_give_up(&args, (uint32_t)rank,
+					 EPD_COLL_LOSS(rank, EPD_ERR_PEER_DEAD));
 		peer->heap = heap;
 	}
 }

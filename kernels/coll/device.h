@@ -2,6 +2,7 @@
  * All-to-all from inside a kernel. One whole block of each rank makes the call, with the same
  * arguments in every thread, and all get the same status. It is one of the communicator's calls, so
  * it must be ordered with the others, and a peer may answer it from the host with `blocks` = 1.
+ * `send` and `recv` lie apart, and in global memory: not in a block's or a thread's own.
  */
 #ifndef EPD_COLL_DEVICE_H
 #define EPD_COLL_DEVICE_H
@@ -33,7 +34,15 @@ EPD_DEVICE_COLD int epd_coll_by_block(struct epd_coll_view view, struct epd_coll
 	return epd_group_status(EPD_BLOCK, valid ? status : EPD_ERR_INVALID);
 }
 
-/* send [R, count] to recv [R, count]. They must not overlap. */
+EPD_DEVICE bool epd_coll_are_apart(const void *send, uint64_t send_bytes, const void *recv,
+				   uint64_t recv_bytes)
+{
+	return !send_bytes || !recv_bytes ||
+	       ((uintptr_t)recv - (uintptr_t)send >= send_bytes &&
+		(uintptr_t)send - (uintptr_t)recv >= recv_bytes);
+}
+
+/* send [R, count] to recv [R, count]. */
 EPD_DEVICE int epd_block_alltoall(const struct epd_coll_view *view, void *recv, const void *send,
 				  uint64_t count, enum epd_type type)
 {
@@ -43,8 +52,7 @@ EPD_DEVICE int epd_block_alltoall(const struct epd_coll_view *view, void *recv, 
 					     {(char *)recv, total, bytes, bytes, NULL, NULL, 0, 0},
 					     0,
 					     0};
-	bool apart = (uintptr_t)recv - (uintptr_t)send >= total &&
-		     (uintptr_t)send - (uintptr_t)recv >= total;
+	bool apart = epd_coll_are_apart(send, total, recv, total);
 
 	return epd_coll_by_block(*view, exchange,
 				 (uint32_t)type <= EPD_BYTE && apart &&
@@ -71,10 +79,12 @@ EPD_DEVICE int epd_block_alltoallv(const struct epd_coll_view *view, struct epd_
 		0,
 		0};
 
-	return epd_coll_by_block(*view, exchange,
-				 (uint32_t)type <= EPD_BYTE && count <= EPD_COLL_MAX_BYTES &&
-					 epd_coll_split_is_valid(&send, count) &&
-					 epd_coll_split_is_valid(&recv, count));
+	return epd_coll_by_block(
+		*view, exchange,
+		(uint32_t)type <= EPD_BYTE && count <= EPD_COLL_MAX_BYTES &&
+			epd_coll_split_is_valid(&send, count) &&
+			epd_coll_split_is_valid(&recv, count) &&
+			epd_coll_are_apart(send.data, send.rows * row, recv.data, recv.rows * row));
 }
 
 #endif

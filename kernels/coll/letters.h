@@ -162,8 +162,13 @@ EPD_DEVICE void epd_coll_letter_send(const struct epd_coll_channel *channel, uin
 	struct epd_coll_letter *draft = epd_coll_draft(channel, peer);
 	struct epd_coll_link *link = &channel->links[peer];
 	uint64_t enclosed = link->out.bytes <= epd_coll_enclosed_bytes(view) ? link->out.bytes : 0;
+	uint64_t loss = channel->exchange->follows
+				? epd_word_load(&view->state->first_loss, EPD_SCOPE_DEVICE)
+				: 0;
 
 	epd_coll_letter_fill(channel, peer, draft);
+	draft->status = (int16_t)loss;
+	draft->culprit = EPD_COLL_CULPRIT(loss);
 	if (link->heap) {
 		epd_coll_signal(view, link, peer, &to->number, channel->number);
 		if (link->out.bytes != EPD_COLL_NOWHERE)
@@ -300,7 +305,7 @@ EPD_DEVICE void epd_coll_letter_read(const struct epd_coll_channel *channel, uin
 	const struct epd_coll_view *view = channel->view;
 	const struct epd_coll_letter *incoming = epd_coll_letter_at(channel, false, peer);
 	struct epd_coll_link *link = &channel->links[peer];
-	struct epd_coll_letter ours = {0, 0, {0, 0, 0, 0, 0, 0}, {0, 0}, {0, 0}}, theirs;
+	struct epd_coll_letter ours = {0, 0, 0, 0, {0, 0, 0, 0, 0, 0}, {0, 0}, {0, 0}}, theirs;
 
 	epd_coll_letter_fill(channel, peer, &ours);
 	if (peer != view->rank && !link->status)
@@ -311,6 +316,9 @@ EPD_DEVICE void epd_coll_letter_read(const struct epd_coll_channel *channel, uin
 	theirs = ours;
 	if (peer != view->rank)
 		theirs = *incoming;
+	if (channel->exchange->follows && theirs.status)
+		epd_coll_fault(view->state, theirs.status, EPD_FAULT_COLL_LOST, theirs.culprit,
+			       ours.terms.op, 0, 0);
 	if (epd_coll_letters_agree(&ours, &theirs))
 		epd_coll_choose_ways(channel, peer, &ours, &theirs);
 	else

@@ -60,6 +60,12 @@ EPD_DEVICE_COLD int epd_coll_wait_up_to(struct epd_coll_state *state, const uint
 	return status;
 }
 
+EPD_DEVICE void epd_coll_give_up(const struct epd_coll_view *view, uint32_t peer, uint64_t loss)
+{
+	epd_word_cas(&view->peers[peer].lost, 0, loss, EPD_SCOPE_DEVICE);
+	epd_word_cas(&view->state->first_loss, 0, loss, EPD_SCOPE_DEVICE);
+}
+
 /* Any rank that is lost, or that has gone without writing its letter; else 0. */
 EPD_DEVICE uint64_t epd_coll_find_loss(const struct epd_coll_view *view, uint64_t number,
 				       uint64_t *waited_ns)
@@ -103,7 +109,7 @@ EPD_DEVICE_COLD int epd_coll_wait_long(struct epd_coll_state *state, const uint6
 		    (status != EPD_ERR_TIMEOUT || record.waited_ns >= state->view.timeout_ns))
 			loss = EPD_COLL_LOSS(peer, status);
 	}
-	epd_word_cas(&state->own.peers[peer].lost, 0, loss, EPD_SCOPE_DEVICE);
+	epd_coll_give_up(&state->own, peer, loss);
 	record.peer = EPD_COLL_CULPRIT(loss);
 	return epd_fault(&state->view, (int)loss, record);
 }
@@ -127,8 +133,7 @@ EPD_DEVICE void epd_coll_lose_if(const struct epd_coll_view *view, struct epd_co
 				 uint32_t peer, int status)
 {
 	if (status) {
-		epd_word_cas(&view->peers[peer].lost, 0, EPD_COLL_LOSS(peer, status),
-			     EPD_SCOPE_DEVICE);
+		epd_coll_give_up(view, peer, EPD_COLL_LOSS(peer, status));
 		epd_coll_cut(link, status);
 	}
 }

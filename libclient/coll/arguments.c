@@ -63,7 +63,8 @@ static int check_unused(enum epd_coll_op op, const struct epd_coll_args *args)
 	return field ? fail(EPD_ERR_INVALID, "%s takes no %s", coll_op_name(op), field) : 0;
 }
 
-static int check_scales(const struct epd_coll *coll, const struct epd_coll_args *args)
+static int check_scales(const struct epd_coll *coll, const struct epd_coll_args *args,
+			struct buffer shard, struct buffer all)
 {
 	struct buffer send = {"send_scales", args->send_scales, args->scale_bytes};
 	struct buffer recv = {"recv_scales", args->recv_scales, send.bytes * coll->view.world};
@@ -73,7 +74,8 @@ static int check_scales(const struct epd_coll *coll, const struct epd_coll_args 
 			    (uintmax_t)args->scale_bytes);
 	if (!args->scale_bytes && (send.start || recv.start) && args->count)
 		return fail(EPD_ERR_INVALID, "scales are given, but scale_bytes is 0");
-	return check_buffer(send, 1) ?: check_buffer(recv, 1) ?: check_shard(coll, send, recv);
+	return check_buffer(send, 1) ?: check_buffer(recv, 1) ?: check_shard(coll, send, recv)
+		       ?: check_apart(recv, shard, "keep them apart") ?: check_apart(recv, all, "keep them apart") ?: check_apart(send, all, "keep them apart");
 }
 
 /* Leaves `row_count` at 0 unless the rows have gaps between them. */
@@ -110,7 +112,7 @@ static int check_buffers(const struct epd_coll *coll, enum epd_coll_op op,
 	if (status || (op == EPD_COLL_ALLREDUCE && send.start == recv.start))
 		return status;
 	if (coll_op_gathers(op))
-		return check_shard(coll, send, recv) ?: check_scales(coll, args);
+		return check_shard(coll, send, recv) ?: check_scales(coll, args, send, recv);
 	if (op == EPD_COLL_REDUCE_SCATTER && !args->row_count)
 		return check_shard(coll, recv, send);
 	return check_apart(send, recv,

@@ -149,3 +149,33 @@ CASE(an_absent_rank_is_named_at_the_communicators_deadline)
 {
 	ranks_play((struct setup){2}, play_absence);
 }
+
+/*
+ * One rank gives up on the late one, and so has no shard to pass on. The last rank has more
+ * patience, and hears from both in time.
+ */
+static void play_impatience(struct rank *rank)
+{
+	static bool has_given_up;
+	struct epd_coll_options options = member_options(rank);
+	struct member member;
+	struct act act;
+
+	options.timeout_ns = rank->rank < 2 ? 50 * NS_PER_MS : 5 * NS_PER_S;
+	member = member_open(rank, options);
+	act = act_new(&member, (struct plot){EPD_COLL_ALLREDUCE, EPD_FP32, 2000});
+	rank_meet(rank);
+	while (rank->rank == VICTIM && !__atomic_load_n(&has_given_up, __ATOMIC_RELAXED))
+		clock_sleep(NS_PER_MS);
+	EXPECT_OK(rank, act_call(&act));
+	CHECK_EQUAL(epd_sync(rank->job), EPD_ERR_TIMEOUT);
+	__atomic_store_n(&has_given_up, true, __ATOMIC_RELAXED);
+	CHECK_OK(epd_fault_clear(rank->job));
+	rank_meet(rank);
+	member_close(&member);
+}
+
+CASE(a_loss_that_one_rank_alone_has_seen_fails_all_that_get_its_data)
+{
+	ranks_play((struct setup){WORLD}, play_impatience);
+}

@@ -158,6 +158,11 @@ static const char *spoil(struct act *act, int which)
 		args->type = EPD_FP8;
 		args->average = true;
 		return act->plot.op >= EPD_COLL_REDUCE_SCATTER ? "not FP8" : "takes no average";
+	case 9:
+		args->scale_bytes = 4;
+		args->send_scales = args->send;
+		args->recv_scales = args->recv;
+		return act->plot.op == EPD_COLL_ALLGATHER ? "overlap" : "takes no scales";
 	default:
 		return NULL;
 	}

@@ -115,13 +115,18 @@ def test_a_survivor_that_stays_away(run, where, wave):
     run("a_death_ends_the_wait_for_a_survivor_that_stays_away", where, wave)
 
 
+@pytest.mark.parametrize("where", ["store", "soft"])
+def test_a_loss_that_one_rank_alone_has_seen(run, where):
+    run("a_loss_that_one_rank_alone_has_seen_fails_all_that_get_its_data", where)
+
+
 def test_what_peers_see_is_ordered_at_system_scope():
     """One GPU, or a CPU, would pass every other test with a narrower scope."""
     source = "".join(path.read_text() for path in (SOURCE / "kernels/coll").iterdir())
     code = " ".join(source.split())
     assert set(re.findall(r"epd_fence_\w+\((\w+)\)", code)) == {"EPD_SCOPE_SYSTEM"}
     for word, scope in re.findall(r"epd_word_\w+\( ?([^,]+),[^;]*?EPD_SCOPE_(\w+)", code):
-        assert scope == "SYSTEM" or re.search(r"(tickets|mismatched|lost)$", word), word
+        assert scope == "SYSTEM" or re.search(r"(tickets|mismatched|lost|first_loss)$", word), word
     signals = re.findall(r"([^;]*); epd_word_store\([^;]*EPD_SCOPE_SYSTEM", code)
     assert {before.strip() for before in signals} == {"epd_fence_release(EPD_SCOPE_SYSTEM)"}
 
