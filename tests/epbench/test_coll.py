@@ -51,6 +51,7 @@ def check_overlap(report):
     for way in ("ring", "pipeline", "bulk"):
         [gemm] = (value for name, value in rows.items() if name.startswith(f"{way} GEMM"))
         transfer, together = rows[f"{way} transfer"], rows[f"{way} together"]
+        assert rows[f"{way} in turn"] > gemm
         saved = rows[f"{way} hidden"] / 100 * transfer
         assert saved + together == pytest.approx(gemm + transfer, rel=0.01, abs=together / 100)
 

@@ -13,7 +13,7 @@
 
 enum {
 	MAX_PHASES = 2,
-	MAX_STEPS = 4,	 /* in a round */
+	MAX_STEPS = 5,	 /* in a round */
 	MAX_GRAPHS = 16, /* one for each step that is ever taken */
 };
 

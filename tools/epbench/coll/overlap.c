@@ -22,8 +22,11 @@ enum {
 	PIECES,
 	TRANSFER,
 	TOGETHER,
+	UNCAPPED,
 	N_STEPS
 };
+
+_Static_assert((int)N_STEPS <= MAX_STEPS, "the stopwatch must have room for a round");
 
 struct sizes {
 	uint64_t shard_bytes;
@@ -62,7 +65,15 @@ static int time_pieces(void *rank, void *stream)
 
 static int time_transfer(void *rank, void *stream)
 {
-	return begin_step(rank) ?: layer_transfer(rank);
+	const struct layer *layer = rank;
+
+	return begin_step(rank) ?: layer_transfer(layer, layer->blocks);
+}
+
+/* Whoever does not overlap has no reason to hold the transfer back. */
+static int time_uncapped(void *rank, void *stream)
+{
+	return begin_step(rank) ?: layer_transfer(rank, 0);
 }
 
 static int time_together(void *rank, void *stream)
@@ -77,8 +88,8 @@ static int one_after_the_other(void *rank, void *stream)
 	struct layer *layer = rank;
 
 	if (layer->way->scatters)
-		return layer->way->gemm(layer) ?: layer_transfer(layer);
-	return layer_transfer(layer) ?: layer->way->gemm(layer);
+		return layer->way->gemm(layer) ?: layer_transfer(layer, layer->blocks);
+	return layer_transfer(layer, layer->blocks) ?: layer->way->gemm(layer);
 }
 
 /* cuBLAS loads a kernel at its first use, which would wait for another rank's spinning one. */
@@ -93,7 +104,7 @@ static int load_gemms(void *rank, void *stream)
 
 static const struct step loading = {{load_gemms}}, serial = {{one_after_the_other}};
 static const struct step steps[N_STEPS] = {
-	{{time_gemm}}, {{time_pieces}}, {{time_transfer}}, {{time_together}}};
+	{{time_gemm}}, {{time_pieces}}, {{time_transfer}}, {{time_together}}, {{time_uncapped}}};
 
 static uint64_t buffer_values(const struct layer *layer)
 {
@@ -214,6 +225,11 @@ static void report_way(const struct layer *layer, const struct timing *timings)
 				   .baseline = apart,
 				   .rounds = timings[TOGETHER].rounds,
 				   .checked = 1});
+	report_row(layer, "in turn",
+		   (struct result){.unit = "us",
+				   .value = gemm_us(timings) + timings[UNCAPPED].p50_us,
+				   .baseline_name = "overlapped",
+				   .baseline = together});
 	report_row(layer, "hidden",
 		   (struct result){.unit = "%", .value = 100 * (apart - together) / transfer});
 }

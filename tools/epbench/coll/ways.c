@@ -33,12 +33,12 @@ static int end(const struct layer *layer)
 	return bench_adopt(epd_overlap_end(layer->overlap, stream_of(layer)));
 }
 
-int layer_transfer(const struct layer *layer)
+int layer_transfer(const struct layer *layer, uint32_t blocks)
 {
 	bool scatters = layer->way->scatters;
 	struct epd_coll_args args = scatters ? scatter_args(layer, 0, 1) : gather_args(layer);
 
-	args.blocks = layer->blocks;
+	args.blocks = blocks;
 	return bench_adopt((scatters ? epd_coll_reduce_scatter : epd_coll_allgather)(
 		layer->team.coll, &args, stream_of(layer)));
 }

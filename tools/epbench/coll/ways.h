@@ -40,7 +40,7 @@ enum {
 
 extern const struct way ways[N_WAYS];
 
-/* The whole collective by itself, with as many blocks as when it overlaps. */
-int layer_transfer(const struct layer *layer);
+/* The whole collective by itself. */
+int layer_transfer(const struct layer *layer, uint32_t blocks);
 
 #endif
