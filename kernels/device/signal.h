@@ -27,8 +27,8 @@ EPD_DEVICE int epd_signal(const struct epd_view *view, enum epd_group group, uin
 			     value);
 }
 
-EPD_DEVICE int epd_signal_wait_at(const struct epd_view *view, uint64_t offset, uint64_t value,
-				  int peer, uint64_t *waited_ns)
+EPD_DEVICE int epd_signal_wait_timed_at(const struct epd_view *view, uint64_t offset,
+					uint64_t value, int peer, uint64_t *waited_ns)
 {
 	const uint64_t *signal = (const uint64_t *)(view->heap + offset);
 	struct epd_wait wait = epd_wait_begin(
@@ -45,6 +45,12 @@ EPD_DEVICE int epd_signal_wait_at(const struct epd_view *view, uint64_t offset, 
 	} while (status == EPD_PENDING);
 	epd_order_flag_before_data();
 	return status ? status : epd_see_signaled_data(view, &view->queues[peer]);
+}
+
+EPD_DEVICE int epd_signal_wait_at(const struct epd_view *view, uint64_t offset, uint64_t value,
+				  int peer)
+{
+	return epd_signal_wait_timed_at(view, offset, value, peer, NULL);
 }
 
 /*
@@ -64,7 +70,7 @@ EPD_DEVICE int epd_signal_wait_all(const struct epd_view *view, enum epd_group g
 		status = epd_check_word(view, &signals[i], peer);
 		if (!status)
 			status = epd_signal_wait_at(view, epd_heap_offset(view, &signals[i]), value,
-						    peer, NULL);
+						    peer);
 	}
 	return epd_group_status(group, status);
 }
@@ -76,7 +82,7 @@ EPD_DEVICE int epd_signal_wait(const struct epd_view *view, enum epd_group group
 	int status = epd_check_word(view, signal, peer);
 
 	if (!status && epd_group_index(group) == 0)
-		status = epd_signal_wait_at(view, epd_heap_offset(view, signal), value, peer, NULL);
+		status = epd_signal_wait_at(view, epd_heap_offset(view, signal), value, peer);
 	return epd_group_status(group, status);
 }
 
@@ -88,8 +94,8 @@ EPD_DEVICE int epd_signal_wait_timed(const struct epd_view *view, const uint64_t
 
 	*waited_ns = 0;
 	return status ? status
-		      : epd_signal_wait_at(view, epd_heap_offset(view, signal), value, peer,
-					   waited_ns);
+		      : epd_signal_wait_timed_at(view, epd_heap_offset(view, signal), value, peer,
+						 waited_ns);
 }
 
 #endif
