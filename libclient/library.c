@@ -125,7 +125,7 @@ int epd_library_load(struct epd_job *job, const char *stem, struct epd_library *
 }
 
 /* On the CPU the loader does the sharing, which also suits a forked child. */
-int library_load_own(struct epd_job *job, const char *name, struct epd_library **library)
+static int load_own(struct epd_job *job, const char *name, struct epd_library **library)
 {
 	char stem[PATH_MAX];
 
@@ -133,6 +133,18 @@ int library_load_own(struct epd_job *job, const char *name, struct epd_library *
 		return library_add(job, name, true, library);
 	platform_own_file(name, stem, sizeof(stem));
 	return library_add(job, stem, false, library);
+}
+
+int library_load_or_own(struct epd_job *job, const char *stem, const char *name,
+			struct epd_library **own, struct epd_library **library)
+{
+	int status;
+
+	if (stem)
+		return epd_library_load(job, stem, library);
+	status = *own ? 0 : load_own(job, name, own);
+	*library = *own;
+	return status;
 }
 
 void libraries_unload_all(struct epd_job *job)

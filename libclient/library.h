@@ -4,8 +4,9 @@
 
 #include "libclient/job.h"
 
-/* Loads kernels that come with libepd. `name` must stay. */
-int library_load_own(struct epd_job *job, const char *name, struct epd_library **library);
+/* The kernels at `stem`, or if that is NULL libepd's own, which `*own` keeps. `name` must stay. */
+int library_load_or_own(struct epd_job *job, const char *stem, const char *name,
+			struct epd_library **own, struct epd_library **library);
 void libraries_unload_all(struct epd_job *job);
 
 #endif

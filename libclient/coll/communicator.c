@@ -31,11 +31,8 @@ static int load_kernels(struct epd_coll *coll, const char *stem)
 	struct coll_kernels *kernels = &coll->kernels;
 	struct epd_job *job = coll->job;
 	struct epd_library *library = NULL;
-	int status = stem ? epd_library_load(job, stem, &library) : 0;
+	int status = library_load_or_own(job, stem, "coll", &job->coll_library, &library);
 
-	if (!stem && !job->coll_library)
-		status = library_load_own(job, "coll", &job->coll_library);
-	library = library ?: job->coll_library;
 	status = status ?: epd_kernel_find(library, "coll_setup", &kernels->setup);
 	status = status ?: epd_kernel_find(library, "coll_exchange", &kernels->exchange);
 	status = status ?: epd_kernel_find(library, "coll_upload", &kernels->upload);

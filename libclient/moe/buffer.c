@@ -35,14 +35,8 @@ static int load_kernels(struct epd_moe *moe, const char *stem)
 {
 	struct epd_job *job = moe->job;
 	struct epd_library *library = NULL;
-	int status = 0;
+	int status = library_load_or_own(job, stem, "moe", &job->moe_library, &library);
 
-	if (stem) {
-		status = epd_library_load(job, stem, &library);
-	} else {
-		status = job->moe_library ? 0 : library_load_own(job, "moe", &job->moe_library);
-		library = job->moe_library;
-	}
 #define FIND_KERNEL(name, takes)                                                                   \
 	status = status ?: epd_kernel_find(library, "moe_" #name, &moe->kernels.name);
 	MOE_KERNELS(FIND_KERNEL)
