@@ -56,7 +56,7 @@ $(BUILD)/lib/epd/platform-%.so: $(LIBPROTO)
 $(BUILD)/bin/epd: $(call objects,$(wildcard daemon/*.c daemon/backend/*.c daemon/backend/verbs/*.c)) $(LIBPROTO)
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ -luv -lprotobuf-c -libverbs -lmlx5
-$(BUILD)/bin/epctl: $(call objects,$(wildcard tools/epctl/*.c tools/common/*.c) libclient/connection.c) $(LIBPROTO)
+$(BUILD)/bin/epctl: $(call objects,$(wildcard tools/epctl/*.c tools/epctl/*/*.c tools/common/*.c) libclient/connection.c) $(LIBPROTO)
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ -lsmartcols -ljansson -lprotobuf-c
 $(BUILD)/bin/epbench: $(call objects,$(wildcard tools/epbench/*.c tools/epbench/*/*.c tools/common/*.c)) $(LIBPROTO) | $(LIBEPD)
