@@ -19,6 +19,10 @@ struct daemon {
 	uv_loop_t loop;
 	struct tasks *tasks;
 	enum daemon_phase phase;
+	bool is_drained; /* by epctl: it takes no new job, but does not stop */
+	struct history *history;
+	struct totals *totals;
+	struct survey *survey;
 	const struct options *options;
 	const struct backend *backend;
 	struct nic *nics[EPD_MAX_NICS];

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "daemon/journal.h"
 #include "proto/clock.h"
 #include "proto/text.h"
 
@@ -23,6 +24,7 @@ static enum log_level most_detailed = LOG_LEVEL_INFO;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint64_t paid_until[LOG_LEVEL_COUNT];
 static uint64_t lines_dropped;
+static int journal = -1;
 
 const char *log_level_name(enum log_level level)
 {
@@ -33,7 +35,12 @@ const char *log_level_name(enum log_level level)
 
 void log_set_level(enum log_level level)
 {
-	most_detailed = level;
+	__atomic_store_n(&most_detailed, level, __ATOMIC_RELAXED);
+}
+
+void log_find_journal(void)
+{
+	journal = journal_open();
 }
 
 /* Each level may write a burst, and then a line every LINE_NS. */
@@ -47,31 +54,43 @@ static bool within_rate(enum log_level level)
 	return true;
 }
 
-static bool reader_keeps_up(void)
+static bool deliver(const struct log_entry *entry, const char *message)
 {
-	return poll(&(struct pollfd){STDERR_FILENO, POLLOUT}, 1, 0) != 0;
+	if (journal >= 0)
+		return journal_send(journal, entry, message);
+	if (!poll(&(struct pollfd){STDERR_FILENO, POLLOUT}, 1, 0))
+		return false;
+	fprintf(stderr, "epd: %s: %s\n", log_level_name(entry->level), message);
+	return true;
 }
 
-void log_line(enum log_level level, const char *format, ...)
+static bool own_up_to_dropped_lines(void)
+{
+	char message[LINE_BYTES];
+
+	if (!lines_dropped)
+		return true;
+	snprintf(message, sizeof(message), "%ju lines were left out of this log",
+		 (uintmax_t)lines_dropped);
+	if (!deliver(&(struct log_entry){LOG_LEVEL_WARNING, __FILE__, __LINE__}, message))
+		return false;
+	lines_dropped = 0;
+	return true;
+}
+
+void log_write(const struct log_entry *entry, const char *format, ...)
 {
 	char line[LINE_BYTES], escaped[TEXT_ESCAPED_BYTES(LINE_BYTES)];
 	va_list arguments;
 
-	if (level > most_detailed)
+	if (entry->level > __atomic_load_n(&most_detailed, __ATOMIC_RELAXED))
 		return;
 	va_start(arguments, format);
 	vsnprintf(line, sizeof(line), format, arguments);
 	va_end(arguments);
 	pthread_mutex_lock(&lock);
-	if (within_rate(level) && reader_keeps_up()) {
-		if (lines_dropped)
-			fprintf(stderr, "epd: warning: %ju lines were left out of this log\n",
-				(uintmax_t)lines_dropped);
-		lines_dropped = 0;
-		fprintf(stderr, "epd: %s: %s\n", log_level_name(level),
-			text_escape(line, escaped, sizeof(escaped)));
-	} else {
+	if (!within_rate(entry->level) || !own_up_to_dropped_lines() ||
+	    !deliver(entry, text_escape(line, escaped, sizeof(escaped))))
 		lines_dropped++;
-	}
 	pthread_mutex_unlock(&lock);
 }

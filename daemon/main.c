@@ -7,6 +7,7 @@
 #include "daemon/listener.h"
 #include "proto/clock.h"
 #include "proto/failure.h"
+#include "proto/text.h"
 
 enum {
 	EXIT_USAGE = 2
@@ -105,16 +106,35 @@ static uint64_t raise_limit(int resource)
 	return limit.rlim_cur;
 }
 
+/* What differs from a daemon with no settings, as a clean file would have it. */
+static void print_settings(const struct options *options)
+{
+	char escaped[TEXT_ESCAPED_BYTES(OPTION_TEXT_BYTES)];
+
+	printf("# %s %s\n", text_escape(options->config_path, escaped, sizeof(escaped)),
+	       options->config_is_missing ? "does not exist, so the defaults hold" : "is valid");
+	for (size_t i = 0; i < N_OPTIONS; i++) {
+		struct option_description option = options_describe(options, i);
+
+		if (option.origin != ORIGIN_DEFAULT)
+			printf("%s = %s\n", option.key,
+			       text_escape(option.value, escaped, sizeof(escaped)));
+	}
+}
+
 int main(int argc, char **argv)
 {
 	struct options options;
 	uint64_t open_files;
 
+	log_find_journal();
 	if (options_parse(&options, argc, argv)) {
 		log_error("%s", failure_text());
 		return EXIT_USAGE;
 	}
-	if (options.answered)
+	if (options.purpose == PURPOSE_CHECK)
+		print_settings(&options);
+	if (options.purpose != PURPOSE_SERVE)
 		return EXIT_SUCCESS;
 	log_set_level(options.log_level);
 	signal(SIGPIPE, SIG_IGN); /* the log's reader may go away */

@@ -1,9 +1,10 @@
 #include "daemon/options.h"
 
 #include <getopt.h>
-#include <grp.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "daemon/backend/backend.h"
@@ -19,219 +20,412 @@ enum {
 	MAX_DELAY_US = 1000000,
 	MIN_BYTES_IN_FLIGHT = 4096,
 	FLAG_BYTES = 32,
+	FLAG_COLUMNS = 25,
 };
 
-static int set_socket(struct options *options, const char *text)
+#define FIELD(kind, name) &kind##_kind, offsetof(struct options, name)
+
+/* Eight ranks of a job of 256 need 8 connections, about 4,000 queues, 512 MiB and 200 fds. */
+static const struct entry {
+	const char *key;
+	const char *preset;
+	const char *help;
+	const struct value_kind *kind;
+	size_t offset;
+	struct value_range range;
+	bool reloads;
+	const char *variable;
+} table[] = {
+	{"socket", DEFAULT_SOCKET_PATH, "where to listen", FIELD(path, socket),
+	 .variable = "EPD_SOCKET"},
+	{"backend", "auto", "mlx5, verbs or soft; auto goes by the NICs", FIELD(backend, backend)},
+	{"log-level", "info", "error, warning or info", FIELD(log_level, log_level),
+	 .reloads = true},
+	{"max-connections",
+	 "1024",
+	 "connections for each tenant",
+	 FIELD(number, quotas.of[QUOTA_CONNECTIONS]),
+	 {0, UINT32_MAX},
+	 .reloads = true},
+	{"max-queues",
+	 "262144",
+	 "queues for each tenant",
+	 FIELD(number, quotas.of[QUOTA_QUEUES]),
+	 {0, UINT32_MAX},
+	 .reloads = true},
+	{"max-pinned",
+	 "75%",
+	 "host memory for each tenant",
+	 FIELD(memory, quotas.of[QUOTA_PINNED]),
+	 {0, INT64_MAX},
+	 .reloads = true},
+	{"max-fds",
+	 "8192",
+	 "open files for each tenant",
+	 FIELD(number, quotas.of[QUOTA_FDS]),
+	 {0, UINT32_MAX},
+	 .reloads = true},
+	{"heartbeat-timeout",
+	 "2",
+	 "until a silent node counts as lost",
+	 FIELD(seconds, heartbeat_timeout_ns),
+	 {MIN_HEARTBEAT_NS}},
+	{"hello-timeout",
+	 "10",
+	 "until a silent connection is dropped",
+	 FIELD(seconds, hello_timeout_ns),
+	 {1}},
+	{"grace", "30", "the time that running jobs get after SIGTERM", FIELD(seconds, grace_ns)},
+	{"nics", "auto", "as in mlx5_0,mlx5_2:1; auto is the fastest that are up",
+	 FIELD(names, nics)},
+	{"routed", "no", "all subnets reach each other: never pair NICs by subnet",
+	 FIELD(switch, routed)},
+	{"gid-index",
+	 "auto",
+	 "the GID; auto is the best on each port",
+	 FIELD(number, gid_index),
+	 {0, UINT8_MAX, "auto", ANY_GID_INDEX}},
+	{"pkey-index", "0", "the partition", FIELD(number, pkey_index), {0, UINT16_MAX}},
+	{"service-level", "0", "of every queue", FIELD(number, service_level), {0, 15}},
+	{"traffic-class", "0", "of every queue", FIELD(number, traffic_class), {0, UINT8_MAX}},
+	{"ack-timeout",
+	 "18",
+	 "4.096 us times 2^N, or none for 0",
+	 FIELD(number, ack_timeout),
+	 {0, 31}},
+	{"retries",
+	 "6",
+	 "after that time-out; Soft-RoCE takes 7 as endless",
+	 FIELD(number, retries),
+	 {0, 7}},
+	{"direct-group",
+	 "none",
+	 "who may use path direct, besides the host's root",
+	 FIELD(group, direct_group),
+	 {.word = "none", NO_GROUP}},
+	{"pool",
+	 "2",
+	 "warm bundles to keep for each NIC",
+	 FIELD(number, pool_bundles),
+	 {0, POOL_MAX_BUNDLES}},
+	{"pool-queues",
+	 "32",
+	 "queues in each bundle",
+	 FIELD(number, pool_queues),
+	 {0, BUNDLE_CAPACITY}},
+	{"proxy-in-flight",
+	 "any",
+	 "the most on each queue of path proxy",
+	 FIELD(bytes, proxy_in_flight),
+	 {MIN_BYTES_IN_FLIGHT, UINT64_MAX, "any", 0}},
+	{"soft-delay",
+	 "0",
+	 "for tests: hold each queue up at random, by at most N us",
+	 FIELD(number, soft_delay_us),
+	 {0, MAX_DELAY_US}},
+	{"soft-seed",
+	 "0",
+	 "for tests: the seed of those delays",
+	 FIELD(number, soft_seed),
+	 {0, UINT64_MAX}},
+	{"soft-first-index",
+	 "auto",
+	 "for tests: where queues' indices start",
+	 FIELD(number, soft_first_index),
+	 {0, UINT64_MAX / 4, "auto", ANY_FIRST_INDEX}},
+};
+
+_Static_assert(sizeof(table) / sizeof(table[0]) == N_OPTIONS, "N_OPTIONS counts the table");
+
+/* The flags that are no settings. In getopt's list they follow the table's. */
+enum action {
+	ACTION_CONFIG = N_OPTIONS,
+	ACTION_CHECK,
+	ACTION_VERSION,
+	ACTION_HELP,
+	N_FLAGS,
+};
+
+static const struct {
+	const char *name;
+	const char *placeholder;
+	const char *help;
+} actions[N_FLAGS - N_OPTIONS] = {
+	{"config", "FILE", "the file of settings ($EPD_CONFIG, or " DEFAULT_CONFIG_PATH ")"},
+	{"check-config", NULL, "check the file and the flags, print what they set, and exit"},
+	{"version", NULL, "print the version"},
+	{"help", NULL, "print this"},
+};
+
+static void print_flag(const char *name, const char *placeholder, const char *help)
 {
-	options->socket = text;
-	return 0;
+	printf("  --%s %-*s %s", name, FLAG_COLUMNS - (int)strlen(name), placeholder ?: "", help);
 }
 
-static int set_backend(struct options *options, const char *text)
+static void print_help(void)
 {
-	static const struct backend *const backends[] = {NULL, &mlx5_backend, &proxy_backend,
-							 &soft_backend};
-
-	for (size_t i = 0; i < sizeof(backends) / sizeof(backends[0]); i++) {
-		options->backend = backends[i];
-		if (!strcmp(text, backends[i] ? backends[i]->name : "auto"))
-			return 0;
+	puts("Usage: epd [OPTION]...\n"
+	     "       epd --check-config [FILE]\n"
+	     "Owns a node's RDMA queues and lends them to jobs. Runs in the foreground.\n");
+	for (size_t i = 0; i < N_FLAGS - N_OPTIONS; i++) {
+		print_flag(actions[i].name, actions[i].placeholder, actions[i].help);
+		putchar('\n');
 	}
-	return fail(
-		EPD_ERR_INVALID,
-		"there is no backend '%s'; use auto, mlx5 (paths direct and relay), verbs (path "
-		"proxy) or soft",
-		text);
+	puts("\nEach of these overrides the file's key of that name. SIGHUP reloads those with a "
+	     "*.");
+	for (const struct entry *entry = table; entry < table + N_OPTIONS; entry++) {
+		print_flag(entry->key, entry->kind->placeholder, entry->help);
+		if (entry->variable)
+			printf(" ($%s, or %s)\n", entry->variable, entry->preset);
+		else
+			printf(" (%s)%s\n", entry->preset, entry->reloads ? " *" : "");
+	}
+	puts("\nExit codes: 0 success, 1 failure, 2 wrong usage or a bad file.");
 }
 
-static int set_log_level(struct options *options, const char *text)
+static void *field_of(const struct options *options, size_t index)
 {
-	for (options->log_level = 0; options->log_level < LOG_LEVEL_COUNT; options->log_level++)
-		if (!strcmp(text, log_level_name(options->log_level)))
-			return 0;
-	return fail(EPD_ERR_INVALID, "there is no log level '%s'; use error, warning or info",
-		    text);
+	return (char *)options + table[index].offset;
 }
 
-static int set_nics(struct options *options, const char *text)
+static size_t index_of(const char *key)
 {
-	options->nics = text;
-	if (!text[strspn(text, ", ")])
-		return fail(EPD_ERR_INVALID, "--nics needs names, as in mlx5_0,mlx5_2:1");
+	size_t index = 0;
+
+	while (index < N_OPTIONS && strcmp(key, table[index].key) != 0)
+		index++;
+	return index;
+}
+
+/* A value that something else overrides is still checked. `text` must last. */
+static int set(struct options *options, size_t index, const char *text, enum option_origin origin)
+{
+	const struct entry *entry = &table[index];
+	struct option_source *source = &options->sources[index];
+	uint64_t overridden;
+	char what[FLAG_BYTES];
+
+	snprintf(what, sizeof(what), "%s%s", origin == ORIGIN_FLAG ? "--" : "", entry->key);
+	source->origin = MAX(source->origin, origin);
+	return entry->kind->read(what, text, &entry->range,
+				 source->origin == origin ? field_of(options, index) : &overridden);
+}
+
+/* The letters to add, drop or change to turn a typed key into one of the table. */
+static size_t edit_distance(const char *typed, const char *key)
+{
+	size_t row[FLAG_BYTES], length = strlen(key);
+
+	for (size_t k = 0; k <= length; k++)
+		row[k] = k;
+	for (; *typed; typed++) {
+		size_t diagonal = row[0]++;
+
+		for (size_t k = 1; k <= length; k++) {
+			size_t changed = diagonal + (*typed != key[k - 1]);
+
+			diagonal = row[k];
+			row[k] = MIN(changed, MIN(row[k], row[k - 1]) + 1);
+		}
+	}
+	return row[length];
+}
+
+/* A key that is cut short, as "heartbeat" is, counts as one slip. */
+static const char *nearest_key(const char *typed)
+{
+	const char *nearest = NULL;
+	size_t least = SIZE_MAX;
+
+	for (const struct entry *entry = table; entry < table + N_OPTIONS; entry++) {
+		size_t distance = strstr(entry->key, typed) ? 1 : edit_distance(typed, entry->key);
+
+		if (distance < least) {
+			least = distance;
+			nearest = entry->key;
+		}
+	}
+	return nearest;
+}
+
+static int on_setting(void *context, const char *key, const char *value, unsigned line)
+{
+	struct options *options = context;
+	size_t index = index_of(key);
+	struct option_source *source;
+
+	if (index == N_OPTIONS)
+		return fail(EPD_ERR_INVALID, "there is no key '%.64s'; did you mean '%s'?", key,
+			    nearest_key(key));
+	if (!*value)
+		return fail(EPD_ERR_INVALID, "%s needs a value; its default is %s", key,
+			    table[index].preset);
+	source = &options->sources[index];
+	if (source->line)
+		log_warning("%s:%u: %s is set on line %u too; the later one counts",
+			    options->config_path, line, key, source->line);
+	source->line = line;
+	snprintf(source->text, sizeof(source->text), "%s", value);
+	return set(options, index, source->text, ORIGIN_FILE);
+}
+
+static const char *variable_if_set(const char *name)
+{
+	const char *text = name ? getenv(name) : NULL;
+
+	return text && *text ? text : NULL;
+}
+
+static int read_file(struct options *options)
+{
+	options->config_path = options->config_path ?: variable_if_set("EPD_CONFIG");
+	if (!options->config_path) {
+		options->config_path = DEFAULT_CONFIG_PATH;
+		options->config_is_missing = access(DEFAULT_CONFIG_PATH, F_OK) && errno == ENOENT;
+	}
+	return options->config_is_missing
+		       ? 0
+		       : config_file_read(options->config_path, on_setting, options);
+}
+
+static int take_flag(struct options *options, int index, const char *text)
+{
+	switch (index) {
+	case ACTION_CONFIG:
+		options->config_path = text;
+		return 0;
+	case ACTION_CHECK:
+		options->purpose = MAX(options->purpose, PURPOSE_CHECK);
+		return 0;
+	case ACTION_VERSION:
+		puts("epd " EPD_VERSION);
+		break;
+	case ACTION_HELP:
+		print_help();
+		break;
+	default:
+		return set(options, (size_t)index, text ?: "yes", ORIGIN_FLAG);
+	}
+	options->purpose = PURPOSE_ANSWERED;
 	return 0;
 }
 
-static int set_routed(struct options *options, const char *text)
+static int read_flags(struct options *options, int argc, char **argv)
 {
-	options->routed = true;
-	return 0;
-}
+	struct option flags[N_FLAGS + 1] = {0};
+	int status = 0, index, found;
 
-static int set_direct_group(struct options *options, const char *text)
-{
-	const struct group *group = getgrnam(text);
-
-	if (group)
-		options->direct_group = group->gr_gid;
-	else if (text_to_number("", text, 0, UINT32_MAX - 1, &options->direct_group))
-		return fail(EPD_ERR_INVALID,
-			    "there is no group '%s'; give --direct-group a name or a number", text);
-	return 0;
-}
-
-static int set_in_flight(struct options *options, const char *text)
-{
-	return text_to_bytes("--proxy-in-flight", text, MIN_BYTES_IN_FLIGHT, UINT64_MAX,
-			     &options->proxy_in_flight);
-}
-
-static int set_pinned(struct options *options, const char *text)
-{
-	return text_to_bytes("--max-pinned", text, 0, INT64_MAX, &options->quotas.of[QUOTA_PINNED]);
-}
-
-static int set_heartbeat(struct options *options, const char *text)
-{
-	int status =
-		text_to_nanoseconds("--heartbeat-timeout", text, &options->heartbeat_timeout_ns);
-
-	if (!status && options->heartbeat_timeout_ns < MIN_HEARTBEAT_NS)
-		return fail(EPD_ERR_INVALID, "--heartbeat-timeout must be at least 0.1 seconds");
+	for (size_t i = 0; i < N_OPTIONS; i++)
+		flags[i] = (struct option){table[i].key, table[i].kind->placeholder
+								 ? required_argument
+								 : optional_argument};
+	for (size_t i = 0; i < N_FLAGS - N_OPTIONS; i++)
+		flags[N_OPTIONS + i] = (struct option){
+			actions[i].name, actions[i].placeholder ? required_argument : no_argument};
+	optind = 0;
+	while (!status && (found = getopt_long(argc, argv, ":", flags, &index)) != -1)
+		status = found ? text_bad_flag(found, argv) : take_flag(options, index, optarg);
+	if (!status && optind < argc && options->purpose == PURPOSE_CHECK && !options->config_path)
+		options->config_path = argv[optind++];
+	if (!status && optind < argc)
+		return fail(EPD_ERR_INVALID, "unexpected argument '%s'; see --help", argv[optind]);
 	return status;
 }
 
-static int set_hello_timeout(struct options *options, const char *text)
+static int check_together(const struct options *options)
 {
-	return text_to_nanoseconds("--hello-timeout", text, &options->hello_timeout_ns);
-}
+	const struct option_source *nics = &options->sources[index_of("nics")];
 
-static int set_grace(struct options *options, const char *text)
-{
-	options->grace_ns = 0;
-	return strcmp(text, "0") != 0 ? text_to_nanoseconds("--grace", text, &options->grace_ns)
-				      : 0;
-}
-
-static int print_version(struct options *options, const char *text)
-{
-	puts("epd " EPD_VERSION);
-	options->answered = true;
-	return 0;
-}
-
-static int print_help(struct options *options, const char *text);
-
-/* For an entry that is a number from 0 to `most`. */
-#define NUMBER(field, most) NULL, offsetof(struct options, field), most
-
-static const struct entry {
-	const char *name;
-	const char *value; /* NULL if it takes none */
-	const char *help;
-	int (*apply)(struct options *options, const char *text);
-	size_t offset;
-	uint64_t most;
-} table[] = {
-	{"socket", "PATH", "where to listen ($EPD_SOCKET, or " DEFAULT_SOCKET_PATH ")", set_socket},
-	{"backend", "NAME", "auto, mlx5, verbs or soft (auto: by the NICs)", set_backend},
-	{"log-level", "LEVEL", "error, warning or info (info)", set_log_level},
-	{"max-connections", "N", "for each tenant (1024)",
-	 NUMBER(quotas.of[QUOTA_CONNECTIONS], UINT32_MAX)},
-	{"max-queues", "N", "for each tenant (262144)",
-	 NUMBER(quotas.of[QUOTA_QUEUES], UINT32_MAX)},
-	{"max-pinned", "BYTES", "of host memory, for each tenant (3/4 of it)", set_pinned},
-	{"max-fds", "N", "for each tenant (8192)", NUMBER(quotas.of[QUOTA_FDS], UINT32_MAX)},
-	{"heartbeat-timeout", "SECONDS", "until a silent node counts as lost (2)", set_heartbeat},
-	{"hello-timeout", "SECONDS", "until a silent connection is dropped (10)",
-	 set_hello_timeout},
-	{"grace", "SECONDS", "that running jobs get after SIGTERM (30)", set_grace},
-	{"nics", "LIST", "as in mlx5_0,mlx5_2:1 (the fastest that are up)", set_nics},
-	{"routed", NULL, "all subnets reach each other: never pair NICs by subnet", set_routed},
-	{"gid-index", "N", "(the best on each port)", NUMBER(gid_index, UINT8_MAX)},
-	{"pkey-index", "N", "the partition (0)", NUMBER(pkey_index, UINT16_MAX)},
-	{"service-level", "N", "(0)", NUMBER(service_level, 15)},
-	{"traffic-class", "N", "(0)", NUMBER(traffic_class, UINT8_MAX)},
-	{"ack-timeout", "N", "4.096 us times 2^N, or none for 0 (18: 1.07 s)",
-	 NUMBER(ack_timeout, 31)},
-	{"retries", "N", "after that time-out; Soft-RoCE takes 7 as endless (6)",
-	 NUMBER(retries, 7)},
-	{"direct-group", "GROUP", "who may use path direct, besides the host's root",
-	 set_direct_group},
-	{"pool", "N", "warm bundles to keep for each NIC (2)",
-	 NUMBER(pool_bundles, POOL_MAX_BUNDLES)},
-	{"pool-queues", "N", "queues in each bundle (32)", NUMBER(pool_queues, BUNDLE_CAPACITY)},
-	{"proxy-in-flight", "BYTES", "the most on each queue of path proxy (any)", set_in_flight},
-	{"soft-delay", "US", "for tests: hold each queue up at random, by at most this",
-	 NUMBER(soft_delay_us, MAX_DELAY_US)},
-	{"soft-seed", "N", "for tests: the seed of those delays (0)",
-	 NUMBER(soft_seed, UINT64_MAX)},
-	{"soft-first-index", "N", "for tests: where queues' indices start",
-	 NUMBER(soft_first_index, UINT64_MAX / 4)},
-	{"version", NULL, "print the version", print_version},
-	{"help", NULL, "print this", print_help},
-};
-
-enum {
-	N_OPTIONS = sizeof(table) / sizeof(table[0])
-};
-
-static int print_help(struct options *options, const char *text)
-{
-	puts("Usage: epd [OPTION]...\n"
-	     "Owns a node's RDMA queues and lends them to jobs. Runs in the foreground.\n");
-	for (size_t i = 0; i < N_OPTIONS; i++)
-		printf("  --%s %-*s %s\n", table[i].name, 24 - (int)strlen(table[i].name),
-		       table[i].value ?: "", table[i].help);
-	options->answered = true;
-	return 0;
-}
-
-static int apply(const struct entry *entry, struct options *options, const char *text)
-{
-	char flag[FLAG_BYTES];
-
-	if (entry->apply)
-		return entry->apply(options, text);
-	snprintf(flag, sizeof(flag), "--%s", entry->name);
-	return text_to_number(flag, text, 0, entry->most,
-			      (uint64_t *)((char *)options + entry->offset));
-}
-
-/* Eight ranks of a job of 256 need 8 connections, about 4,000 queues, 512 MiB and 200 fds. */
-static struct amounts default_quotas(void)
-{
-	uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-
-	return AMOUNTS([QUOTA_CONNECTIONS] = 1024, [QUOTA_QUEUES] = 262144,
-		       [QUOTA_PINNED] = memory / 4 * 3, [QUOTA_FDS] = 8192);
+	if (!options->nics || options->backend != &soft_backend)
+		return 0;
+	if (nics->origin == ORIGIN_FILE)
+		return fail(EPD_ERR_INVALID, "%s:%u: backend soft uses no NIC; leave nics out",
+			    options->config_path, nics->line);
+	return fail(EPD_ERR_INVALID, "backend soft uses no NIC; leave --nics out");
 }
 
 int options_parse(struct options *options, int argc, char **argv)
 {
-	struct option flags[N_OPTIONS + 1] = {0};
-	int status = 0, index, found;
+	int status = 0;
 
-	*options = (struct options){.socket = socket_path_default(),
-				    .log_level = LOG_LEVEL_INFO,
-				    .quotas = default_quotas(),
-				    .heartbeat_timeout_ns = 2 * NS_PER_S,
-				    .hello_timeout_ns = 10 * NS_PER_S,
-				    .grace_ns = 30 * NS_PER_S,
-				    .gid_index = ANY_GID_INDEX,
-				    .ack_timeout = 18,
-				    .retries = 6,
-				    .direct_group = NO_GROUP,
-				    .pool_bundles = 2,
-				    .pool_queues = 32,
-				    .soft_first_index = ANY_FIRST_INDEX};
+	*options = (struct options){.argc = argc, .argv = argv};
+	for (size_t i = 0; i < N_OPTIONS && !status; i++) {
+		const char *text = variable_if_set(table[i].variable);
+
+		status = set(options, i, text ?: table[i].preset,
+			     text ? ORIGIN_ENVIRONMENT : ORIGIN_DEFAULT);
+	}
+	status = status ?: read_flags(options, argc, argv);
+	if (status || options->purpose == PURPOSE_ANSWERED)
+		return status;
+	return read_file(options) ?: check_together(options);
+}
+
+static void take_over(struct options *options, const struct options *fresh, size_t index)
+{
+	struct option_description before = options_describe(options, index),
+				  after = options_describe(fresh, index);
+	bool differs = strcmp(before.value, after.value) != 0;
+
+	if (before.origin == ORIGIN_SYSTEMD)
+		return;
+	if (differs && !before.reloads) {
+		log_warning("%s stays %s: %s needs a restart", before.key, before.value,
+			    after.value);
+		return;
+	}
+	if (before.reloads)
+		memcpy(field_of(options, index), field_of(fresh, index), table[index].kind->size);
+	options->sources[index].origin = after.origin;
+	options->sources[index].line = after.line;
+	log_set_level(options->log_level);
+	if (differs)
+		log_info("%s is now %s, and was %s", after.key, after.value, before.value);
+}
+
+int options_reload(struct options *options)
+{
+	struct options fresh;
+	int status = options_parse(&fresh, options->argc, options->argv);
+
+	if (status)
+		return status;
+	options->config_is_missing = fresh.config_is_missing;
 	for (size_t i = 0; i < N_OPTIONS; i++)
-		flags[i] = (struct option){table[i].name,
-					   table[i].value ? required_argument : no_argument};
-	while (!status && (found = getopt_long(argc, argv, ":", flags, &index)) != -1)
-		status = found ? text_bad_flag(found, argv) : apply(&table[index], options, optarg);
-	if (!status && optind < argc)
-		return fail(EPD_ERR_INVALID, "unexpected argument '%s'; see --help", argv[optind]);
-	if (!status && options->nics && options->backend == &soft_backend)
-		return fail(EPD_ERR_INVALID, "backend soft uses no NIC; leave --nics out");
-	return status;
+		take_over(options, &fresh, i);
+	return 0;
+}
+
+void options_use_passed_socket(struct options *options, const char *path)
+{
+	struct option_source *source = &options->sources[index_of("socket")];
+
+	if (source->origin != ORIGIN_DEFAULT && strcmp(options->socket, path) != 0)
+		log_warning("%s is not used, since systemd passed %s; change epd.socket instead",
+			    options->socket, path);
+	options->socket = path;
+	source->origin = ORIGIN_SYSTEMD;
+}
+
+struct option_description options_describe(const struct options *options, size_t index)
+{
+	const struct option_source *source = &options->sources[index];
+	const struct entry *entry = &table[index];
+	struct option_description description = {
+		.key = entry->key,
+		.help = entry->help,
+		.origin = source->origin,
+		.line = source->origin == ORIGIN_FILE ? source->line : 0,
+		.reloads = entry->reloads};
+
+	entry->kind->show(field_of(options, index), &entry->range, description.value,
+			  sizeof(description.value));
+	return description;
+}
+
+const char *option_origin_name(enum option_origin origin)
+{
+	static const char *const names[] = {"default", "file", "environment", "flag", "systemd"};
+
+	return names[origin];
 }

@@ -1,15 +1,38 @@
-/* The daemon's settings. One table drives the flags and --help. */
+/* The daemon's settings. One table drives the file, the flags, --help and `epctl config`. */
 #ifndef EPD_DAEMON_OPTIONS_H
 #define EPD_DAEMON_OPTIONS_H
 
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "daemon/config_file.h"
 #include "daemon/log.h"
+#include "daemon/option_value.h"
 #include "daemon/quota.h"
 
-#define NO_GROUP UINT64_MAX
+#define DEFAULT_CONFIG_PATH "/etc/epd/epd.conf"
 
+enum {
+	N_OPTIONS = 25,
+	OPTION_TEXT_BYTES = 512,
+};
+
+/* Each overrides those before it. */
+enum option_origin {
+	ORIGIN_DEFAULT,
+	ORIGIN_FILE,
+	ORIGIN_ENVIRONMENT,
+	ORIGIN_FLAG,
+	ORIGIN_SYSTEMD, /* the socket that it passed */
+};
+
+enum options_purpose {
+	PURPOSE_SERVE,
+	PURPOSE_CHECK,
+	PURPOSE_ANSWERED, /* --help or --version has printed, and there is no more to do */
+};
+
+/* It points into itself and into argv, so it must not move. */
 struct options {
 	const char *socket;
 	const struct backend *backend; /* NULL: whichever suits the NICs */
@@ -35,9 +58,37 @@ struct options {
 	uint64_t soft_delay_us;
 	uint64_t soft_seed;
 	uint64_t soft_first_index;
-	bool answered; /* --help or --version has printed, and there is no more to do */
+
+	enum options_purpose purpose;
+	const char *config_path;
+	bool config_is_missing; /* which only the default one may be */
+	int argc;
+	char **argv;
+	struct option_source {
+		enum option_origin origin;
+		unsigned line;
+		char text[CONFIG_SETTING_BYTES]; /* as the file has it */
+	} sources[N_OPTIONS];
+};
+
+struct option_description {
+	const char *key;
+	const char *help;
+	char value[OPTION_TEXT_BYTES]; /* in force, in bytes and seconds, as a file could give it */
+	enum option_origin origin;
+	unsigned line; /* for ORIGIN_FILE; else 0 */
+	bool reloads;
 };
 
 int options_parse(struct options *options, int argc, char **argv);
+/* Reads the file again. A failure changes nothing. Logs each change, and each that must wait. */
+int options_reload(struct options *options);
+/* `path` must last. Warns if another was asked for. */
+void options_use_passed_socket(struct options *options, const char *path);
+
+/* `index` is below N_OPTIONS. For the loop alone, which is where a reload happens. */
+struct option_description options_describe(const struct options *options, size_t index);
+/* "default", "file", "environment", "flag" or "systemd". */
+const char *option_origin_name(enum option_origin origin);
 
 #endif

@@ -7,7 +7,7 @@ fuzzers:
 		SANITIZE=fuzzer-no-link,address,undefined CFLAGS='$(SANITIZED_CFLAGS)' fuzz-targets
 fuzz-targets: $(FUZZ_TARGETS)
 
-$(BUILD)/tests/fuzz-control: FUZZ_LIBS := -Wl,--wrap=identity_of -luv -lprotobuf-c -libverbs -lmlx5
+$(BUILD)/tests/fuzz-control: FUZZ_LIBS := -Wl,--wrap=identity_of $(DAEMON_LIBS)
 $(BUILD)/tests/fuzz-control: $(call objects,$(wildcard tests/fuzz/control/*.c) \
 	$(filter-out daemon/main.c,$(wildcard daemon/*.c daemon/backend/*.c daemon/backend/verbs/*.c)))
 $(BUILD)/tests/fuzz-wqes: $(call objects,$(wildcard tests/fuzz/wqes/*.c daemon/backend/soft*.c) \

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import os
 
 from guest.machine import HANG_SECONDS
 
@@ -25,7 +26,12 @@ class Node:
         self.prefix = prefix
         self.socket = f"/run/epd-{next(NUMBERS)}.sock"
         self.daemon = guest.spawn(
-            *wrapper, prefix.root / "bin/epd", "--socket", self.socket, *flags
+            *wrapper,
+            prefix.root / "bin/epd",
+            "--socket",
+            self.socket,
+            *flags,
+            EPD_CONFIG=os.devnull,
         )
 
     def __enter__(self):

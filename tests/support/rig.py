@@ -17,6 +17,7 @@ HANG_SECONDS = 120
 PATIENT_HEARTBEAT = ("--heartbeat-timeout", HANG_SECONDS)
 LAUNCHER_VARIABLES = re.compile(
     r"EPD_|MASTER_|TORCHELASTIC_|OMPI_|SLURM_|PMIX_|(LOCAL_)?(RANK|WORLD_SIZE)$"
+    r"|NOTIFY_SOCKET$|LISTEN_|WATCHDOG_|SYSTEMD_EXEC_PID$"
 )
 
 
@@ -25,6 +26,7 @@ def environment(**variables):
     base = {key: value for key, value in os.environ.items() if not LAUNCHER_VARIABLES.match(key)}
     base |= {
         "EPD_SOCKET": "/nonexistent/epd.sock",
+        "EPD_CONFIG": os.devnull,
         "EPD_PLATFORM": "cpu",
         "TSAN_OPTIONS": "halt_on_error=1 atexit_sleep_ms=0",
         "UBSAN_OPTIONS": "print_stacktrace=1",

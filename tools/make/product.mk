@@ -10,6 +10,7 @@ LIBPROTO := $(BUILD)/obj/libproto.a
 LIBEPD := $(BUILD)/lib/libepd.so
 MODULES := $(PLATFORMS:%=$(BUILD)/lib/epd/platform-%.so)
 MODULE_SOURCE := kernels/platform/module
+DAEMON_LIBS := -luv -lprotobuf-c -libverbs -lmlx5 -linih -lsystemd
 
 programs: $(HEADERS) $(PUBLIC_HEADERS) $(addprefix $(BUILD)/bin/,epd epctl epbench) $(LIBEPD) $(MODULES) \
 	$(BUILD)/lib/pkgconfig/epd.pc $(call kernel_files,$(BUILD)/lib/epd/epbench) \
@@ -55,7 +56,7 @@ $(BUILD)/lib/epd/platform-%.so: $(LIBPROTO)
 
 $(BUILD)/bin/epd: $(call objects,$(wildcard daemon/*.c daemon/backend/*.c daemon/backend/verbs/*.c)) $(LIBPROTO)
 	@mkdir -p $(@D)
-	$(LINK) -o $@ $^ -luv -lprotobuf-c -libverbs -lmlx5
+	$(LINK) -o $@ $^ $(DAEMON_LIBS)
 $(BUILD)/bin/epctl: $(call objects,$(wildcard tools/epctl/*.c tools/epctl/*/*.c tools/common/*.c) libclient/connection.c) $(LIBPROTO)
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ -lsmartcols -ljansson -lprotobuf-c

@@ -6,7 +6,7 @@ packages_of() {
 	case $1 in
 	build) echo gcc g++ libc6-dev libuv1-dev libprotobuf-c-dev protobuf-c-compiler \
 		libsmartcols-dev libjansson-dev libibverbs-dev ibverbs-providers libsystemd-dev libinih-dev ;;
-	test) echo python3 python3-pytest python3-venv pkgconf binutils spin ;;
+	test) echo python3 python3-pytest python3-venv pkgconf binutils spin tmux ;;
 	workers) echo python3-pytest-xdist ;;
 	guest) echo qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 perftest ;;
 	# Where ROCm is installed, its own hipcc and headers are used.

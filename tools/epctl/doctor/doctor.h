@@ -1,0 +1,14 @@
+/* `epctl doctor`: whether this node can run jobs, and what to do if not. It needs no daemon. */
+#ifndef EPD_EPCTL_DOCTOR_H
+#define EPD_EPCTL_DOCTOR_H
+
+#include "proto/clock.h"
+#include "tools/epctl/epctl.h"
+
+/* For each group of checks, unless --timeout is given. A GPU's runtime is slow to start. */
+#define DOCTOR_TIMEOUT_NS (30 * NS_PER_S)
+
+/* Gives an exit code: 1 if a check has failed, and else 0. */
+int command_doctor(const struct invocation *invocation);
+
+#endif
