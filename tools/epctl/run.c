@@ -69,8 +69,10 @@ static int private_daemon_start(struct private_daemon *daemon, uint64_t timeout_
 		/* Out of reach of Ctrl-C, so that it outlives the ranks; but not this process. */
 		setsid();
 		prctl(PR_SET_PDEATHSIG, SIGINT);
-		execl(program, "epd", "--socket", daemon->socket, "--log-level", "error",
-		      (char *)NULL);
+		/* It is not the node's service, and has none of that one's settings. */
+		unsetenv("NOTIFY_SOCKET");
+		execl(program, "epd", "--config", "/dev/null", "--socket", daemon->socket,
+		      "--log-level", "error", (char *)NULL);
 		tool_say("cannot run %s: %m", program);
 		_exit(EXIT_NOT_FOUND);
 	}
