@@ -9,6 +9,7 @@
 #include "libclient/fates.h"
 #include "libclient/job.h"
 #include "libclient/launcher.h"
+#include "libclient/report.h"
 #include "libclient/settings.h"
 #include "libclient/tcp.h"
 #include "proto/clock.h"
@@ -130,8 +131,16 @@ static int gather(struct epd_job *job, const void *mine, void *all, size_t bytes
 
 int bootstrap_gather(struct epd_job *job, const void *mine, void *all, size_t bytes)
 {
-	int status = gather(job, mine, all, bytes);
+	struct annex *annex = report_annex(job);
+	int status;
 
+	if (annex) {
+		shared_store(&annex->exchanges_begun, ++job->bootstrap.exchanges);
+		shared_store(&annex->is_written, 1);
+	}
+	status = gather(job, mine, all, bytes);
+	if (annex)
+		shared_store(&annex->exchanges_ended, job->bootstrap.exchanges);
 	fates_explain(job, status, -1);
 	return status;
 }

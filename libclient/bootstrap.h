@@ -49,6 +49,7 @@ struct bootstrap {
 	char name[EPD_MAX_NAME_BYTES + 1];
 	char launch[LAUNCH_ID_BYTES];
 	struct statement *statements; /* of the latest step, by rank */
+	uint64_t exchanges;	      /* since the rank got its report page */
 };
 
 int bootstrap_init(struct epd_job *job, const struct epd_join_options *options);

@@ -230,30 +230,48 @@ int device_state_drop_peer(const struct epd_contexts *set, int rank)
 	return status;
 }
 
+static void add_backlog(const struct epd_queue *queue, uint64_t rung, struct backlogs *backlogs)
+{
+	struct annex_backlog backlog = {annex_queue_name(queue->nic, queue->qpn)};
+
+	/* In this order, so that no more seems published than reserved. */
+	backlog.ready = shared_load(&queue->ready);
+	backlog.reserved = shared_load(&queue->reserved);
+	backlog.failure = shared_load(&queue->failure);
+	if (backlogs->count < ANNEX_BACKLOGS && (backlog.failure || backlog.reserved > rung))
+		backlogs->of[backlogs->count++] = backlog;
+}
+
 static void add_traffic(const struct epd_contexts *set, const struct epd_queue *queues,
-			struct traffic *totals)
+			struct traffic *totals, struct backlogs *backlogs)
 {
 	for (size_t entry = 0; entry < entry_count(set); entry++) {
 		const struct epd_queue *queue = &queues[entry];
+		size_t context = entry / (size_t)set->job->world;
 		size_t peer = entry % (size_t)set->job->world;
 		struct traffic *total = &totals[peer];
+		const struct rings *rings;
 
-		total->bytes += shared_load(&queue->bytes);
+		total->bytes += shared_load(&queue->bytes) + shared_load(&queue->holders_bytes);
 		total->messages += shared_load(&queue->stores);
-		if (queue->ring)
-			total->messages += shared_load(&queue->reserved) -
-					   contexts_rings_to(set, peer)->first_index;
+		if (!queue->ring)
+			continue;
+		rings = contexts_rings_to(set, peer);
+		total->messages += shared_load(&queue->reserved) - rings->first_index;
+		add_backlog(queue, rings_rung(rings, contexts_queue_to(set, context, peer)),
+			    backlogs);
 	}
 }
 
-int device_state_count(const struct epd_contexts *set, struct traffic *totals)
+int device_state_count(const struct epd_contexts *set, struct traffic *totals,
+		       struct backlogs *backlogs)
 {
 	size_t bytes = entry_count(set) * sizeof(struct epd_queue);
 	struct epd_queue *copy;
 	int status;
 
 	if (!set->platform->ops->is_gpu) {
-		add_traffic(set, set->view.queues, totals);
+		add_traffic(set, set->view.queues, totals, backlogs);
 		return 0;
 	}
 	copy = aligned_alloc(EPD_LINE_BYTES, bytes);
@@ -261,7 +279,7 @@ int device_state_count(const struct epd_contexts *set, struct traffic *totals)
 		return fail_no_memory();
 	status = PLATFORM_CALL(set->platform, copy, copy, set->view.queues, bytes);
 	if (!status)
-		add_traffic(set, copy, totals);
+		add_traffic(set, copy, totals, backlogs);
 	free(copy);
 	return status;
 }

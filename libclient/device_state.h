@@ -3,6 +3,7 @@
 #define EPD_CLIENT_DEVICE_STATE_H
 
 #include "libclient/contexts.h"
+#include "proto/annex.h"
 
 int device_state_create(struct epd_contexts *set, const struct epd_contexts_options *options);
 
@@ -12,7 +13,13 @@ int device_state_clear_fault(const struct epd_contexts *set);
 /* Makes every call that names the rank fail. For when no kernel runs. */
 int device_state_drop_peer(const struct epd_contexts *set, int rank);
 
-/* Adds the set's traffic to each peer's totals. Kernels may be running. */
-int device_state_count(const struct epd_contexts *set, struct traffic *totals);
+struct backlogs {
+	size_t count;
+	struct annex_backlog of[ANNEX_BACKLOGS];
+};
+
+/* Adds the set's traffic to each peer's totals, and its backlogs. Kernels may be running. */
+int device_state_count(const struct epd_contexts *set, struct traffic *totals,
+		       struct backlogs *backlogs);
 
 #endif

@@ -76,6 +76,13 @@ static void explain_death(const struct epd_job *job, int peer)
 
 void fates_explain(const struct epd_job *job, int status, int peer)
 {
+	const struct epd_status_page *page = job->status_page.address;
+
+	if (page && shared_load(&page->evicted) &&
+	    (status == EPD_ERR_PEER_DEAD || status == EPD_ERR_DAEMON_LOST)) {
+		failure_set("%s; the job was evicted from this node with epctl", failure_text());
+		return;
+	}
 	peer = peer < job->world ? peer : -1;
 	if (status == EPD_ERR_PEER_DEAD)
 		explain_death(job, peer);

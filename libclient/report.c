@@ -3,35 +3,98 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "libclient/coll/communicator.h"
 #include "libclient/device_state.h"
 #include "libclient/fates.h"
+#include "libclient/moe/buffer.h"
 #include "libclient/nics.h"
 #include "proto/describe.h"
 #include "proto/failure.h"
 
+struct annex *report_annex(const struct epd_job *job)
+{
+	size_t world = (size_t)job->world;
+
+	if (job->report_page.length < REPORT_BYTES_WITH_ANNEX(world))
+		return NULL;
+	return annex_of(job_report(job), world);
+}
+
+static void show_backlogs(const struct epd_job *job, const struct backlogs *backlogs)
+{
+	struct annex *annex = report_annex(job);
+
+	if (!annex)
+		return;
+	for (size_t i = 0; i < backlogs->count; i++) {
+		shared_store(&annex->backlogs[i].queue, backlogs->of[i].queue);
+		shared_store(&annex->backlogs[i].reserved, backlogs->of[i].reserved);
+		shared_store(&annex->backlogs[i].ready, backlogs->of[i].ready);
+		shared_store(&annex->backlogs[i].failure, backlogs->of[i].failure);
+	}
+	shared_store(&annex->n_backlogs, backlogs->count);
+	shared_store(&annex->is_written, 1);
+}
+
 /* If this fails, the daemon shows the old counters and says that they are stale. */
-static void copy_counters(struct epd_job *job, uint64_t request)
+static bool copy_counters(struct epd_job *job)
 {
 	struct epd_peer_report *peers = EPD_REPORT_PEERS(job_report(job));
 	size_t bytes = (size_t)job->world * sizeof(struct traffic);
 	struct traffic *totals = malloc(bytes);
+	struct backlogs backlogs = {0};
 	int status = 0;
 
 	if (!totals)
-		return;
+		return false;
 	pthread_mutex_lock(&job->tables);
 	memcpy(totals, job->past_traffic, bytes);
 	for (int id = 0; id < EPD_MAX_SETS && !status; id++)
 		if (job->sets[id])
-			status = device_state_count(job->sets[id], totals);
-	pthread_mutex_unlock(&job->tables);
+			status = device_state_count(job->sets[id], totals, &backlogs);
 	for (int rank = 0; rank < job->world && !status; rank++) {
 		shared_store(&peers[rank].messages, totals[rank].messages);
 		shared_store(&peers[rank].bytes, totals[rank].bytes);
 	}
 	if (!status)
-		shared_store(&job_report(job)->report_given, request);
+		show_backlogs(job, &backlogs);
+	pthread_mutex_unlock(&job->tables);
 	free(totals);
+	return !status;
+}
+
+void report_last_counters(struct epd_job *job)
+{
+	(void)copy_counters(job);
+}
+
+static void show_span(const struct epd_job *job, size_t *used, enum span_user user,
+		      const void *start, const void *end)
+{
+	struct annex_span *span = &report_annex(job)->spans[*used];
+
+	if (*used == ANNEX_SPANS)
+		return;
+	shared_store(&span->offset, (uintptr_t)start - (uintptr_t)job->heap.address);
+	shared_store(&span->length, (uintptr_t)end - (uintptr_t)start);
+	shared_store(&span->user, user);
+	++*used;
+}
+
+void report_spans(const struct epd_job *job)
+{
+	const struct epd_coll *coll;
+	const struct epd_moe *moe;
+	size_t used = 0;
+
+	if (!report_annex(job))
+		return;
+	LIST_FOREACH (moe, &job->moe_buffers, link)
+		show_span(job, &used, SPAN_MOE, moe->buffer.mailboxes, moe->buffer.halves);
+	LIST_FOREACH (coll, &job->communicators, link)
+		show_span(job, &used, SPAN_COLLECTIVE, coll->view.steps, coll->view.slots);
+	while (used < ANNEX_SPANS)
+		show_span(job, &used, SPAN_UNUSED, NULL, NULL);
 }
 
 void report_on_news(void *context, bool lost)
@@ -41,15 +104,15 @@ void report_on_news(void *context, bool lost)
 	uint64_t request = shared_load(&status->report_wanted);
 
 	fates_copy(job, lost);
-	if (!lost && request != shared_load(&job_report(job)->report_given))
-		copy_counters(job, request);
+	if (!lost && request != shared_load(&job_report(job)->report_given) && copy_counters(job))
+		shared_store(&job_report(job)->report_given, request);
 }
 
 void report_retire(const struct epd_contexts *set)
 {
 	struct epd_set_report *report = &job_report(set->job)->sets[set->id];
 
-	(void)device_state_count(set, set->job->past_traffic);
+	(void)device_state_count(set, set->job->past_traffic, &(struct backlogs){0});
 	shared_store(&report->fault.status, 0);
 	for (int slot = 0; slot < EPD_WAIT_SLOTS; slot++)
 		shared_store(&report->waits[slot].status, 0);

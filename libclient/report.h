@@ -3,9 +3,17 @@
 #define EPD_CLIENT_REPORT_H
 
 #include "libclient/contexts.h"
+#include "proto/annex.h"
 
 /* For connection_watch: passes on what the status page says. */
 void report_on_news(void *context, bool lost);
+
+/* NULL before the rank has joined, and under a daemon that leaves no room for one. */
+struct annex *report_annex(const struct epd_job *job);
+/* Copies the counters now, so that the daemon's totals have all that a rank sent before it left. */
+void report_last_counters(struct epd_job *job);
+/* Says where MoE buffers and communicators keep their signals. The caller holds `changing`. */
+void report_spans(const struct epd_job *job);
 
 /* Keeps the counters of a set that is going, and drops its records. The caller holds `tables`. */
 void report_retire(const struct epd_contexts *set);

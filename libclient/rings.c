@@ -120,9 +120,14 @@ static uint64_t read_word(const struct rings *rings, Wire__AreaKind kind, size_t
 			   word);
 }
 
+uint64_t rings_rung(const struct rings *rings, size_t queue)
+{
+	return read_word(rings, WIRE__AREA_KIND__DOORBELL_INDICES, queue, 0);
+}
+
 static bool queue_drained(const struct rings *rings, size_t queue)
 {
-	uint64_t rung = read_word(rings, WIRE__AREA_KIND__DOORBELL_INDICES, queue, 0);
+	uint64_t rung = rings_rung(rings, queue);
 	uint64_t last = rung - 1, slot = last & (rings->depth - 1);
 
 	return rung == rings->first_index ||

@@ -98,7 +98,8 @@ struct epd_status_page {
 	uint64_t nics_down;	/* a bit for each of the rank's NICs whose port is down now */
 	uint64_t fatal_queue;	/* the latest that its NIC gave up on: peer << 32 | QPN, or 0 */
 	uint64_t first_dead;	/* the rank that died first, plus 1; or 0 */
-	uint64_t unused[2];
+	uint64_t evicted;	/* 1 if epctl has ended the job on this node */
+	uint64_t unused;
 };
 
 struct epd_set_report {

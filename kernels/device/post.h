@@ -4,6 +4,11 @@
 
 #include <epd/device/steps.h>
 
+/* Kernels that are compiled with this at 0 count nothing, and epctl shows no traffic of theirs. */
+#ifndef EPD_COUNTERS
+#define EPD_COUNTERS 1
+#endif
+
 /* One WQE, or a put and its signal, which are reserved together and rung once. */
 struct epd_message {
 	struct epd_wqe first;
@@ -25,6 +30,21 @@ EPD_DEVICE void epd_fill_by_wave(struct epd_send_ring ring, uint64_t index, stru
 	for (uint32_t segment = epd_lane(); segment < EPD_BLOCK_SEGMENTS;
 	     segment += epd_wave_threads())
 		epd_fill_segment(ring, index, wqe, segment);
+}
+
+/*
+ * Rings, and counts. A GPU need not wait for an atomic whose result is unused. A CPU must, so
+ * there a writer who has the lock anyway adds to a word that the lock guards.
+ */
+EPD_DEVICE void epd_ring_and_count(struct epd_slots *slots, uint64_t bytes)
+{
+	bool under_lock = EPD_WAVE_SIZE == 1 && slots->locked;
+
+	if (EPD_COUNTERS && under_lock)
+		epd_counter_add(&slots->queue->holders_bytes, bytes, true);
+	epd_ring(slots);
+	if (EPD_COUNTERS && !under_lock)
+		epd_counter_add(&slots->queue->bytes, bytes, slots->alone);
 }
 
 /* Every lane of a wave passes the same message, which is posted once. */
@@ -53,8 +73,7 @@ EPD_DEVICE int epd_post_by_wave(const struct epd_view *view, struct epd_queue *q
 	if (epd_lane() == 0) {
 		epd_note_reads(queue, message->first);
 		epd_publish(&slots);
-		epd_ring(&slots);
-		epd_counter_add(&queue->bytes, message->bytes, alone);
+		epd_ring_and_count(&slots, message->bytes);
 	}
 	*end = first + message->count;
 	return EPD_OK;
@@ -95,7 +114,8 @@ EPD_DEVICE int epd_post_in_teams(const struct epd_view *view, struct epd_queue *
 			epd_publish(&slots);
 			epd_ring(&slots);
 		}
-		epd_counter_add(&queue->bytes, message->bytes, false);
+		if (EPD_COUNTERS)
+			epd_counter_add(&queue->bytes, message->bytes, false);
 	} while (epd_lanes_ballot(lanes, status == EPD_PENDING));
 	*end = index + message->count;
 	return status;
@@ -145,7 +165,7 @@ EPD_DEVICE int epd_post(const struct epd_view *view, enum epd_group group, struc
 EPD_DEVICE void epd_count_store(const struct epd_view *view, enum epd_group group,
 				struct epd_queue *queue, uint64_t bytes)
 {
-	if (epd_group_index(group) == 0) {
+	if (EPD_COUNTERS && epd_group_index(group) == 0) {
 		epd_counter_add(&queue->stores, 1, epd_is_alone(view, group));
 		epd_counter_add(&queue->bytes, bytes, epd_is_alone(view, group));
 	}
