@@ -1,6 +1,7 @@
 #include "daemon/attachment.h"
 
 #include "daemon/backend/verbs/events.h"
+#include "daemon/history.h"
 #include "daemon/keys.h"
 #include "daemon/pool.h"
 #include "daemon/rank.h"
@@ -8,11 +9,14 @@
 struct attachment *attachment_new(struct rank *rank, struct nic *nic)
 {
 	struct attachment *attachment = calloc(1, sizeof(*attachment));
+	struct nic_totals *totals = &rank->daemon->totals->nics[nic->number];
 	struct bundle bundle;
 
 	if (!attachment)
 		return NULL;
 	bundle = pool_take(nic->pool);
+	totals->pool_hits += bundle.domain != NULL;
+	totals->pool_misses += nic->pool && !bundle.domain;
 	attachment->rank = rank;
 	attachment->nic = nic;
 	attachment->domain = bundle.domain;
@@ -20,14 +24,15 @@ struct attachment *attachment_new(struct rank *rank, struct nic *nic)
 	return attachment;
 }
 
-static struct queue *find_queue(const struct attachment *attachment, uint32_t qpn)
+struct queue_set *attachment_find_queue(const struct attachment *attachment, uint32_t qpn,
+					uint32_t *number)
 {
 	for (int id = 0; id < EPD_MAX_SETS; id++) {
-		const struct queue_set *set = attachment->sets[id];
+		struct queue_set *set = attachment->sets[id];
 
-		for (uint32_t n = 0; set && n < set->bank.count; n++)
-			if (set->bank.queues[n].qpn == qpn)
-				return &set->bank.queues[n];
+		for (*number = 0; set && *number < set->bank.count; ++*number)
+			if (set->bank.queues[*number].qpn == qpn)
+				return set;
 	}
 	return NULL;
 }
@@ -38,14 +43,23 @@ static void on_event(void *owner, const struct event *event)
 	struct attachment *attachment = owner;
 	const struct rank *rank = attachment->rank;
 	struct epd_status_page *page = rank->status_page.address;
-	struct queue *queue =
-		event->kind == EVENT_QUEUE_FATAL ? find_queue(attachment, event->subject) : NULL;
+	uint32_t number = 0;
+	struct queue_set *set = event->kind == EVENT_QUEUE_FATAL
+					? attachment_find_queue(attachment, event->subject, &number)
+					: NULL;
+	struct queue *queue;
 
-	if (!queue)
+	if (!set)
 		return;
+	queue = &set->bank.queues[number];
+	rank->daemon->totals->nics[attachment->nic->number].failures[FAILURE_FATAL_EVENT] +=
+		!queue->fatal_event;
 	queue->fatal_event = event->text;
 	shared_store(&page->fatal_queue, (uint64_t)queue->peer << 32 | queue->qpn);
-	log_warning(
+	history_log(
+		rank->daemon,
+		&(struct occasion){"queue_failed", LOG_LEVEL_WARNING, rank->job, rank,
+				   .nic = attachment->nic->name},
 		"job %ju '%s': %s reports a fatal error on queue 0x%x from rank %u to rank %u: %s",
 		(uintmax_t)rank->job->id, rank->job->name, attachment->nic->name, queue->qpn,
 		rank->number, queue->peer, event->text);

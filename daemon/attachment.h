@@ -20,6 +20,9 @@ struct attachment {
 /* For the loop. A new one has a domain only if the NIC's pool had a bundle. */
 struct attachment *attachment_new(struct rank *rank, struct nic *nic);
 int attachment_watch(struct attachment *attachment);
+/* The set that has this queue, or NULL. */
+struct queue_set *attachment_find_queue(const struct attachment *attachment, uint32_t qpn,
+					uint32_t *number);
 /* Ends the execution of its WQEs by the engine, and the reading of its events. Accepts NULL. */
 void attachment_stop(struct attachment *attachment);
 

@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 #include "daemon/disposal.h"
+#include "daemon/history.h"
 #include "daemon/listing.h"
-#include "daemon/log.h"
 #include "daemon/rank.h"
 #include "daemon/rendezvous.h"
 #include "daemon/requests.h"
@@ -58,8 +58,11 @@ static void client_free(struct client *client)
 
 static void log_dropped(const struct client *client, const char *why)
 {
-	log_warning("pid %d of uid %u is dropped: %s", client->pid, client->tenant->identity.uid,
-		    why);
+	client->daemon->totals->clients_dropped++;
+	history_log(
+		client->daemon,
+		&(struct occasion){"client_dropped", LOG_LEVEL_WARNING, .tenant = client->tenant},
+		"pid %d of uid %u is dropped: %s", client->pid, client->tenant->identity.uid, why);
 }
 
 /* Tells it why, which is failure_text(). */
@@ -256,6 +259,11 @@ void client_reply(struct client *client, const Wire__Packet *reply, const int *f
 	if (status != EPD_ERR_DAEMON_LOST)
 		log_dropped(client, status == EPD_PENDING ? "it does not read its replies"
 							  : failure_text());
+	client_cut_off(client);
+}
+
+void client_cut_off(struct client *client)
+{
 	client->cut_off = true;
 	shutdown(client->socket, SHUT_RDWR);
 }

@@ -39,6 +39,7 @@ void client_reply(struct client *client, const Wire__Packet *reply, const int *f
 /* `done` for 0; otherwise the status, with failure_text(). */
 void client_reply_status(struct client *client, int status);
 void client_nudge(struct client *client);
+void client_cut_off(struct client *client);
 
 /* Whether the client may see what belongs to `owner`. */
 bool client_may_see(const struct client *client, const struct tenant *owner);

@@ -37,7 +37,7 @@ static uint64_t bisect(const struct queue *queue, uint64_t low, uint64_t high, b
 }
 
 uint64_t completions_survey(const struct queue *queue, uint64_t first, uint64_t posted,
-			    uint32_t *syndrome)
+			    uint32_t *syndrome, uint64_t *errors)
 {
 	uint64_t oldest = posted - first > queue->depth ? posted - queue->depth : first;
 	uint64_t end = bisect(queue, oldest, posted, false);
@@ -45,8 +45,10 @@ uint64_t completions_survey(const struct queue *queue, uint64_t first, uint64_t 
 	uint64_t tail = shared_load(cqe_word(queue, good, EPD_CQE_TAIL_WORD));
 
 	/* A slot can also have been taken by the next lap meanwhile, which is no error. */
-	if (good < end && epd_cqe_kind(tail) != EPD_CQE_KIND_SUCCESS)
+	if (good < end && epd_cqe_kind(tail) != EPD_CQE_KIND_SUCCESS) {
 		*syndrome =
 			epd_cqe_syndrome(shared_load(cqe_word(queue, good, EPD_CQE_SYNDROME_WORD)));
+		*errors = end - good;
+	}
 	return end;
 }

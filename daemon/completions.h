@@ -23,8 +23,11 @@ static inline void queue_complete(struct queue *queue, uint32_t opcode, uint32_t
 					  epd_cqe_owner(position, queue->depth), opcode, queue->qpn,
 					  queue->consumed));
 	}
-	queue->syndrome = queue->syndrome ?: syndrome;
-	queue->consumed += blocks;
+	if (syndrome) {
+		__atomic_store_n(&queue->syndrome, queue->syndrome ?: syndrome, __ATOMIC_RELAXED);
+		queue_count(&queue->errors, 1);
+	}
+	queue_count(&queue->consumed, blocks);
 }
 
 /* After an impossible index no later one means anything. A whole ring of errors ends all waits. */
@@ -35,9 +38,10 @@ void completions_mark_unwritten(const struct queue *queue);
 
 /*
  * For display only, since the client can write the ring: the end of what a NIC has completed of the
- * slots from `first` to `posted`, and the first syndrome that the ring still holds.
+ * slots from `first` to `posted`, and the errors that the ring still holds, with the first one's
+ * syndrome.
  */
 uint64_t completions_survey(const struct queue *queue, uint64_t first, uint64_t posted,
-			    uint32_t *syndrome);
+			    uint32_t *syndrome, uint64_t *errors);
 
 #endif

@@ -4,6 +4,8 @@
  */
 #include "daemon/heartbeat.h"
 
+#include "daemon/history.h"
+#include "daemon/job.h"
 #include "proto/clock.h"
 
 /* For the last notices to be acknowledged, with a few retries. */
@@ -33,7 +35,10 @@ static void set_silent(struct links *links, uint32_t node, bool is_silent)
 	links->to[node].is_silent = is_silent;
 	if (!job)
 		return;
-	log_warning(is_silent ? "job %ju '%s': rank %u's node, its link or its daemon is silent"
+	history_log(job->daemon,
+		    &(struct occasion){is_silent ? "node_silent" : "node_heard", LOG_LEVEL_WARNING,
+				       job},
+		    is_silent ? "job %ju '%s': rank %u's node, its link or its daemon is silent"
 			      : "job %ju '%s': rank %u's node is heard from again",
 		    (uintmax_t)job->id, job->name, mailbox->from[node].first_rank);
 	for (uint32_t rank = 0; rank < job->world; rank++)
@@ -78,7 +83,9 @@ static void link_speak(struct links *links, uint32_t node, uint64_t now)
 	    control_queue_write(&link->queue, mailbox_beat_offset(mailbox), link->remote_key, now))
 		link->next_beat = now + link->beat_ns;
 	if (link->queue.has_failed && !had_failed && links->job)
-		log_warning("job %ju '%s': the control queue to rank %u's node has failed, so this "
+		history_log(links->daemon,
+			    &(struct occasion){"link_failed", LOG_LEVEL_WARNING, links->job},
+			    "job %ju '%s': the control queue to rank %u's node has failed, so this "
 			    "job cannot hear from it again",
 			    (uintmax_t)links->job->id, links->job->name,
 			    mailbox->from[node].first_rank);

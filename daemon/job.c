@@ -5,9 +5,11 @@
 #include <string.h>
 
 #include "daemon/heartbeat.h"
+#include "daemon/history.h"
 #include "daemon/life.h"
-#include "daemon/log.h"
 #include "daemon/rank.h"
+#include "daemon/survey.h"
+#include "proto/clock.h"
 #include "proto/failure.h"
 
 /* In constant time, so that a secret cannot be guessed byte by byte. */
@@ -54,6 +56,7 @@ static int job_new(const struct client *client, const Wire__Join *join, struct j
 	*job = (struct job){.daemon = daemon,
 			    .id = ++daemon->last_job_id,
 			    .uid = client->tenant->identity.uid,
+			    .started_ns = clock_now(),
 			    .world = join->world,
 			    .ranks = calloc(join->world, sizeof(struct rank *)),
 			    .rank_states = calloc(join->world, sizeof(uint8_t))};
@@ -64,8 +67,12 @@ static int job_new(const struct client *client, const Wire__Join *join, struct j
 		job_free(job);
 		return fail_no_memory();
 	}
-	log_info("job %ju '%s' of uid %u starts, with %u ranks", (uintmax_t)job->id, job->name,
-		 job->uid, job->world);
+	survey_start(daemon);
+	history_log(
+		daemon,
+		&(struct occasion){"job_started", LOG_LEVEL_INFO, job, .tenant = client->tenant},
+		"job %ju '%s' of uid %u starts, with %u ranks", (uintmax_t)job->id, job->name,
+		job->uid, job->world);
 	return 0;
 }
 
@@ -129,7 +136,8 @@ void job_nudge_all(const struct job *job)
 void job_hear(struct job *job, uint32_t rank, enum epd_rank_state state)
 {
 	if (!job->ranks[rank] && job_set_state(job, rank, state) && state == EPD_RANK_DIED)
-		log_warning("job %ju '%s': rank %u, on another node, went without leaving",
+		history_log(job->daemon, &(struct occasion){"rank_died", LOG_LEVEL_WARNING, job},
+			    "job %ju '%s': rank %u, on another node, went without leaving",
 			    (uintmax_t)job->id, job->name, rank);
 }
 
@@ -144,12 +152,16 @@ void job_dismiss(struct rank *rank, enum epd_rank_state state)
 		job_nudge_all(job);
 		heartbeat_announce(job->links, rank->number, state);
 		if (state == EPD_RANK_DIED)
-			log_warning("job %ju '%s': rank %u (pid %d) went without leaving",
+			history_log(job->daemon,
+				    &(struct occasion){"rank_died", LOG_LEVEL_WARNING, job, rank},
+				    "job %ju '%s': rank %u (pid %d) went without leaving",
 				    (uintmax_t)job->id, job->name, rank->number, rank->client->pid);
 	}
 	if (--job->present)
 		return;
-	log_info("job %ju '%s' ends", (uintmax_t)job->id, job->name);
+	history_log(job->daemon,
+		    &(struct occasion){"job_ended", LOG_LEVEL_INFO, job, .tenant = rank->tenant},
+		    "job %ju '%s' ends", (uintmax_t)job->id, job->name);
 	job_free(job);
 }
 
@@ -161,6 +173,21 @@ void job_cut_off(struct job *job)
 			heartbeat_announce(job->links, rank, EPD_RANK_CUT_OFF);
 }
 
+/* As dead, and all of them: that alone ends waits on every path. Other nodes hear only of ours. */
+void job_evict(struct job *job)
+{
+	struct rank *member;
+
+	job->is_evicted = true;
+	LIST_FOREACH (member, &job->members, link)
+		shared_store(&((struct epd_status_page *)member->status_page.address)->evicted, 1);
+	for (uint32_t rank = 0; rank < job->world; rank++)
+		if (job_set_state(job, rank, EPD_RANK_DIED))
+			heartbeat_announce(job->links, rank, EPD_RANK_DIED);
+	LIST_FOREACH (member, &job->members, link)
+		client_cut_off(member->client);
+}
+
 bool job_shows_to(const struct job *job, const struct client *client)
 {
 	const struct rank *member;
@@ -169,4 +196,22 @@ bool job_shows_to(const struct job *job, const struct client *client)
 		if (client_may_see(client, member->tenant))
 			return true;
 	return false;
+}
+
+struct job *job_seen_by(const struct client *client, uint64_t id)
+{
+	struct job *job;
+
+	TAILQ_FOREACH (job, &client->daemon->jobs, link)
+		if (job->id == id)
+			return job_shows_to(job, client) ? job : NULL;
+	return NULL;
+}
+
+uint32_t job_key(const struct job *job)
+{
+	uint32_t key;
+
+	memcpy(&key, job->secret, sizeof(key));
+	return key;
 }

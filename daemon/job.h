@@ -9,6 +9,8 @@ struct job {
 	struct daemon *daemon;
 	uint64_t id;
 	uid_t uid;
+	uint64_t started_ns;
+	bool is_evicted;
 	char name[EPD_MAX_NAME_BYTES + 1];
 	uint8_t secret[JOB_SECRET_BYTES];
 	uint32_t world;
@@ -27,6 +29,8 @@ int job_admit(struct rank *rank, const Wire__Join *join);
 void job_dismiss(struct rank *rank, enum epd_rank_state state);
 /* Tells them that this daemon's queues are about to go. */
 void job_cut_off(struct job *job);
+/* Ends every wait of its ranks here, and their connections. It goes on a later turn of the loop. */
+void job_evict(struct job *job);
 
 /* For news from another node. job_nudge_all must follow. */
 void job_hear(struct job *job, uint32_t rank, enum epd_rank_state state);
@@ -34,5 +38,9 @@ void job_nudge_all(const struct job *job);
 
 /* A job can span containers, and shows to the tenants of all its ranks. */
 bool job_shows_to(const struct job *job, const struct client *client);
+/* NULL if there is none that shows to the client. */
+struct job *job_seen_by(const struct client *client, uint64_t id);
+/* Names the job on all its nodes. It gives away too little of the secret to help a guess. */
+uint32_t job_key(const struct job *job);
 
 #endif

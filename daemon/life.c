@@ -3,8 +3,10 @@
 #include <sys/random.h>
 #include <unistd.h>
 
+#include "daemon/history.h"
 #include "daemon/job.h"
 #include "daemon/nics.h"
+#include "daemon/survey.h"
 #include "daemon/task.h"
 #include "proto/clock.h"
 
@@ -24,7 +26,10 @@ int daemon_open(struct daemon *daemon, const struct options *options)
 	daemon->loop.data = daemon;
 	if (getrandom(&daemon->node, sizeof(daemon->node), 0) != sizeof(daemon->node))
 		return fail_errno("getrandom");
-	return tasks_open(daemon) ?: nics_open(daemon);
+	daemon->totals = calloc(1, sizeof(*daemon->totals));
+	if (!daemon->totals)
+		return fail_no_memory();
+	return history_open(daemon) ?: survey_open(daemon) ?: tasks_open(daemon) ?: nics_open(daemon);
 }
 
 static void on_clean_up_deadline(uv_timer_t *timer)
@@ -47,12 +52,15 @@ void daemon_close(struct daemon *daemon)
 	TAILQ_FOREACH (job, &daemon->jobs, link)
 		job_cut_off(job);
 	clients_free_all(daemon);
+	survey_close(daemon);
 	nics_stop(daemon);
 	uv_run(&daemon->loop, UV_RUN_DEFAULT);
 	tasks_close(daemon);
 	uv_close((uv_handle_t *)&deadline, NULL);
 	uv_run(&daemon->loop, UV_RUN_DEFAULT);
 	nics_close(daemon);
+	history_close(daemon);
+	free(daemon->totals);
 	uv_loop_close(&daemon->loop);
 }
 
@@ -65,6 +73,10 @@ void daemon_drain(struct daemon *daemon)
 
 int daemon_check_serving(const struct daemon *daemon)
 {
+	if (daemon->phase == DAEMON_SERVING && daemon->is_drained)
+		return fail(EPD_ERR_DENIED,
+			    "this node is drained and takes no new job; use another, or have an "
+			    "operator run 'epctl drain --undo'");
 	if (daemon->phase == DAEMON_SERVING)
 		return 0;
 	return fail(EPD_ERR_NO_DAEMON,

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 
 #include "daemon/rank.h"
+#include "daemon/rendezvous.h"
+#include "daemon/survey.h"
 #include "proto/clock.h"
 #include "proto/describe.h"
 #include "proto/failure.h"
@@ -16,77 +18,110 @@ enum {
 	MAX_PEER_LINES = 1 << 18,
 };
 
-struct piece {
-	struct piece *next;
-	max_align_t data[];
-};
-
 struct listing {
 	struct client *client;
-	bool queues;
-	bool reports;
+	Wire__List request;
 	uint64_t asked_ns; /* also the number of the request for reports, which must only rise */
 	uv_timer_t timer;
 	struct turn turn;
-	struct piece *pieces; /* the memory of the reply */
+	struct reply_memory memory;
 };
 
-static void *listing_alloc(struct listing *listing, size_t count, size_t size)
-{
-	struct piece *piece = calloc(1, sizeof(*piece) + count * size);
+/* One rank's queues, on their way into the reply. */
+struct queue_lines {
+	struct listing *listing;
+	Wire__RankInfo *info;
+	uint64_t now;
+	struct annex_backlog backlogs[ANNEX_BACKLOGS];
+	size_t n_backlogs;
+};
 
-	if (!piece)
+static const struct annex_backlog *backlog_of(const struct queue_lines *lines,
+					      const struct queue_set *set, uint32_t number)
+{
+	uint64_t name = annex_queue_name(set->domain->nic->number, set->bank.queues[number].qpn);
+
+	for (size_t i = 0; i < lines->n_backlogs; i++)
+		if (lines->backlogs[i].queue == name)
+			return &lines->backlogs[i];
+	return NULL;
+}
+
+static Wire__Backlog *describe_backlog(struct reply_memory *memory,
+				       const struct annex_backlog *backlog, uint64_t first_index)
+{
+	Wire__Backlog *message = reply_alloc(memory, 1, sizeof(*message));
+
+	if (!message)
 		return NULL;
-	piece->next = listing->pieces;
-	listing->pieces = piece;
-	return piece->data;
+	wire__backlog__init(message);
+	message->reserved = backlog->reserved - first_index;
+	message->published = backlog->ready - first_index;
+	message->failure = (int32_t)backlog->failure;
+	return message;
 }
 
-/* A repeated field: `count` pointers, each to a message of its own. NULL if memory is short. */
-static void *listing_repeat(struct listing *listing, size_t count,
-			    const ProtobufCMessageDescriptor *type)
+static void describe_queue(struct queue_lines *lines, const struct queue_set *set, uint32_t id,
+			   uint32_t number)
 {
-	void **pointers = listing_alloc(listing, count, sizeof(void *) + type->sizeof_message);
-
-	for (size_t i = 0; pointers && i < count; i++) {
-		pointers[i] = (char *)(pointers + count) + i * type->sizeof_message;
-		protobuf_c_message_init(type, pointers[i]);
-	}
-	return pointers;
-}
-
-static void describe_set(const struct queue_set *set, uint32_t id, Wire__RankInfo *info)
-{
+	const struct annex_backlog *backlog = backlog_of(lines, set, number);
+	const struct queue_progress *progress = &set->traces[number].progress;
+	const struct queue *queue = &set->bank.queues[number];
+	struct reply_memory *memory = &lines->listing->memory;
 	struct nic *nic = set->domain->nic;
+	Wire__QueueInfo *line;
 
-	engine_pause(nic->engine);
-	for (uint32_t n = 0; n < set->bank.count; n++) {
-		const struct queue *queue = &set->bank.queues[n];
-		struct queue_progress progress = queue_set_survey(set, n);
-		Wire__QueueInfo *line = info->queues[info->n_queues++];
-
-		line->set = id;
-		line->context = n / set->n_peers;
-		line->peer = queue->peer;
-		line->nic = nic->name;
-		line->qpn = queue->qpn;
-		line->depth = queue->depth;
-		line->path = set->path;
-		line->connected = set->connected;
-		line->posted = progress.posted;
-		line->completed = progress.completed;
-		line->bytes = queue->bytes;
-		line->bytes_known = !nic->backend->nic_owns_rings;
-		line->syndrome = progress.syndrome;
-		line->fatal_event = (char *)(queue->fatal_event ?: "");
-	}
-	engine_resume(nic->engine);
+	if (lines->listing->request.skip_settled && progress->posted == progress->completed &&
+	    !progress->syndrome && !queue->fatal_event && !backlog)
+		return;
+	line = reply_alloc(memory, 1, sizeof(*line));
+	if (!line)
+		return;
+	wire__queue_info__init(line);
+	lines->info->queues[lines->info->n_queues++] = line;
+	line->set = id;
+	line->context = number / set->n_peers;
+	line->peer = queue->peer;
+	line->nic = nic->name;
+	line->qpn = queue->qpn;
+	line->depth = queue->depth;
+	line->path = set->path;
+	line->connected = set->connected;
+	line->first_index = set->first_index;
+	line->posted = progress->posted;
+	line->completed = progress->completed;
+	line->bytes = progress->bytes;
+	line->bytes_known = !nic->backend->nic_owns_rings;
+	line->errors = progress->errors;
+	line->syndrome = progress->syndrome;
+	line->fatal_event = (char *)(queue->fatal_event ?: "");
+	line->idle_ns = set->connected ? lines->now - set->traces[number].progress_ns : 0;
+	line->backlog = backlog ? describe_backlog(memory, backlog, set->first_index) : NULL;
 }
 
-static bool describe_attachments(struct listing *listing, const struct rank *rank,
+static void describe_set(struct queue_lines *lines, const struct queue_set *set, uint32_t id)
+{
+	Wire__RankInfo *info = lines->info;
+
+	for (uint32_t n = 0; n < set->bank.count; n++) {
+		const struct queue_trace *trace = &set->traces[n];
+
+		info->posted += trace->progress.posted;
+		info->completed += trace->progress.completed;
+		info->errors += trace->progress.errors;
+		if (set->connected && lines->now - trace->progress_ns < info->idle_ns)
+			info->idle_ns = lines->now - trace->progress_ns;
+		if (info->queues)
+			describe_queue(lines, set, id, n);
+	}
+}
+
+static void describe_attachments(struct listing *listing, const struct rank *rank,
 				 Wire__RankInfo *info)
 {
-	info->nics = listing_alloc(listing, EPD_MAX_NICS, sizeof(char *));
+	struct queue_lines lines = {listing, info, clock_now()};
+
+	info->nics = reply_alloc(&listing->memory, EPD_MAX_NICS, sizeof(char *));
 	for (int n = 0; n < EPD_MAX_NICS && info->nics; n++) {
 		const struct attachment *attachment = rank->attachments[n];
 
@@ -96,14 +131,15 @@ static bool describe_attachments(struct listing *listing, const struct rank *ran
 			info->queue_count +=
 				attachment->sets[id] ? attachment->sets[id]->bank.count : 0;
 	}
-	if (!listing->queues)
-		return info->nics;
-	info->queues = listing_repeat(listing, info->queue_count, &wire__queue_info__descriptor);
-	for (int n = 0; n < EPD_MAX_NICS && info->queues; n++)
+	if (listing->request.queues)
+		info->queues = reply_alloc(&listing->memory, info->queue_count, sizeof(void *));
+	if (info->report_fresh)
+		lines.n_backlogs = testimony_backlogs(rank, lines.backlogs);
+	info->idle_ns = lines.now - rank->job->started_ns;
+	for (int n = 0; n < EPD_MAX_NICS; n++)
 		for (uint32_t id = 0; rank->attachments[n] && id < EPD_MAX_SETS; id++)
 			if (rank->attachments[n]->sets[id])
-				describe_set(rank->attachments[n]->sets[id], id, info);
-	return info->nics && info->queues;
+				describe_set(&lines, rank->attachments[n]->sets[id], id);
 }
 
 /* Adds a copy of the record to the list, unless it is empty. */
@@ -122,18 +158,19 @@ static bool report_is_fresh(const struct listing *listing, const struct rank *ra
 	return shared_load(&page->report_given) >= listing->asked_ns;
 }
 
-static bool describe_report(struct listing *listing, const struct rank *rank, Wire__RankInfo *info)
+static void describe_report(struct listing *listing, struct rank *rank, Wire__RankInfo *info)
 {
 	enum {
 		RECORDS = EPD_MAX_SETS * (1 + EPD_WAIT_SLOTS)
 	};
 	struct epd_report_page *page = rank->report_page.address;
-	struct epd_record *copies = listing_alloc(listing, RECORDS, sizeof(*copies));
+	struct epd_record *copies = reply_alloc(&listing->memory, RECORDS, sizeof(*copies));
 
-	info->faults = listing_alloc(listing, RECORDS, sizeof(*info->faults));
-	info->peers = listing_repeat(listing, rank->job->world, &wire__peer_info__descriptor);
+	info->faults = reply_alloc(&listing->memory, RECORDS, sizeof(*info->faults));
+	info->peers =
+		reply_repeat(&listing->memory, rank->job->world, &wire__peer_info__descriptor);
 	if (!copies || !info->faults || !info->peers)
-		return false;
+		return;
 	info->waits = info->faults + EPD_MAX_SETS;
 	info->report_fresh = report_is_fresh(listing, rank);
 	for (uint32_t peer = 0; peer < rank->job->world; peer++) {
@@ -151,10 +188,22 @@ static bool describe_report(struct listing *listing, const struct rank *rank, Wi
 			add_record(&page->sets[id].waits[slot], &copies, info->waits,
 				   &info->n_waits);
 	}
-	return true;
+	testimony_count(rank);
 }
 
-static bool describe_rank(struct listing *listing, struct rank *rank, Wire__RankInfo *info)
+/* A running engine may have written a CQE that it has not counted yet. */
+static void survey_exactly(struct rank *rank)
+{
+	for (int n = 0; n < EPD_MAX_NICS; n++)
+		if (rank->attachments[n])
+			engine_pause(rank->attachments[n]->nic->engine);
+	survey_rank(rank);
+	for (int n = 0; n < EPD_MAX_NICS; n++)
+		if (rank->attachments[n])
+			engine_resume(rank->attachments[n]->nic->engine);
+}
+
+static void describe_rank(struct listing *listing, struct rank *rank, Wire__RankInfo *info)
 {
 	info->rank = rank->number;
 	info->pid = (uint32_t)rank->client->pid;
@@ -168,25 +217,34 @@ static bool describe_rank(struct listing *listing, struct rank *rank, Wire__Rank
 	info->n_setup_ns = N_SETUP_PHASES;
 	info->warm = rank->is_warm;
 	rank->tenant->peer_lines += rank->job->world;
-	return describe_attachments(listing, rank, info) &&
-	       (!listing->reports || rank->tenant->peer_lines > MAX_PEER_LINES ||
-		describe_report(listing, rank, info));
+	if (listing->request.reports && rank->tenant->peer_lines <= MAX_PEER_LINES)
+		describe_report(listing, rank, info);
+	survey_exactly(rank);
+	testimony_describe_waits(rank, &listing->memory, info);
+	describe_attachments(listing, rank, info);
 }
 
-static bool describe_job(struct listing *listing, struct job *job, Wire__JobInfo *info)
+static void describe_job(struct listing *listing, struct job *job, Wire__JobInfo *info)
 {
 	info->id = job->id;
 	info->name = job->name;
 	info->uid = job->uid;
 	info->world = job->world;
-	info->ranks = listing_repeat(listing, job->present, &wire__rank_info__descriptor);
-	if (!info->ranks)
-		return false;
-	for (uint32_t number = 0; number < job->world; number++)
-		if (job->ranks[number] &&
-		    !describe_rank(listing, job->ranks[number], info->ranks[info->n_ranks++]))
-			return false;
-	return true;
+	info->key = job_key(job);
+	info->age_ns = clock_now() - job->started_ns;
+	info->first_dead = (uint32_t)job->first_dead;
+	if (job->changes)
+		info->rank_states = (ProtobufCBinaryData){job->world, job->rank_states};
+	info->ranks = reply_repeat(&listing->memory, job->present, &wire__rank_info__descriptor);
+	for (uint32_t number = 0; info->ranks && number < job->world; number++)
+		if (job->ranks[number])
+			describe_rank(listing, job->ranks[number], info->ranks[info->n_ranks++]);
+}
+
+static bool is_listed(const struct listing *listing, const struct job *job)
+{
+	return (!listing->request.job || listing->request.job == job->id) &&
+	       job_shows_to(job, listing->client);
 }
 
 static void listing_reply(struct listing *listing)
@@ -196,21 +254,18 @@ static void listing_reply(struct listing *listing)
 	size_t n_jobs = 0;
 	struct tenant *tenant;
 	struct job *job;
-	bool whole;
 
 	LIST_FOREACH (tenant, &client->daemon->tenants, link)
 		tenant->peer_lines = 0;
 	TAILQ_FOREACH (job, &client->daemon->jobs, link)
 		n_jobs++;
-	reply.jobs = listing_repeat(listing, n_jobs, &wire__job_info__descriptor);
-	whole = reply.jobs != NULL;
+	reply.surveys = true;
+	reply.jobs = reply_repeat(&listing->memory, n_jobs, &wire__job_info__descriptor);
 	TAILQ_FOREACH (job, &client->daemon->jobs, link)
-		if (whole && job_shows_to(job, client))
-			whole = describe_job(listing, job, reply.jobs[reply.n_jobs++]);
-	if (whole)
-		client_reply(client, &PACKET_OF(LISTING, listing, &reply), NULL, 0);
-	else
-		client_reply_status(client, fail_no_memory());
+		if (reply.jobs && is_listed(listing, job))
+			describe_job(listing, job, reply.jobs[reply.n_jobs++]);
+	rendezvous_list(client, &listing->memory, &reply);
+	reply_send(&listing->memory, client, &PACKET_OF(LISTING, listing, &reply));
 	listing_free(listing);
 }
 
@@ -223,8 +278,7 @@ static bool collect_reports(const struct listing *listing)
 	LIST_FOREACH (other, &listing->client->daemon->clients, link) {
 		struct epd_status_page *page;
 
-		if (!other->rank || !other->rank->job ||
-		    !job_shows_to(other->rank->job, listing->client))
+		if (!other->rank || !other->rank->job || !is_listed(listing, other->rank->job))
 			continue;
 		page = other->rank->status_page.address;
 		if (page->report_wanted < listing->asked_ns) {
@@ -253,7 +307,7 @@ static void on_turn(void *owner)
 	struct pace *pace = listing->client->tenant->pace;
 	uint64_t began = clock_now();
 
-	if (!listing->reports || collect_reports(listing) ||
+	if (!listing->request.reports || collect_reports(listing) ||
 	    began - listing->asked_ns > REPORT_PATIENCE_NS)
 		listing_reply(listing);
 	else
@@ -268,8 +322,7 @@ int listing_new(struct client *client, const Wire__List *request)
 	if (!listing)
 		return fail_no_memory();
 	*listing = (struct listing){.client = client,
-				    .queues = request->queues,
-				    .reports = request->reports,
+				    .request = *request,
 				    .asked_ns = clock_now(),
 				    .turn = {.take = on_turn, .owner = listing}};
 	uv_timer_init(&client->daemon->loop, &listing->timer);
@@ -282,12 +335,6 @@ void listing_free(struct listing *listing)
 {
 	if (!listing)
 		return;
-	while (listing->pieces) {
-		struct piece *piece = listing->pieces;
-
-		listing->pieces = piece->next;
-		free(piece);
-	}
 	pace_withdraw(listing->client->tenant->pace, &listing->turn);
 	listing->client->listing = NULL;
 	handle_close_and_free(&listing->timer);

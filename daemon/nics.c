@@ -193,7 +193,7 @@ int nics_open(struct daemon *daemon)
 		return status;
 	nics_judge(daemon);
 	for (uint32_t n = 0; n < daemon->n_nics && daemon->backend != &soft_backend; n++)
-		port_log_state(daemon->nics[n]);
+		port_log_state(daemon, daemon->nics[n]);
 	return 0;
 }
 

@@ -1,6 +1,7 @@
 #include "daemon/operations.h"
 
 #include "daemon/disposal.h"
+#include "daemon/history.h"
 #include "daemon/links.h"
 
 static int work(void *owner)
@@ -23,12 +24,18 @@ static void on_done(void *owner, int status)
 	const struct operation_kind *kind = operation->kind;
 	struct rank *rank = operation->rank;
 
-	for (int phase = 0; phase < N_SETUP_PHASES; phase++)
+	for (int phase = 0; phase < N_SETUP_PHASES; phase++) {
 		rank->setup_ns[phase] += operation->took_ns[phase];
+		if (operation->took_ns[phase])
+			histogram_add(&rank->daemon->totals->setup[phase],
+				      operation->took_ns[phase]);
+	}
 	if (!status && kind->publish)
 		status = kind->publish(operation);
 	if (status == EPD_ERR_NIC || status == EPD_ERR_NO_MEMORY)
-		log_warning("job %ju, rank %u: %s", (uintmax_t)operation->job, rank->number,
+		history_log(rank->daemon,
+			    &(struct occasion){"setup_failed", LOG_LEVEL_WARNING, rank->job, rank},
+			    "job %ju, rank %u: %s", (uintmax_t)operation->job, rank->number,
 			    failure_text());
 	if (rank->client && !status && kind->answer)
 		kind->answer(operation);

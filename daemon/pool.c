@@ -1,5 +1,6 @@
 #include "daemon/pool.h"
 
+#include "daemon/history.h"
 #include "daemon/queue_set.h"
 #include "daemon/task.h"
 
@@ -60,8 +61,10 @@ static void on_made(void *owner, int status)
 		pool->bundles[pool->count++] = pool->fresh;
 		pool_fill(pool);
 	} else if (!pool->stopped) {
-		log_warning("the pool is not full, so jobs may start more slowly: %s",
-			    failure_text());
+		history_log(
+			pool->daemon,
+			&(struct occasion){"pool_short", LOG_LEVEL_WARNING, .nic = pool->nic->name},
+			"the pool is not full, so jobs may start more slowly: %s", failure_text());
 		uv_timer_start(&pool->timer, on_timer, RETRY_MS, 0);
 	}
 }

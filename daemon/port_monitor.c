@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "daemon/backend/verbs/events.h"
+#include "daemon/history.h"
 #include "daemon/nics.h"
 #include "daemon/rank.h"
 #include "daemon/task.h"
@@ -19,18 +20,22 @@ struct port_monitor {
 	bool broken;
 };
 
-void port_log_state(const struct nic *nic)
+void port_log_state(struct daemon *daemon, const struct nic *nic)
 {
 	const struct port_state *state = &nic->port.state;
 	char text[PORT_TEXT_BYTES];
 
 	if (state->is_up)
-		log_info("port %s is up: %s, %u Gb/s, GID index %u%s",
-			 port_describe(&state->address, text), port_link_name(state->address.link),
-			 state->mbits / 1000, state->gid_index,
-			 state->address.is_usable ? "" : "; faster ones are used");
+		history_log(daemon, &(struct occasion){"port_up", LOG_LEVEL_INFO, .nic = nic->name},
+			    "port %s is up: %s, %u Gb/s, GID index %u%s",
+			    port_describe(&state->address, text),
+			    port_link_name(state->address.link), state->mbits / 1000,
+			    state->gid_index,
+			    state->address.is_usable ? "" : "; faster ones are used");
 	else
-		log_warning("port %s is down, or has no address", nic->name);
+		history_log(daemon,
+			    &(struct occasion){"port_down", LOG_LEVEL_WARNING, .nic = nic->name},
+			    "port %s is down, or has no address", nic->name);
 }
 
 static void adopt_state(struct port_monitor *monitor, const struct port_state *state)
@@ -43,7 +48,7 @@ static void adopt_state(struct port_monitor *monitor, const struct port_state *s
 	*own = *state;
 	nics_judge(monitor->daemon);
 	if (is_news)
-		port_log_state(monitor->nic);
+		port_log_state(monitor->daemon, monitor->nic);
 	LIST_FOREACH (client, &monitor->daemon->clients, link)
 		if (client->rank)
 			rank_show_ports(client->rank);
@@ -98,8 +103,11 @@ static void on_event(void *owner, const struct event *event)
 	struct port_monitor *monitor = owner;
 
 	if (event->kind == EVENT_DEVICE_FATAL) {
-		log_error("%s has failed (%s); restart epd once it is back", monitor->nic->name,
-			  event->text);
+		history_log(monitor->daemon,
+			    &(struct occasion){"nic_failed", LOG_LEVEL_ERROR,
+					       .nic = monitor->nic->name},
+			    "%s has failed (%s); restart epd once it is back", monitor->nic->name,
+			    event->text);
 		monitor->broken = true;
 		count_as_down(monitor);
 	} else if (event->kind == EVENT_PORT_CHANGED &&

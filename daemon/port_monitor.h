@@ -10,6 +10,6 @@ int port_monitor_new(struct daemon *daemon, struct nic *nic);
 void port_monitor_stop(struct port_monitor *monitor);
 void port_monitor_free(struct port_monitor *monitor);
 
-void port_log_state(const struct nic *nic);
+void port_log_state(struct daemon *daemon, const struct nic *nic);
 
 #endif

@@ -1,5 +1,6 @@
 /* The operations that create, connect and destroy a rank's queues. */
 #include "daemon/operations.h"
+#include "daemon/survey.h"
 #include "proto/clock.h"
 
 static int check_nic(const struct rank *rank, uint32_t nic)
@@ -141,6 +142,7 @@ static int destroy_check(struct operation *operation)
 		operation->sets[n] = attachment->sets[id];
 		attachment->sets[id] = NULL;
 		queue_set_stop(operation->sets[n]);
+		survey_set(operation->rank, operation->sets[n]);
 	}
 	if (!found)
 		return fail_no_set(id);

@@ -9,6 +9,7 @@
 
 #include "daemon/completions.h"
 #include "daemon/keys.h"
+#include "proto/clock.h"
 #include "proto/failure.h"
 
 #define MAX_RING_BYTES (4ULL << 30) /* of one set */
@@ -123,9 +124,11 @@ int queue_set_new(struct domain *domain, uint32_t depth, uint32_t capacity, stru
 				  .first_index =
 					  first_index == ANY_FIRST_INDEX ? depth : first_index,
 				  .fds = {-1, -1},
+				  .traces = calloc(capacity, sizeof(struct queue_trace)),
 				  .bank = {.served = calloc(capacity, sizeof(uint64_t)),
 					   .queues = calloc(capacity, sizeof(struct queue))}};
-	status = set->bank.served && set->bank.queues ? create_memory(set) : fail_no_memory();
+	status = set->traces && set->bank.served && set->bank.queues ? create_memory(set)
+								     : fail_no_memory();
 	if (status)
 		return status;
 	set->bank.rung = area_of(set, WIRE__AREA_KIND__DOORBELL_INDICES, 0);
@@ -233,14 +236,17 @@ int queue_set_connect(struct queue_set *set, const Wire__ConnectQueues *request,
 struct queue_progress queue_set_survey(const struct queue_set *set, uint32_t number)
 {
 	const struct queue *queue = &set->bank.queues[number];
-	struct queue_progress progress = {shared_load(&set->bank.rung[number]), queue->consumed,
-					  queue->syndrome};
+	/* First, so that the rest is at least as new. */
+	uint64_t consumed = shared_load(&queue->consumed);
+	struct queue_progress progress = {shared_load(&set->bank.rung[number]), consumed,
+					  shared_load(&queue->bytes), shared_load(&queue->errors),
+					  __atomic_load_n(&queue->syndrome, __ATOMIC_RELAXED)};
 
-	if (set->path != EPD_PATH_DIRECT && progress.posted - queue->consumed > queue->depth)
-		progress.posted = queue->consumed;
+	if (set->path != EPD_PATH_DIRECT && progress.posted - consumed > queue->depth)
+		progress.posted = consumed;
 	if (set->domain->nic->backend->nic_owns_rings)
 		progress.completed = completions_survey(queue, set->first_index, progress.posted,
-							&progress.syndrome);
+							&progress.syndrome, &progress.errors);
 	progress.posted -= set->first_index;
 	progress.completed -= set->first_index;
 	return progress;
@@ -249,7 +255,10 @@ struct queue_progress queue_set_survey(const struct queue_set *set, uint32_t num
 void queue_set_start(struct queue_set *set, struct share *share)
 {
 	struct engine *engine = set->domain->nic->engine;
+	uint64_t now = clock_now();
 
+	for (uint32_t n = 0; n < set->bank.count; n++)
+		set->traces[n].progress_ns = now;
 	set->connected = true;
 	if (set->path == EPD_PATH_DIRECT)
 		return;
@@ -288,6 +297,7 @@ void queue_set_free(struct queue_set *set)
 	shared_unmap(&set->records);
 	fd_close(&set->fds[ARENA_FD]);
 	fd_close(&set->fds[RECORDS_FD]);
+	free(set->traces);
 	free(set->bank.served);
 	free(set->bank.queues);
 	free(set);

@@ -7,6 +7,20 @@
 #include "daemon/quota.h"
 #include "proto/packet.h"
 
+struct queue_progress {
+	uint64_t posted; /* both count from the queue's start */
+	uint64_t completed;
+	uint64_t bytes;
+	uint64_t errors;
+	uint32_t syndrome;
+};
+
+/* What the latest survey found. */
+struct queue_trace {
+	struct queue_progress progress;
+	uint64_t progress_ns; /* when it last got further, or got work while it had none */
+};
+
 struct queue_set {
 	struct domain *domain;
 	uint32_t depth;
@@ -20,6 +34,7 @@ struct queue_set {
 	Wire__Area areas[N_AREAS];
 	struct key results;
 	struct bank bank;
+	struct queue_trace *traces; /* the loop's */
 
 	uint32_t n_peers;
 	bool has_loopback;
@@ -46,13 +61,7 @@ int queue_set_connect(struct queue_set *set, const Wire__ConnectQueues *request,
 /* It must be stopped. Accepts NULL. */
 void queue_set_free(struct queue_set *set);
 
-struct queue_progress {
-	uint64_t posted; /* both count from the queue's start */
-	uint64_t completed;
-	uint32_t syndrome;
-};
-
-/* For the loop, with the engine paused. */
+/* For the loop. It is exact only while the engine is paused. */
 struct queue_progress queue_set_survey(const struct queue_set *set, uint32_t number);
 
 /* For the loop: from start to stop, which accepts NULL, the engine serves the set if it needs that.

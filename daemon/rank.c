@@ -7,6 +7,7 @@
 
 #include "daemon/links.h"
 #include "daemon/placement.h"
+#include "daemon/survey.h"
 #include "proto/annex.h"
 #include "proto/failure.h"
 
@@ -159,8 +160,14 @@ void rank_set_idle(struct rank *rank)
 /* The engines first: once the others hear of it, they pass on nothing more from this rank. */
 static void rank_dismiss(struct rank *rank, enum epd_rank_state state)
 {
+	struct totals *totals = rank->daemon->totals;
+	enum rank_end end = state == EPD_RANK_LEFT ? RANK_END_LEFT : RANK_END_DIED;
+
 	for (int n = 0; n < EPD_MAX_NICS; n++)
 		attachment_stop(rank->attachments[n]);
+	survey_rank(rank);
+	testimony_count(rank);
+	totals->ranks_ended[rank->job->is_evicted ? RANK_END_EVICTED : end]++;
 	rank->nearest_nic->ranks--;
 	job_dismiss(rank, state);
 }

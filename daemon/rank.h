@@ -5,6 +5,7 @@
 #include "daemon/attachment.h"
 #include "daemon/job.h"
 #include "daemon/task.h"
+#include "daemon/testimony.h"
 
 enum {
 	PLATFORM_NAME_BYTES = 16,
@@ -49,6 +50,7 @@ struct rank {
 	uint64_t setup_ns[N_SETUP_PHASES];
 	char *notes[MAX_NOTES];
 	size_t n_notes;
+	struct testimony testimony;
 
 	struct task task; /* an operation's, and at last the rank's own end */
 	bool is_busy;

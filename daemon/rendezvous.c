@@ -11,6 +11,7 @@
 
 #include "daemon/gather_buffer.h"
 #include "daemon/life.h"
+#include "proto/clock.h"
 #include "proto/failure.h"
 
 enum {
@@ -32,6 +33,7 @@ struct rendezvous {
 	char launch[MAX_LAUNCH_BYTES + 1];
 	uint32_t world;
 	uint32_t seated;
+	uint64_t started_ns;
 
 	uv_timer_t deadline;
 	uint32_t timeout_ms;
@@ -131,6 +133,7 @@ static int rendezvous_new(struct client *client, const Wire__Gather *gather,
 		return status;
 	}
 	rendezvous->forming = true;
+	rendezvous->started_ns = clock_now();
 	rendezvous->world = gather->world;
 	snprintf(rendezvous->name, sizeof(rendezvous->name), "%s", gather->name);
 	snprintf(rendezvous->launch, sizeof(rendezvous->launch), "%s", gather->launch);
@@ -251,4 +254,32 @@ void seat_free(struct seat *seat)
 		return;
 	charge_return(&rendezvous->charge);
 	handle_close_and_free(&rendezvous->deadline);
+}
+
+static void describe_meeting(struct rendezvous *rendezvous, struct reply_memory *memory,
+			     Wire__Meeting *meeting)
+{
+	meeting->name = rendezvous->name;
+	meeting->uid = rendezvous->charge.tenant->identity.uid;
+	meeting->world = rendezvous->world;
+	meeting->age_ns = clock_now() - rendezvous->started_ns;
+	meeting->arrived = reply_alloc(memory, rendezvous->seated, sizeof(*meeting->arrived));
+	for (uint32_t rank = 0; meeting->arrived && rank < rendezvous->world; rank++)
+		if (rendezvous->seats[rank].client)
+			meeting->arrived[meeting->n_arrived++] = rank;
+}
+
+void rendezvous_list(const struct client *client, struct reply_memory *memory,
+		     Wire__Listing *listing)
+{
+	struct rendezvous *rendezvous;
+	size_t count = 0;
+
+	LIST_FOREACH (rendezvous, &client->daemon->forming, link)
+		count++;
+	listing->meetings = reply_repeat(memory, count, &wire__meeting__descriptor);
+	LIST_FOREACH (rendezvous, &client->daemon->forming, link)
+		if (listing->meetings && client_may_see(client, rendezvous->charge.tenant))
+			describe_meeting(rendezvous, memory,
+					 listing->meetings[listing->n_meetings++]);
 }

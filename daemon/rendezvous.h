@@ -2,12 +2,16 @@
 #ifndef EPD_DAEMON_RENDEZVOUS_H
 #define EPD_DAEMON_RENDEZVOUS_H
 
-#include "daemon/client.h"
+#include "daemon/reply_memory.h"
 
 /* On success the reply follows when the round completes or fails. */
 int rendezvous_gather(struct client *client, const Wire__Gather *gather);
 
 /* Gives up a client's place, which fails the rounds to come. Accepts NULL. */
 void seat_free(struct seat *seat);
+
+/* Adds the groups that still wait for members, and show to the client. */
+void rendezvous_list(const struct client *client, struct reply_memory *memory,
+		     Wire__Listing *listing);
 
 #endif

@@ -1,10 +1,14 @@
 #include "daemon/requests.h"
 
+#include "daemon/administration.h"
 #include "daemon/heartbeat.h"
+#include "daemon/history.h"
 #include "daemon/listing.h"
 #include "daemon/operations.h"
 #include "daemon/rendezvous.h"
+#include "daemon/ring_dump.h"
 #include "daemon/status.h"
+#include "daemon/totals.h"
 #include "proto/annex.h"
 #include "proto/failure.h"
 
@@ -165,6 +169,20 @@ static int dispatch(struct client *client, struct packet *request)
 		return REPLY_HANDLED;
 	case WIRE__PACKET__BODY_LIST:
 		return listing_new(client, message->list) ?: REPLY_HANDLED;
+	case WIRE__PACKET__BODY_GET_EVENTS:
+		history_reply(client, message->get_events);
+		return REPLY_HANDLED;
+	case WIRE__PACKET__BODY_GET_TOTALS:
+		totals_reply(client);
+		return REPLY_HANDLED;
+	case WIRE__PACKET__BODY_GET_RING:
+		return ring_dump_reply(client, message->get_ring) ?: REPLY_HANDLED;
+	case WIRE__PACKET__BODY_DRAIN:
+		return administration_drain(client, message->drain);
+	case WIRE__PACKET__BODY_EVICT:
+		return administration_evict(client, message->evict);
+	case WIRE__PACKET__BODY_GET_CONFIG:
+		return administration_reply_config(client) ?: REPLY_HANDLED;
 	default:
 		return serve_for_rank(client, request);
 	}

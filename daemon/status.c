@@ -54,6 +54,7 @@ static void describe_nic(struct nic *nic, Wire__NicInfo *info)
 	info->pci_address = (char *)topology_pci_address(&nic->port.place);
 	info->numa_node = nic->port.place.numa_node;
 	info->ranks = nic->ranks;
+	info->pool_target = nic->pool ? (uint32_t)nic->options->pool_bundles : 0;
 	info->warm_bundles = pool_count(nic->pool);
 	engine_pause(nic->engine);
 	info->engine = (char *)engine_mode(nic->engine);
@@ -102,6 +103,8 @@ void status_reply(struct client *client)
 	status.backend = (char *)daemon->backend->name;
 	status.pid = (uint32_t)getpid();
 	status.uptime_ms = (clock_now() - daemon->started_ns) / NS_PER_MS;
+	status.surveys = true;
+	status.drained = daemon->is_drained;
 	status.stopping = daemon->phase != DAEMON_SERVING;
 	for (uint32_t n = 0; n < daemon->n_nics; n++)
 		engine_pause(daemon->nics[n]->engine);

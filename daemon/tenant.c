@@ -1,5 +1,7 @@
 #include "daemon/tenant.h"
 
+#include "daemon/history.h"
+#include "daemon/totals.h"
 #include "proto/failure.h"
 
 enum {
@@ -27,6 +29,23 @@ int charge_open(struct charge *charge, struct daemon *daemon, const struct ident
 	return 0;
 }
 
+static int refuse(const struct tenant *tenant, enum quota quota, uint64_t more)
+{
+	struct daemon *daemon = tenant->daemon;
+
+	failure_set("quota exceeded: uid %u%s may have %ju %s, has %ju and wants %ju more; free "
+		    "some, or raise epd's --%s",
+		    tenant->identity.uid, *tenant->identity.container ? " in this container" : "",
+		    (uintmax_t)daemon->options->quotas.of[quota], quota_names[quota].unit,
+		    (uintmax_t)tenant->used.of[quota], (uintmax_t)more, quota_names[quota].flag);
+	daemon->totals->quota_refusals[quota]++;
+	history_log(daemon,
+		    &(struct occasion){"quota_exceeded", LOG_LEVEL_WARNING, .tenant = tenant,
+				       .is_unlogged = true},
+		    "%s", failure_text());
+	return EPD_ERR_LIMIT;
+}
+
 int charge_take(struct charge *charge, struct tenant *tenant, struct amounts more)
 {
 	const struct amounts *limits = &tenant->daemon->options->quotas;
@@ -35,14 +54,7 @@ int charge_take(struct charge *charge, struct tenant *tenant, struct amounts mor
 		uint64_t limit = limits->of[quota], used = tenant->used.of[quota];
 
 		if (more.of[quota] && !range_fits(used, more.of[quota], limit))
-			return fail(
-				EPD_ERR_LIMIT,
-				"quota exceeded: uid %u%s may have %ju %s, has %ju and wants %ju "
-				"more; free some, or raise epd's --%s",
-				tenant->identity.uid,
-				*tenant->identity.container ? " in this container" : "",
-				(uintmax_t)limit, quota_names[quota].unit, (uintmax_t)used,
-				(uintmax_t)more.of[quota], quota_names[quota].flag);
+			return refuse(tenant, quota, more.of[quota]);
 	}
 	charge_force(charge, tenant, more);
 	return 0;

@@ -82,12 +82,19 @@ struct queue {
 	uint64_t consumed; /* the first block that the engine has not finished with */
 	uint64_t next_cqe;
 	uint64_t bytes;
-	void *driver; /* the backend's own */
+	uint64_t errors; /* CQEs that the engine wrote with a syndrome */
+	void *driver;	 /* the backend's own */
 	bool index_broken;
 	uint32_t psn;
 	uint64_t *records;	 /* mlx5: RECORDS_BYTES */
 	const char *fatal_event; /* the loop's */
 };
+
+/* For `consumed`, `bytes` and `errors`, which the loop reads while the engine runs. */
+static inline void queue_count(uint64_t *count, uint64_t more)
+{
+	shared_store(count, *count + more);
+}
 
 /* The other end of a queue, and the state of our own port when it was asked for. */
 struct route {

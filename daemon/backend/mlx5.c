@@ -227,7 +227,8 @@ static bool relay_progress(struct queue *queue, uint64_t rung)
 	epd_cpu_io_store(own->doorbell, epd_wqe_position(rung, queue->qpn));
 	counters->wqes += rung - queue->consumed;
 	counters->doorbells++;
-	queue->consumed = queue->next_cqe = rung;
+	queue->next_cqe = rung;
+	shared_store(&queue->consumed, rung);
 	return true;
 }
 

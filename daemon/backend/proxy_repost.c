@@ -59,7 +59,7 @@ static void retire_until(struct queue *queue, struct proxy_queue *proxy, uint64_
 			&proxy->requests[proxy->reaped & (proxy->slots - 1)];
 
 		proxy->bytes_in_flight -= request->length;
-		queue->bytes += request->length;
+		queue_count(&queue->bytes, request->length);
 		if (request->blocks) {
 			queue_complete(queue, request->opcode, request->blocks, request->signaled,
 				       0);

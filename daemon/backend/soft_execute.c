@@ -84,7 +84,7 @@ static uint32_t execute(struct turn *turn, const struct work *work, const char *
 	else
 		deliver(local + done, remote + done, part);
 	soft->work_done = done + part < work->length ? done + part : 0;
-	soft->queue->bytes += part;
+	queue_count(&soft->queue->bytes, part);
 	turn->bytes_left -= part < turn->bytes_left ? part : turn->bytes_left;
 	return 0;
 }
