@@ -50,6 +50,7 @@ const char *status_name(int status)
 		{EPD_ERR_PLATFORM, "platform error"},
 		{EPD_ERR_SYSTEM, "system error"},
 		{EPD_ERR_NIC, "NIC error"},
+		{EPD_ERR_INTERRUPTED, "interrupted"},
 	};
 
 	return LOOK_UP(names, status, "unknown status");

@@ -119,6 +119,7 @@ struct epd_peer_report {
 enum {
 	EPD_ALARM_DAEMON_LOST = 1,
 	EPD_ALARM_PEER_GONE = 2,
+	EPD_ALARM_INTERRUPTED = 4,
 };
 
 /* Only the client writes this page. One epd_peer_report per rank follows it. */

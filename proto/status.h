@@ -25,6 +25,7 @@ enum epd_status {
 	EPD_ERR_PLATFORM = -ENODEV,
 	EPD_ERR_SYSTEM = -EIO,
 	EPD_ERR_NIC = -ENETDOWN,
+	EPD_ERR_INTERRUPTED = -EINTR,
 };
 
 #endif

@@ -1,5 +1,5 @@
 /*
- * What ends a wait that does not succeed: a dead peer, a dead daemon, or the deadline.
+ * What ends a wait that does not succeed: a dead peer or daemon, epd_interrupt, or the deadline.
  *
  * Every wait is `do status = epd_wait_step(view, &wait, poll()); while (status == EPD_PENDING)`.
  * A step never blocks, so the lanes of a wave can each be in a wait of their own.
@@ -52,7 +52,7 @@ EPD_DEVICE int epd_path_fate(const struct epd_view *view, uint64_t alarms, uint6
 	if (!fate && (alarms & EPD_ALARM_DAEMON_LOST) && path != EPD_PATH_STORE &&
 	    path != EPD_PATH_DIRECT)
 		return EPD_ERR_DAEMON_LOST;
-	return fate;
+	return !fate && (alarms & EPD_ALARM_INTERRUPTED) ? EPD_ERR_INTERRUPTED : fate;
 }
 
 /* Of all the waiting lanes, one reads the host's word; the others read its copy. */
