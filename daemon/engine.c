@@ -44,11 +44,17 @@ struct engine {
 	struct share *next;
 	uint64_t slice_end; /* 0 until the share has had a turn */
 	uint64_t last_traffic;
+	uint64_t pulse; /* when its latest pass ended, or it was given a queue */
 };
 
 static bool engine_interrupted(const struct engine *engine)
 {
 	return __atomic_load_n(&engine->pauses_wanted, __ATOMIC_RELAXED) != 0;
+}
+
+static void engine_set_pulse(struct engine *engine, uint64_t pulse)
+{
+	__atomic_store_n(&engine->pulse, pulse, __ATOMIC_RELAXED);
 }
 
 /* The first queue from the cursor on that may have work, or `count`. memcmp gives only a hint. */
@@ -69,6 +75,12 @@ static uint32_t bank_find_work(const struct bank *bank)
 	return at;
 }
 
+#define warn_about_queue(engine, queue, ...)                                                       \
+	log_about(LOG_LEVEL_WARNING,                                                               \
+		  LOG_FIELDS({"NIC", (engine)->nic->name}, {"QPN", .number = (queue)->qpn},        \
+			     {"PEER", .number = (queue)->peer}),                                   \
+		  __VA_ARGS__)
+
 static void engine_serve(struct engine *engine, struct bank *bank, uint32_t number)
 {
 	struct queue *queue = &bank->queues[number];
@@ -77,16 +89,18 @@ static void engine_serve(struct engine *engine, struct bank *bank, uint32_t numb
 	uint32_t syndrome = queue->syndrome;
 
 	if (!queue->index_broken && rung - queue->consumed > queue->depth) {
-		log_warning("%s: the doorbell of queue 0x%x moved by %jd, with a depth of %u",
-			    engine->nic->name, queue->qpn, (intmax_t)(rung - queue->consumed),
-			    queue->depth);
+		warn_about_queue(engine, queue,
+				 "%s: the doorbell of queue 0x%x moved by %jd, with a depth of %u",
+				 engine->nic->name, queue->qpn, (intmax_t)(rung - queue->consumed),
+				 queue->depth);
 		queue_break(queue);
 	}
 	if (queue->index_broken || engine->nic->backend->progress(queue, rung))
 		bank->served[number] = rung;
 	if (queue->syndrome != syndrome)
-		log_warning("%s: queue 0x%x to rank %u failed: %s", engine->nic->name, queue->qpn,
-			    queue->peer, syndrome_name(queue->syndrome));
+		warn_about_queue(engine, queue, "%s: queue 0x%x to rank %u failed: %s",
+				 engine->nic->name, queue->qpn, queue->peer,
+				 syndrome_name(queue->syndrome));
 }
 
 /* Before a turn. A tenant that has the engine to itself is spared the clock. */
@@ -193,6 +207,7 @@ static void *engine_run(void *argument)
 		}
 		busy = engine_pass(engine);
 		now = clock_now();
+		engine_set_pulse(engine, now);
 		engine->last_traffic = busy ? now : engine->last_traffic;
 		if (counters->wqes + counters->doorbells != work) {
 			counters->busy_ns += now - began;
@@ -272,6 +287,7 @@ void engine_add(struct engine *engine, struct share *share, struct bank *bank)
 	bank->share = share;
 	TAILQ_INSERT_TAIL(&share->banks, bank, link);
 	engine->last_traffic = clock_now();
+	engine_set_pulse(engine, engine->last_traffic);
 }
 
 void engine_remove(struct engine *engine, struct bank *bank)
@@ -288,6 +304,13 @@ void engine_remove(struct engine *engine, struct bank *bank)
 	TAILQ_REMOVE(&engine->shares, share, link);
 	if (engine->next == share)
 		engine->next = next_share ?: TAILQ_FIRST(&engine->shares);
+	if (!engine->next)
+		engine_set_pulse(engine, ENGINE_PARKED);
+}
+
+uint64_t engine_pulse(const struct engine *engine)
+{
+	return __atomic_load_n(&engine->pulse, __ATOMIC_RELAXED);
 }
 
 const char *engine_mode(const struct engine *engine)

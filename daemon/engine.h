@@ -25,10 +25,17 @@ struct share {
 	struct bank *next; /* NULL while it has none */
 };
 
+enum {
+	ENGINE_PARKED = 0
+};
+
 struct engine;
 
 int engine_new(struct nic *nic, struct engine **out);
 void engine_free(struct engine *engine);
+
+/* Changes with each pass, unless it has no queue. It never waits, even for an engine that hangs. */
+uint64_t engine_pulse(const struct engine *engine);
 
 /* Between these the engine stands still, and the caller may use all that it uses. */
 void engine_pause(struct engine *engine);

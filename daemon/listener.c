@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 #include "daemon/client.h"
@@ -88,17 +89,43 @@ static int bind_socket(struct listener *listener, const struct sockaddr_un *addr
 	return 0;
 }
 
-int listener_open(struct listener *listener, struct daemon *daemon, const char *path)
+static int make_socket(struct listener *listener, const char *path)
 {
 	struct sockaddr_un address;
-	int status;
+	int status = socket_address(path, &address) ?: clear_stale_socket(&address);
 
-	*listener = (struct listener){.daemon = daemon, .path = path, .socket = -1};
-	status = socket_address(path, &address);
-	status = status ?: clear_stale_socket(&address);
-	status = status ?: bind_socket(listener, &address);
+	listener->path = path;
+	return status ?: bind_socket(listener, &address);
+}
+
+static int adopt_socket(struct listener *listener, int passed, struct options *options)
+{
+	socklen_t length = sizeof(listener->passed) - 1; /* so that the path ends */
+
+	if (passed != 1 ||
+	    sd_is_socket_unix(SD_LISTEN_FDS_START, SOCK_SEQPACKET, 1, NULL, 0) <= 0 ||
+	    getsockname(SD_LISTEN_FDS_START, (struct sockaddr *)&listener->passed, &length) ||
+	    !*listener->passed.sun_path)
+		return fail(
+			EPD_ERR_INVALID,
+			"systemd must pass one listening socket, with a path; give epd.socket a "
+			"single ListenSequentialPacket=");
+	listener->socket = SD_LISTEN_FDS_START;
+	options_use_passed_socket(options, listener->passed.sun_path);
+	return 0;
+}
+
+int listener_open(struct listener *listener, struct daemon *daemon, struct options *options)
+{
+	/* It gives 0 for variables that were meant for another process. */
+	int passed = sd_listen_fds(false), status;
+
+	*listener = (struct listener){.daemon = daemon, .socket = -1};
+	status = passed ? adopt_socket(listener, passed, options)
+			: make_socket(listener, options->socket);
+	/* This also makes a passed socket non-blocking. */
 	if (!status && uv_poll_init(&daemon->loop, &listener->poll, listener->socket))
-		status = fail(EPD_ERR_SYSTEM, "cannot poll %s", path);
+		status = fail(EPD_ERR_SYSTEM, "cannot poll %s", options->socket);
 	if (status) {
 		fd_close(&listener->socket);
 		return status;
@@ -114,7 +141,7 @@ void listener_close(struct listener *listener)
 	struct stat file;
 
 	/* Another daemon may have the path by now. */
-	if (!stat(listener->path, &file) && file.st_ino == listener->inode)
+	if (listener->path && !stat(listener->path, &file) && file.st_ino == listener->inode)
 		unlink(listener->path);
 	uv_close((uv_handle_t *)&listener->poll, NULL);
 	uv_close((uv_handle_t *)&listener->retry, NULL);

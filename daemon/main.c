@@ -5,6 +5,7 @@
 
 #include "daemon/life.h"
 #include "daemon/listener.h"
+#include "daemon/supervisor.h"
 #include "proto/clock.h"
 #include "proto/failure.h"
 #include "proto/text.h"
@@ -13,9 +14,14 @@ enum {
 	EXIT_USAGE = 2
 };
 
-struct stopper {
+struct process {
+	struct options options;
+	struct daemon daemon;
+	struct listener listener;
+	struct supervisor supervisor;
 	uv_signal_t interrupt;
 	uv_signal_t terminate;
+	uv_signal_t hang_up;
 	uv_timer_t grace;
 };
 
@@ -27,10 +33,11 @@ static void on_grace_over(uv_timer_t *timer)
 
 static void on_stop_signal(uv_signal_t *handle, int number)
 {
-	struct daemon *daemon = handle->loop->data;
-	struct stopper *stopper = handle->data;
-	uint64_t grace_ns = daemon->options->grace_ns;
+	struct process *process = handle->data;
+	struct daemon *daemon = &process->daemon;
+	uint64_t grace_ns = process->options.grace_ns;
 
+	supervisor_announce_stop(&process->supervisor);
 	if (number == SIGINT || daemon->phase == DAEMON_DRAINING || TAILQ_EMPTY(&daemon->jobs)) {
 		log_info("stopping on signal %d", number);
 		uv_stop(handle->loop);
@@ -39,71 +46,97 @@ static void on_stop_signal(uv_signal_t *handle, int number)
 	log_info("stopping on signal %d: new jobs are refused, and running ones have %g s", number,
 		 (double)grace_ns / NS_PER_S);
 	daemon_drain(daemon);
-	uv_timer_start(&stopper->grace, on_grace_over, grace_ns / NS_PER_MS, 0);
+	uv_timer_start(&process->grace, on_grace_over, grace_ns / NS_PER_MS, 0);
 }
 
-static void stopper_open(struct stopper *stopper, uv_loop_t *loop)
+/* Each rank costs several fds, and as many again may be waiting to be closed. */
+static void warn_of_few_files(const struct options *options)
 {
-	uv_timer_init(loop, &stopper->grace);
-	uv_signal_init(loop, &stopper->interrupt);
-	uv_signal_init(loop, &stopper->terminate);
-	stopper->interrupt.data = stopper->terminate.data = stopper;
-	uv_signal_start(&stopper->interrupt, on_stop_signal, SIGINT);
-	uv_signal_start(&stopper->terminate, on_stop_signal, SIGTERM);
+	struct rlimit limit;
+
+	if (!getrlimit(RLIMIT_NOFILE, &limit) &&
+	    limit.rlim_cur <= 2 * options->quotas.of[QUOTA_FDS])
+		log_warning("one tenant can use up all %ju open files; raise ulimit -n, or lower "
+			    "--max-fds",
+			    (uintmax_t)limit.rlim_cur);
 }
 
-static void stopper_close(struct stopper *stopper)
+static void on_hang_up(uv_signal_t *handle, int number)
 {
-	uv_close((uv_handle_t *)&stopper->grace, NULL);
-	uv_close((uv_handle_t *)&stopper->interrupt, NULL);
-	uv_close((uv_handle_t *)&stopper->terminate, NULL);
-	/* It is stopping already, and the clean-up has a deadline of its own. */
-	signal(SIGINT, SIG_IGN);
-	signal(SIGTERM, SIG_IGN);
+	struct process *process = handle->data;
+
+	if (options_reload(&process->options)) {
+		log_error("the old settings stay in force: %s", failure_text());
+		return;
+	}
+	warn_of_few_files(&process->options);
+	log_info("reloaded %s", process->options.config_path);
 }
 
-static int serve(struct daemon *daemon, struct listener *listener)
+static void watch_signal(struct process *process, uv_signal_t *handle, uv_signal_cb callback,
+			 int number)
 {
-	const char *socket = daemon->options->socket;
-	int status = listener_open(listener, daemon, socket);
+	uv_signal_init(&process->daemon.loop, handle);
+	handle->data = process;
+	uv_signal_start(handle, callback, number);
+}
+
+/* The daemon is stopping already, and the clean-up has a deadline of its own. */
+static void ignore_signal(uv_signal_t *handle)
+{
+	int number = handle->signum;
+
+	uv_close((uv_handle_t *)handle, NULL);
+	signal(number, SIG_IGN);
+}
+
+static int serve(struct process *process)
+{
+	struct daemon *daemon = &process->daemon;
+	int status = listener_open(&process->listener, daemon, &process->options);
 
 	if (status)
 		return status;
-	log_info("version " EPD_VERSION ", backend %s, listening on %s", daemon->backend->name,
-		 socket);
+	log_about(LOG_LEVEL_INFO,
+		  LOG_FIELDS({"VERSION", EPD_VERSION}, {"BACKEND", daemon->backend->name}),
+		  "version " EPD_VERSION ", backend %s, listening on %s", daemon->backend->name,
+		  process->options.socket);
+	supervisor_open(&process->supervisor, daemon);
 	uv_run(&daemon->loop, UV_RUN_DEFAULT);
-	listener_close(listener);
+	supervisor_close(&process->supervisor);
+	listener_close(&process->listener);
 	return 0;
 }
 
-static int run(const struct options *options)
+static int run(struct process *process)
 {
-	struct listener listener;
-	struct stopper stopper;
-	struct daemon daemon;
-	int status = daemon_open(&daemon, options);
+	int status = daemon_open(&process->daemon, &process->options);
 
 	if (!status) {
-		stopper_open(&stopper, &daemon.loop);
-		status = serve(&daemon, &listener);
-		stopper_close(&stopper);
+		uv_timer_init(&process->daemon.loop, &process->grace);
+		watch_signal(process, &process->interrupt, on_stop_signal, SIGINT);
+		watch_signal(process, &process->terminate, on_stop_signal, SIGTERM);
+		watch_signal(process, &process->hang_up, on_hang_up, SIGHUP);
+		status = serve(process);
+		uv_close((uv_handle_t *)&process->grace, NULL);
+		ignore_signal(&process->interrupt);
+		ignore_signal(&process->terminate);
+		ignore_signal(&process->hang_up);
 	}
 	if (status)
 		log_error("%s", failure_text());
-	daemon_close(&daemon);
+	daemon_close(&process->daemon);
 	return status;
 }
 
-/* Gives the limit that holds then. */
-static uint64_t raise_limit(int resource)
+static void raise_limit(int resource)
 {
-	struct rlimit limit = {0};
+	struct rlimit limit;
 
 	if (!getrlimit(resource, &limit)) {
 		limit.rlim_cur = limit.rlim_max;
 		setrlimit(resource, &limit);
 	}
-	return limit.rlim_cur;
 }
 
 /* What differs from a daemon with no settings, as a clean file would have it. */
@@ -124,27 +157,23 @@ static void print_settings(const struct options *options)
 
 int main(int argc, char **argv)
 {
-	struct options options;
-	uint64_t open_files;
+	struct process process;
+	struct options *options = &process.options;
 
 	log_find_journal();
-	if (options_parse(&options, argc, argv)) {
+	if (options_parse(options, argc, argv)) {
 		log_error("%s", failure_text());
 		return EXIT_USAGE;
 	}
-	if (options.purpose == PURPOSE_CHECK)
-		print_settings(&options);
-	if (options.purpose != PURPOSE_SERVE)
+	if (options->purpose == PURPOSE_CHECK)
+		print_settings(options);
+	if (options->purpose != PURPOSE_SERVE)
 		return EXIT_SUCCESS;
-	log_set_level(options.log_level);
+	log_set_level(options->log_level);
 	signal(SIGPIPE, SIG_IGN); /* the log's reader may go away */
-	/* Each rank costs several fds, and what it registers is charged to the daemon. */
-	open_files = raise_limit(RLIMIT_NOFILE);
-	raise_limit(RLIMIT_MEMLOCK);
-	/* As many again may be waiting to be closed. */
-	if (open_files <= 2 * options.quotas.of[QUOTA_FDS])
-		log_warning("one tenant can use up all %ju open files; raise ulimit -n, or lower "
-			    "--max-fds",
-			    (uintmax_t)open_files);
-	return run(&options) ? EXIT_FAILURE : EXIT_SUCCESS;
+	signal(SIGHUP, SIG_IGN);  /* until the loop takes it */
+	raise_limit(RLIMIT_NOFILE);
+	raise_limit(RLIMIT_MEMLOCK); /* what a rank registers is charged to the daemon */
+	warn_of_few_files(options);
+	return run(&process) ? EXIT_FAILURE : EXIT_SUCCESS;
 }
