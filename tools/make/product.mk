@@ -7,12 +7,14 @@ HEADERS := $(INCLUDE)/epd.h $(addprefix $(INCLUDE)/proto/,io.h layout.h status.h
 COLL_HEADERS := $(INCLUDE)/proto/coll.h $(patsubst %,$(INCLUDE)/coll/%.h,copy device letters move peer steps)
 GENERATED := $(BUILD)/obj/proto/control.pb-c
 LIBPROTO := $(BUILD)/obj/libproto.a
+LIBDAEMON := $(BUILD)/obj/libdaemon.a
+PROBE := $(BUILD)/lib/epd/epd-probe
 LIBEPD := $(BUILD)/lib/libepd.so
 MODULES := $(PLATFORMS:%=$(BUILD)/lib/epd/platform-%.so)
 MODULE_SOURCE := kernels/platform/module
 DAEMON_LIBS := -luv -lprotobuf-c -libverbs -lmlx5 -linih -lsystemd
 
-programs: $(HEADERS) $(PUBLIC_HEADERS) $(addprefix $(BUILD)/bin/,epd epctl epbench) $(LIBEPD) $(MODULES) \
+programs: $(HEADERS) $(PUBLIC_HEADERS) $(addprefix $(BUILD)/bin/,epd epctl epbench) $(LIBEPD) $(MODULES) $(PROBE) \
 	$(BUILD)/lib/pkgconfig/epd.pc $(call kernel_files,$(BUILD)/lib/epd/epbench) \
 	$(call kernel_files,$(BUILD)/lib/epd/epbench-moe)
 
@@ -54,12 +56,19 @@ $(BUILD)/lib/epd/platform-%.so: $(LIBPROTO)
 	@mkdir -p $(@D)
 	$(LINK) -shared -o $@ $(filter %.o,$^) $(LIBPROTO) -Wl,--exclude-libs,ALL,-z,defs
 
-$(BUILD)/bin/epd: $(call objects,$(wildcard daemon/*.c daemon/backend/*.c daemon/backend/verbs/*.c)) $(LIBPROTO)
+$(LIBDAEMON): $(call objects,$(filter-out daemon/main.c,$(wildcard daemon/*.c daemon/backend/*.c daemon/backend/verbs/*.c)))
+	@rm -f $@
+	$(AR) qcs $@ $^
+$(BUILD)/bin/epd: $(call objects,daemon/main.c) $(LIBDAEMON) $(LIBPROTO)
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ $(DAEMON_LIBS)
 $(BUILD)/bin/epctl: $(call objects,$(wildcard tools/epctl/*.c tools/epctl/*/*.c tools/common/*.c) libclient/connection.c) $(LIBPROTO)
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ -lsmartcols -ljansson -lprotobuf-c
+$(PROBE): $(call objects,$(wildcard tools/epctl/doctor/probe/*.c tools/common/*.c) tools/epctl/doctor/finding.c) \
+		$(LIBDAEMON) $(LIBPROTO) | $(LIBEPD)
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ -L$(BUILD)/lib -lepd -Wl,-rpath,'$$ORIGIN/..',--as-needed $(DAEMON_LIBS) -lsmartcols -ljansson
 $(BUILD)/bin/epbench: $(call objects,$(wildcard tools/epbench/*.c tools/epbench/*/*.c tools/common/*.c)) $(LIBPROTO) | $(LIBEPD)
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ $(LINK_LIBEPD) -lsmartcols -ljansson

@@ -5,7 +5,7 @@
 #include "proto/clock.h"
 #include "tools/epctl/epctl.h"
 
-/* For each group of checks, unless --timeout is given. A GPU's runtime is slow to start. */
+/* Unless --timeout is given. A GPU's runtime is slow to start. */
 #define DOCTOR_TIMEOUT_NS (30 * NS_PER_S)
 
 /* Gives an exit code: 1 if a check has failed, and else 0. */

@@ -1,0 +1,130 @@
+/*
+ * What needs verbs or a GPU's runtime is left to a probe, so that epctl runs where neither is
+ * installed. The probes and the transfer run side by side, under one deadline.
+ */
+#include "tools/epctl/doctor/doctor.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "proto/text.h"
+#include "tools/common/output.h"
+#include "tools/common/tool.h"
+#include "tools/epctl/doctor/finding.h"
+#include "tools/epctl/doctor/transfer.h"
+
+enum {
+	ADVICE_BYTES = 2 * FAILURE_TEXT_BYTES,
+};
+
+static const char *const probe_parts[] = {"nics", "gpus"};
+
+enum {
+	N_PROBES = sizeof(probe_parts) / sizeof(probe_parts[0])
+};
+
+/* A line with no result announces a check, so a probe that does not finish shows where it was. */
+static void collect(json_t *findings, struct errand *probe, const char *part, uint64_t deadline)
+{
+	int status = errand_finish(probe, deadline);
+	json_t *line, *begun = NULL;
+	char *text = NULL;
+	size_t size;
+
+	while (probe->output && getline(&text, &size, probe->output) > 0) {
+		line = json_loads(text, 0, NULL);
+		if (*finding_text(line, "result")) {
+			json_array_append(findings, line);
+		} else if (*finding_text(line, "check")) {
+			json_decref(begun);
+			begun = json_incref(line);
+		}
+		json_decref(line);
+	}
+	free(text);
+	if (status)
+		check_report_failure(
+			&(struct check){findings, begun ? finding_text(begun, "check") : part,
+					json_string_value(json_object_get(begun, "subject"))},
+			VERDICT_FAIL,
+			begun ? "see the kernel's log; the checks after this one were not made"
+			      : "install libibverbs and its providers, or run this on the host");
+	json_decref(begun);
+	errand_close(probe);
+}
+
+static void examine(json_t *findings, const struct invocation *invocation)
+{
+	struct service service = service_check_socket(findings, invocation);
+	uint64_t deadline = clock_now() + invocation->timeout_ns;
+	struct errand probes[N_PROBES], transfer;
+
+	service_check_memlock(findings, &service);
+	for (size_t i = 0; i < N_PROBES; i++)
+		errand_start(&probes[i],
+			     (const char *[]){"lib/epd/epd-probe", probe_parts[i], service.backend,
+					      NULL},
+			     NULL);
+	transfer_start(&transfer, &service, invocation->socket);
+	for (size_t i = 0; i < N_PROBES; i++)
+		collect(findings, &probes[i], probe_parts[i], deadline);
+	transfer_finish(findings, &transfer, &service, deadline);
+}
+
+/* Each once, though eight ports may need it. */
+static void print_remedies(const json_t *findings)
+{
+	char advice[ADVICE_BYTES], escaped[TEXT_ESCAPED_BYTES(ADVICE_BYTES)];
+	json_t *given = json_object();
+	const json_t *finding;
+	size_t i;
+
+	json_array_foreach (findings, i, finding) {
+		snprintf(advice, sizeof(advice), "%s: %s", finding_text(finding, "check"),
+			 finding_text(finding, "remedy"));
+		text_escape(advice, escaped, sizeof(escaped));
+		if (!*finding_text(finding, "remedy") || json_object_get(given, escaped))
+			continue;
+		printf("%s  %s\n", json_object_size(given) ? "" : "\nRemedies:\n", escaped);
+		json_object_set_new(given, escaped, json_true());
+	}
+	json_decref(given);
+}
+
+static int print_findings(const json_t *findings, const size_t *counts)
+{
+	static const struct column columns[] = {{"result", "RESULT"},
+						{"check", "CHECK"},
+						{"subject", "OF"},
+						{"detail", "DETAIL"},
+						{0}};
+	int status = output_table(columns, findings, "no checks");
+
+	if (status)
+		return status;
+	print_remedies(findings);
+	printf("\n%zu passed, %zu warned, %zu failed, %zu skipped\n", counts[VERDICT_PASS],
+	       counts[VERDICT_WARN], counts[VERDICT_FAIL], counts[VERDICT_SKIP]);
+	return 0;
+}
+
+int command_doctor(const struct invocation *invocation)
+{
+	json_t *findings = json_array(), *finding, *report;
+	size_t counts[VERDICT_FAIL + 1] = {0}, i;
+	enum verdict worst = VERDICT_FAIL;
+	int status;
+
+	if (!findings)
+		return tool_exit_code(fail_no_memory());
+	examine(findings, invocation);
+	json_array_foreach (findings, i, finding)
+		counts[finding_verdict(finding)]++;
+	while (worst > VERDICT_PASS && !counts[worst])
+		worst--;
+	report = json_pack("{s:s, s:O}", "result", verdict_name(worst), "checks", findings);
+	status = invocation->json ? output_json(report) : print_findings(findings, counts);
+	json_decref(report);
+	json_decref(findings);
+	return tool_exit_code(status) ?: worst == VERDICT_FAIL ? EXIT_FAILURE : EXIT_SUCCESS;
+}

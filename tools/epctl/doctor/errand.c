@@ -1,0 +1,126 @@
+/* Output goes to memfds, so that a child which cannot be killed holds no pipe of the caller's. */
+#include "tools/epctl/doctor/errand.h"
+
+#include <limits.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "proto/clock.h"
+#include "tools/common/tool.h"
+
+#define POLL_NS (2 * NS_PER_MS)
+#define TIME_TO_GO_NS (500 * NS_PER_MS)
+
+static FILE *open_capture(void)
+{
+	int fd = memfd_create("epd-doctor", MFD_CLOEXEC);
+	FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
+
+	if (!file && fd >= 0)
+		close(fd);
+	return file;
+}
+
+static void become(const struct errand *errand, const char *program, const char *const *command,
+		   char *const *variables)
+{
+	prctl(PR_SET_PDEATHSIG, SIGTERM);
+	dup2(fileno(errand->output), STDOUT_FILENO);
+	dup2(fileno(errand->errors), STDERR_FILENO);
+	for (; variables && *variables; variables++)
+		if (strchr(*variables, '='))
+			putenv(*variables);
+		else
+			unsetenv(*variables);
+	execv(program, (char *const *)command);
+	fprintf(stderr, "cannot run %s: %m; install epd again\n", program);
+	_exit(EXIT_FAILURE);
+}
+
+static int start(struct errand *errand, const char *const *command, char *const *variables)
+{
+	char program[PATH_MAX];
+	int status = tool_locate(command[0], program, sizeof(program));
+	pid_t pid;
+
+	if (status)
+		return status;
+	if (!(errand->output = open_capture()) || !(errand->errors = open_capture()))
+		return fail_errno("memfd_create");
+	signal(SIGCHLD, SIG_DFL); /* if it was left ignored, there would be nothing to wait for */
+	pid = fork();
+	if (pid < 0)
+		return fail_errno("fork");
+	if (pid == 0)
+		become(errand, program, command, variables);
+	errand->pid = pid;
+	return 0;
+}
+
+void errand_start(struct errand *errand, const char *const *command, char *const *variables)
+{
+	*errand = (struct errand){0};
+	if (start(errand, command, variables))
+		snprintf(errand->problem, sizeof(errand->problem), "%s", failure_text());
+}
+
+static bool ends_by(pid_t pid, uint64_t deadline, int *state)
+{
+	while (!waitpid(pid, state, WNOHANG)) {
+		if (clock_now() >= deadline)
+			return false;
+		clock_sleep(POLL_NS);
+	}
+	return true;
+}
+
+/* Its last words are the likeliest to say why. */
+static int explain_end(const struct errand *errand, int state)
+{
+	char line[FAILURE_TEXT_BYTES] = "";
+
+	if (WIFSIGNALED(state))
+		return fail(EPD_ERR_SYSTEM, "it crashed (%s)", strsignal(WTERMSIG(state)));
+	if (!WEXITSTATUS(state))
+		return 0;
+	rewind(errand->errors);
+	while (fgets(line, sizeof(line), errand->errors))
+		line[strcspn(line, "\n")] = '\0';
+	return *line ? fail(EPD_ERR_SYSTEM, "%s", line)
+		     : fail(EPD_ERR_SYSTEM, "it exited with %d", WEXITSTATUS(state));
+}
+
+int errand_finish(struct errand *errand, uint64_t deadline)
+{
+	int state = 0;
+	bool in_time;
+
+	if (!errand->pid)
+		return fail(EPD_ERR_SYSTEM, "%s", errand->problem);
+	in_time = ends_by(errand->pid, deadline, &state);
+	if (!in_time) {
+		kill(errand->pid, SIGTERM);
+		if (!ends_by(errand->pid, clock_now() + TIME_TO_GO_NS, &state))
+			kill(errand->pid, SIGKILL);
+	}
+	rewind(errand->output);
+	if (!in_time)
+		return fail(EPD_ERR_TIMEOUT,
+			    "it did not finish in time; see the kernel's log for a "
+			    "driver that hangs, or raise --timeout");
+	return explain_end(errand, state);
+}
+
+void errand_close(struct errand *errand)
+{
+	if (errand->output)
+		fclose(errand->output);
+	if (errand->errors)
+		fclose(errand->errors);
+}

@@ -1,0 +1,28 @@
+/* A program that does some of the checks, since a driver may hang or crash its caller. */
+#ifndef EPD_DOCTOR_ERRAND_H
+#define EPD_DOCTOR_ERRAND_H
+
+#include <stdint.h>
+#include <stdio.h>
+#include <sys/types.h>
+
+#include "proto/failure.h"
+
+struct errand {
+	pid_t pid; /* 0 if it did not start, and `problem` says why */
+	FILE *output;
+	FILE *errors;
+	char problem[FAILURE_TEXT_BYTES];
+};
+
+/*
+ * `command[0]` is relative to the install prefix. Each of `variables`, a list that may be NULL,
+ * is "NAME=value", or a bare name to remove. errand_close must follow.
+ */
+void errand_start(struct errand *errand, const char *const *command, char *const *variables);
+/* Ends it at the deadline. Succeeds if it exited with 0. `output`, if any, can be read either way.
+ */
+int errand_finish(struct errand *errand, uint64_t deadline);
+void errand_close(struct errand *errand);
+
+#endif

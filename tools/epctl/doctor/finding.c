@@ -1,0 +1,89 @@
+#include "tools/epctl/doctor/finding.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "proto/failure.h"
+#include "tools/common/output.h"
+
+#define BEFORE_REMEDY "; "
+
+const char *verdict_name(enum verdict verdict)
+{
+	static const char *const names[] = {"skip", "pass", "warn", "fail"};
+
+	return names[verdict];
+}
+
+static json_t *text_or_null(const char *text)
+{
+	return text ? output_text(text) : json_null();
+}
+
+/* At once, since the next call may hang. */
+static void print_and_free(json_t *line)
+{
+	json_dumpf(line, stdout, JSON_COMPACT);
+	putchar('\n');
+	fflush(stdout);
+	json_decref(line);
+}
+
+struct check check_begin(const char *name, const char *subject)
+{
+	print_and_free(json_pack("{s:s, s:o}", "check", name, "subject", text_or_null(subject)));
+	return (struct check){NULL, name, subject};
+}
+
+void check_report(const struct check *check, enum verdict verdict, const char *remedy,
+		  const char *format, ...)
+{
+	char detail[FAILURE_TEXT_BYTES];
+	va_list arguments;
+	json_t *finding;
+
+	va_start(arguments, format);
+	vsnprintf(detail, sizeof(detail), format, arguments);
+	va_end(arguments);
+	finding = json_pack("{s:s, s:o, s:s, s:o, s:o}", "check", check->name, "subject",
+			    text_or_null(check->subject), "result", verdict_name(verdict), "detail",
+			    output_text(detail), "remedy", text_or_null(remedy));
+	if (check->findings)
+		json_array_append_new(check->findings, finding);
+	else
+		print_and_free(finding);
+}
+
+void check_report_failure(const struct check *check, enum verdict verdict, const char *remedy)
+{
+	const char *text = failure_text();
+	const char *end = strstr(text, BEFORE_REMEDY);
+
+	if (end)
+		check_report(check, verdict, end + strlen(BEFORE_REMEDY), "%.*s", (int)(end - text),
+			     text);
+	else
+		check_report(check, verdict, remedy, "%s", text);
+}
+
+void checks_skip(const char *const *names, const char *subject, const char *reason)
+{
+	for (; *names; names++)
+		check_skip(&((struct check){NULL, *names, subject}), "%s", reason);
+}
+
+const char *finding_text(const json_t *finding, const char *key)
+{
+	return json_string_value(json_object_get(finding, key)) ?: "";
+}
+
+enum verdict finding_verdict(const json_t *finding)
+{
+	enum verdict verdict = VERDICT_SKIP;
+
+	while (verdict < VERDICT_FAIL &&
+	       strcmp(finding_text(finding, "result"), verdict_name(verdict)) != 0)
+		verdict++;
+	return verdict;
+}

@@ -1,0 +1,255 @@
+/* The GPUs' runtime, and whether each GPU and its nearest NIC can reach each other. */
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include <epd/epd.h>
+
+#include "proto/failure.h"
+#include "proto/module.h"
+#include "tools/common/tool.h"
+#include "tools/epctl/doctor/probe/probe.h"
+
+enum {
+	TRIAL_BYTES = 2 << 20,
+	/* Of topology_nearness. */
+	SAME_NUMA_NODE = 1,
+	SAME_HOST_BRIDGE = 2,
+};
+
+struct gpu {
+	const struct module_ops *ops;
+	struct device *device;
+	struct device_info info;
+	struct pci_place place;
+	const struct port *nearest; /* NULL if no port is up */
+};
+
+static int module_status(const struct module_ops *ops, int status)
+{
+	return status ? fail(status, "%s", ops->failure()) : 0;
+}
+
+#define GPU_CALL(gpu, call, ...)                                                                   \
+	module_status((gpu)->ops, (gpu)->ops->call((gpu)->device, __VA_ARGS__))
+
+static void find_nearest(const struct node *node, struct gpu *gpu)
+{
+	char device[PATH_MAX];
+
+	/* By device and not by function, which a partitioned GPU's runtime makes up. */
+	snprintf(device, sizeof(device), "bus/pci/devices/%.*s.0",
+		 (int)strcspn(gpu->info.pci_address, "."), gpu->info.pci_address);
+	topology_place_of(device, &gpu->place);
+	for (const struct port *port = node->ports; port < node->ports + node->n_ports; port++)
+		if (port->state.is_up &&
+		    (!gpu->nearest || topology_nearness(&gpu->place, &port->place) >
+					      topology_nearness(&gpu->place, &gpu->nearest->place)))
+			gpu->nearest = port;
+}
+
+static void check_distance(const struct gpu *gpu, const char *subject)
+{
+	struct check check = check_begin("distance", subject);
+	const struct port *port = gpu->nearest;
+	int nearness;
+
+	if (!port || !*port->place.path || !*gpu->place.path) {
+		check_skip(&check,
+			   port ? "the GPU or the NIC is not seen on PCI" : "no port is up");
+		return;
+	}
+	nearness = topology_nearness(&gpu->place, &port->place);
+	if (nearness >= SAME_HOST_BRIDGE)
+		check_pass(&check, "%s is behind the same %s", port->state.address.name,
+			   nearness > SAME_HOST_BRIDGE ? "PCIe switch" : "host bridge");
+	else
+		check_report(&check, VERDICT_WARN,
+			     "bring up a port beside this GPU, or move a NIC to its PCIe switch",
+			     "the nearest port, %s, is %s", port->state.address.name,
+			     nearness == SAME_NUMA_NODE ? "behind another host bridge"
+							: "on another NUMA node");
+}
+
+static int register_dmabuf(const struct node *node, const struct port *port,
+			   const struct source *source)
+{
+	struct nic nic = node_nic(node, port, &proxy_backend);
+	struct domain *domain;
+	struct key key;
+	int status = proxy_backend.domain_open(&nic, &domain);
+
+	if (status)
+		return status;
+	status = proxy_backend.memory_register(domain, source, &key);
+	if (!status)
+		proxy_backend.memory_deregister(&key);
+	proxy_backend.domain_close(domain);
+	return status;
+}
+
+/* With memory of the kind that a heap has. */
+static int try_dmabuf(const struct node *node, const struct gpu *gpu)
+{
+	struct source source = {.length = TRIAL_BYTES, .remote = true, .dmabuf = -1};
+	struct device_export export = {.fd = -1};
+	struct device_memory memory;
+	int status = GPU_CALL(gpu, alloc, TRIAL_BYTES, &export, &memory);
+
+	if (status)
+		return status;
+	status = GPU_CALL(gpu, export_dmabuf, memory.address, TRIAL_BYTES, &source.dmabuf,
+			  &source.dmabuf_offset);
+	if (!status && gpu->nearest)
+		status = register_dmabuf(node, gpu->nearest, &source);
+	fd_close(&source.dmabuf);
+	fd_close(&export.fd);
+	gpu->ops->free(gpu->device, &memory);
+	return status;
+}
+
+static void check_dmabuf(const struct node *node, const struct gpu *gpu, const char *subject)
+{
+	struct check check = check_begin("dma-buf", subject);
+	bool is_needed = gpu->nearest || node_daemon_has_nics(node);
+
+	if (try_dmabuf(node, gpu))
+		check_report_failure(
+			&check, is_needed ? VERDICT_FAIL : VERDICT_WARN,
+			"GPU heaps need Linux 5.12, and NVIDIA's open kernel module or "
+			"ROCm 5.7");
+	else if (gpu->nearest)
+		check_pass(&check, "%s registers this GPU's memory",
+			   gpu->nearest->state.address.name);
+	else
+		check_pass(&check, "the GPU exports its memory; there is no port to try it with");
+}
+
+static int try_doorbell(const struct node *node, const struct gpu *gpu)
+{
+	struct nic nic = node_nic(node, gpu->nearest, &mlx5_backend);
+	struct mapping page = {0};
+	struct domain *domain;
+	void *for_kernels;
+	int status = mlx5_backend.domain_open(&nic, &domain);
+
+	if (status)
+		return status;
+	status = shared_map_device_page(domain->context->cmd_fd, domain->doorbell_page, &page)
+			 ?: GPU_CALL(gpu, map_doorbell, page.address, page.length, &for_kernels);
+	if (!status)
+		gpu->ops->unmap_doorbell(gpu->device, page.address);
+	shared_unmap(&page);
+	mlx5_backend.domain_close(domain);
+	return status;
+}
+
+/* Only a warning, since jobs fall back to `relay`. */
+static void check_doorbell(const struct node *node, const struct gpu *gpu, const char *subject)
+{
+	struct check check = check_begin("doorbell", subject);
+
+	if (!gpu->nearest || !gpu->nearest->is_mlx5)
+		check_skip(&check, "only path direct maps one, and that needs an mlx5 port");
+	else if (try_doorbell(node, gpu))
+		check_report_failure(&check, VERDICT_WARN, "stay on path relay");
+	else
+		check_pass(&check, "the GPU maps the doorbell page of %s",
+			   gpu->nearest->state.address.name);
+}
+
+static void check_gpu(const struct node *node, const struct module_ops *ops, const char *platform,
+		      int index)
+{
+	char subject[DEVICE_NAME_BYTES];
+	struct gpu gpu = {ops};
+	struct check check;
+
+	snprintf(subject, sizeof(subject), "%s:%d", platform, index);
+	check = check_begin("gpu-runtime", subject);
+	if (module_status(ops, ops->open(index, &gpu.device, &gpu.info))) {
+		check_report_failure(
+			&check, VERDICT_FAIL,
+			"see whether a job has the GPU to itself, and the kernel's log");
+		return;
+	}
+	check_pass(&check, "%s at %s", gpu.info.name,
+		   *gpu.info.pci_address ? gpu.info.pci_address : "an unknown address");
+	find_nearest(node, &gpu);
+	check_distance(&gpu, subject);
+	check_dmabuf(node, &gpu, subject);
+	check_doorbell(node, &gpu, subject);
+	ops->close(gpu.device);
+}
+
+/* libepd has loaded and checked it. It lies beside this program. */
+static const struct module_ops *loaded_module(const char *platform)
+{
+	char name[NAME_MAX], path[PATH_MAX];
+	void *module;
+
+	snprintf(name, sizeof(name), "epd/platform-%s.so", platform);
+	module =
+		tool_locate(name, path, sizeof(path)) ? NULL : dlopen(path, RTLD_NOW | RTLD_NOLOAD);
+	return module ? dlsym(module, MODULE_SYMBOL) : NULL;
+}
+
+/* libepd has settled for the CPU, which is right only if there is no GPU or it was told to. */
+static void judge_no_gpu(const struct check *check)
+{
+	const char *wanted = getenv("EPD_PLATFORM");
+	char reasons[FAILURE_TEXT_BYTES];
+	struct pci_place *gpus;
+	size_t count = 0;
+
+	topology_find_gpus(&gpus, &count);
+	free(gpus);
+	if (wanted && *wanted) {
+		check_report(check, VERDICT_SKIP, "unset EPD_PLATFORM",
+			     "EPD_PLATFORM asks for the CPU");
+	} else if (!count) {
+		check_skip(check, "this node has no AMD or NVIDIA GPU");
+	} else {
+		epd_platform_find("hip", NULL, NULL);
+		snprintf(reasons, sizeof(reasons), "for AMD, %.200s. ", epd_last_error());
+		epd_platform_find("cuda", NULL, NULL);
+		snprintf(reasons + strlen(reasons), sizeof(reasons) - strlen(reasons),
+			 "For NVIDIA, %.250s", epd_last_error());
+		check_report(check, VERDICT_FAIL, reasons,
+			     "no runtime finds any of the %zu GPUs on PCI", count);
+	}
+}
+
+static void ignore_skipped_device(void)
+{
+}
+
+void probe_gpus(struct node *node)
+{
+	static const char *const need_a_gpu[] = {"distance", "dma-buf", "doorbell", NULL};
+	struct check check = check_begin("gpu-runtime", NULL);
+	const struct module_ops *ops = NULL;
+	const char *platform;
+	int count;
+
+	if (epd_platform_find(NULL, &platform, &count)) {
+		failure_set("%s", epd_last_error());
+		check_report_failure(&check, VERDICT_FAIL, "install the GPU's driver and runtime");
+	} else if (!(ops = loaded_module(platform))) {
+		check_report(&check, VERDICT_FAIL, "take the other libepd out of LD_LIBRARY_PATH",
+			     "libepd has loaded another installation's module for %s", platform);
+	} else if (!ops->is_gpu) {
+		judge_no_gpu(&check);
+	}
+	if (!ops || !ops->is_gpu) {
+		checks_skip(need_a_gpu, NULL, "there is no GPU to check");
+		return;
+	}
+	/* The other probe reports what goes wrong with these. */
+	check_begin("devices", NULL);
+	node_read_settings(node);
+	node_find_ports(node, ignore_skipped_device);
+	for (int index = 0; index < count; index++)
+		check_gpu(node, ops, platform, index);
+}

@@ -1,0 +1,69 @@
+/* An RDMA write from a port to itself, on a queue that is connected as the daemon's are. */
+#include "daemon/backend/verbs/control_queue.h"
+#include "proto/clock.h"
+#include "proto/failure.h"
+#include "tools/epctl/doctor/probe/probe.h"
+
+#define PATTERN UINT64_C(0x0123456789abcdef)
+#define POLL_NS (100 * NS_PER_US)
+
+/* It ends when the NIC's retries do, or else at the doctor's deadline. */
+static int write_word(struct control_queue *queue, const struct port *port, uint32_t key,
+		      const uint64_t *target)
+{
+	struct route route = {&port->state, port->state.address, queue->base.qpn, queue->base.psn};
+	int status = rc_queue_connect(&queue->base, &route);
+
+	if (status)
+		return status;
+	control_queue_write(queue, 0, key, PATTERN);
+	for (; queue->in_flight && !queue->has_failed; clock_sleep(POLL_NS))
+		control_queue_reap(queue);
+	if (queue->has_failed)
+		return fail(EPD_ERR_NIC, "an RDMA write from the port to itself failed");
+	if (shared_load(target) != PATTERN)
+		return fail(EPD_ERR_NIC, "an RDMA write completed, but its data did not arrive");
+	return 0;
+}
+
+static int write_in_domain(struct domain *domain)
+{
+	static uint64_t target;
+	struct control_queue queue;
+	struct key key;
+	int status = proxy_backend.memory_register(
+		domain, &(struct source){&target, sizeof(target), .remote = true}, &key);
+
+	if (status)
+		return status;
+	target = 0;
+	status = control_queue_create(&queue, domain, 0)
+			 ?: write_word(&queue, &domain->nic->port, key.remote, &target);
+	control_queue_destroy(&queue);
+	proxy_backend.memory_deregister(&key);
+	return status;
+}
+
+void probe_loopback(const struct node *node, const struct port *port)
+{
+	struct check check = check_begin("loopback", port->state.address.name);
+	struct nic nic = node_nic(node, port, &proxy_backend);
+	struct domain *domain;
+	int status;
+
+	if (!port->state.is_up) {
+		check_skip(&check, "the port has no address");
+		return;
+	}
+	status = proxy_backend.domain_open(&nic, &domain);
+	if (!status) {
+		status = write_in_domain(domain);
+		proxy_backend.domain_close(domain);
+	}
+	if (status)
+		check_report_failure(
+			&check, VERDICT_FAIL,
+			"check gid-index and pkey-index, the IOMMU, and the kernel's log");
+	else
+		check_pass(&check, "an RDMA write to itself arrived");
+}

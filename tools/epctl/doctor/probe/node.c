@@ -1,0 +1,39 @@
+/* What both kinds of probe start from. */
+#include <stdio.h>
+
+#include "daemon/port_names.h"
+#include "proto/failure.h"
+#include "tools/epctl/doctor/probe/probe.h"
+
+struct nic node_nic(const struct node *node, const struct port *port, const struct backend *backend)
+{
+	struct nic nic = {.backend = backend, .options = &node->options, .port = *port};
+
+	memcpy(nic.name, port->state.address.name, sizeof(nic.name));
+	return nic;
+}
+
+int node_read_settings(struct node *node)
+{
+	static char *with_file[] = {"epd", NULL}, *without[] = {"epd", "--config=/dev/null", NULL};
+	int status = options_parse(&node->options, 1, with_file);
+
+	if (status)
+		options_parse(&node->options, 2, without);
+	return status;
+}
+
+int node_find_ports(struct node *node, void (*on_skipped)(void))
+{
+	const struct options *options = &node->options;
+	int status;
+
+	if (options->backend == &soft_backend)
+		return 0;
+	status = discovery_find_ports(options->gid_index, on_skipped, &node->ports, &node->n_ports);
+	if (!status && options->nics)
+		status = ports_keep_named(options->nics, node->ports, &node->n_ports);
+	if (status)
+		node->n_ports = 0;
+	return status;
+}

@@ -1,0 +1,69 @@
+#include "tools/epctl/doctor/transfer.h"
+
+#include <limits.h>
+
+#include "tools/common/tool.h"
+#include "tools/epctl/doctor/finding.h"
+
+#define BENCH_FLAGS                                                                                \
+	"put", "--path", "queue", "--size", "4K", "--depth", "16", "--iters", "4", "--json"
+
+static bool can_run_a_job(const struct service *service)
+{
+	return service->state == SERVICE_SERVING || service->state == SERVICE_DOWN;
+}
+
+void transfer_start(struct errand *errand, const struct service *service, const char *socket)
+{
+	char bench[PATH_MAX] = "", socket_variable[PATH_MAX];
+	/* The caller may be a rank of some launcher's, which this job is no part of. */
+	char *const variables[] = {
+		socket_variable, "RANK=0",   "WORLD_SIZE=1",   "LOCAL_WORLD_SIZE=1",
+		"EPD_BOOTSTRAP", "EPD_NODE", "EPD_JOB=doctor", NULL};
+
+	*errand = (struct errand){0};
+	snprintf(socket_variable, sizeof(socket_variable), "EPD_SOCKET=%s", socket);
+	tool_locate("bin/epbench", bench, sizeof(bench));
+	if (service->state == SERVICE_SERVING)
+		errand_start(errand,
+			     (const char *[]){"bin/epbench", BENCH_FLAGS, "--ranks=1", NULL},
+			     variables);
+	else if (service->state == SERVICE_DOWN)
+		errand_start(errand,
+			     (const char *[]){"bin/epctl", "run", "--private", "--", bench,
+					      BENCH_FLAGS, "--ranks=1", NULL},
+			     variables);
+}
+
+static void judge(const struct check *check, struct errand *errand, uint64_t deadline)
+{
+	int status = errand_finish(errand, deadline);
+	json_t *report = errand->output ? json_loadf(errand->output, 0, NULL) : NULL;
+
+	if (!status && json_is_true(json_object_get(report, "verified"))) {
+		check_pass(check, "a %s kernel's puts came back intact over path %s",
+			   finding_text(report, "platform"), finding_text(report, "path"));
+	} else {
+		if (*finding_text(report, "error"))
+			failure_set("%s", finding_text(report, "error"));
+		else if (!status)
+			failure_set("epbench did not verify its data");
+		check_report_failure(check, VERDICT_FAIL,
+				     "mend what the other checks find, and see the daemon's log");
+	}
+	json_decref(report);
+}
+
+void transfer_finish(json_t *findings, struct errand *errand, const struct service *service,
+		     uint64_t deadline)
+{
+	const struct check check = {findings, "transfer",
+				    service->state == SERVICE_DOWN ? "private epd" : "epd"};
+
+	if (can_run_a_job(service))
+		judge(&check, errand, deadline);
+	else
+		check_report(&check, VERDICT_SKIP, "see the check of the socket",
+			     "the daemon would take no job");
+	errand_close(errand);
+}
