@@ -100,7 +100,7 @@ static int job_map_pages(struct epd_job *job, const struct packet *reply)
 			  SHARED_READ, &job->status_page)
 		       ?: memory_map_fd(&job->report_page, &job->platform,
 					packet_fd(reply, joined->report_fd), 0,
-					EPD_REPORT_PAGE_BYTES(world));
+					joined->report_bytes ?: EPD_REPORT_PAGE_BYTES(world));
 }
 
 static int job_ask_to_join(struct epd_job *job, struct offer *offer)
@@ -256,6 +256,7 @@ int epd_leave(struct epd_job *job)
 	for (int id = 0; id < EPD_MAX_SETS; id++)
 		if (job->sets[id])
 			status = contexts_drain(job->sets[id], deadline) ?: status;
+	report_last_counters(job);
 	/* Only so that the others see "left" and not "died", so it may fail. */
 	if (!status)
 		(void)connection_call(&job->connection, &PACKET_OF(LEAVE, leave, &nothing), -1,

@@ -7,6 +7,7 @@
 #include "libclient/coll/overlap.h"
 #include "libclient/contexts.h"
 #include "libclient/library.h"
+#include "libclient/report.h"
 #include "libclient/settings.h"
 #include "proto/clock.h"
 
@@ -212,6 +213,7 @@ static int coll_start(struct epd_coll *coll, const struct epd_coll_options *give
 	if (!status) {
 		LIST_INSERT_HEAD(&job->communicators, coll, link);
 		coll->contexts->borrowers++;
+		report_spans(job);
 	}
 	return job_unlock(job, status);
 }
@@ -269,6 +271,7 @@ int epd_coll_destroy(struct epd_coll *coll)
 	pthread_mutex_lock(&job->changing);
 	LIST_REMOVE(coll, link);
 	coll->contexts->borrowers--;
+	report_spans(job);
 	job->may_be_written_late = true; /* by a peer that was given up */
 	pthread_mutex_unlock(&job->changing);
 	epd_free(job, coll->view.steps);

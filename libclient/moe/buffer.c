@@ -6,6 +6,7 @@
 #include "libclient/contexts.h"
 #include "libclient/library.h"
 #include "libclient/moe/nodes.h"
+#include "libclient/report.h"
 #include "libclient/settings.h"
 #include "proto/clock.h"
 #include "proto/failure.h"
@@ -193,6 +194,7 @@ static int moe_start(struct epd_moe *moe, const struct epd_moe_options *given)
 		if (!status) {
 			LIST_INSERT_HEAD(&job->moe_buffers, moe, link);
 			moe->contexts->borrowers++;
+			report_spans(job);
 		}
 		pthread_mutex_unlock(&job->changing);
 	}
@@ -247,6 +249,7 @@ int epd_moe_destroy(struct epd_moe *moe)
 	job->may_be_written_late = true;
 	LIST_REMOVE(moe, link);
 	moe->contexts->borrowers--;
+	report_spans(job);
 	pthread_mutex_unlock(&job->changing);
 	epd_free(job, moe->buffer.mailboxes);
 	moe_free(moe);
