@@ -185,6 +185,12 @@ int epd_fault_get(struct epd_job *job, struct epd_record *record);
 /* For when no kernel runs. A queue that has failed stays failed. */
 int epd_fault_clear(struct epd_job *job);
 
+/*
+ * Ends every wait of this rank's kernels, now and later, with EPD_ERR_INTERRUPTED. All that is left
+ * is epd_leave, which then does not wait for what was posted. Safe in a signal handler.
+ */
+void epd_interrupt(struct epd_job *job);
+
 /* Whether a rank is alive, has left or died, or cannot be reached. It never waits. */
 int epd_peer_state(struct epd_job *job, int peer, enum epd_rank_state *state);
 /*

@@ -243,6 +243,19 @@ int epd_join(const struct epd_join_options *options, struct epd_job **job)
 	return status;
 }
 
+static bool job_is_interrupted(const struct epd_job *job)
+{
+	return shared_load(&job_report(job)->fault_word) & EPD_ALARM_INTERRUPTED;
+}
+
+/* No lock and no failure text, so that a signal handler can call it. */
+void epd_interrupt(struct epd_job *job)
+{
+	if (job && !job_is_inherited(job))
+		__atomic_fetch_or(&job_report(job)->fault_word, EPD_ALARM_INTERRUPTED,
+				  __ATOMIC_RELEASE);
+}
+
 int epd_leave(struct epd_job *job)
 {
 	Wire__Empty nothing = WIRE__EMPTY__INIT;
@@ -253,12 +266,12 @@ int epd_leave(struct epd_job *job)
 		return 0;
 	status = graphs_abandon_recording(job) ?: job_sync(job) ?: coll_sync_all(job);
 	deadline = clock_now() + job->timeout_ns;
-	for (int id = 0; id < EPD_MAX_SETS; id++)
+	for (int id = 0; id < EPD_MAX_SETS && !job_is_interrupted(job); id++)
 		if (job->sets[id])
 			status = contexts_drain(job->sets[id], deadline) ?: status;
 	report_last_counters(job);
 	/* Only so that the others see "left" and not "died", so it may fail. */
-	if (!status)
+	if (!status && !job_is_interrupted(job))
 		(void)connection_call(&job->connection, &PACKET_OF(LEAVE, leave, &nothing), -1,
 				      WIRE__PACKET__BODY_DONE, NULL);
 	job_free(job);

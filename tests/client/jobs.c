@@ -59,6 +59,11 @@ int put(struct epd_view view, void *to, const void *from, size_t bytes, int peer
 	return epd_put(&view, EPD_THREAD, to, from, bytes, peer);
 }
 
+int await_signal(struct epd_view view, const uint64_t *signal, int peer)
+{
+	return epd_signal_wait(&view, EPD_THREAD, signal, 1, peer);
+}
+
 int quiet(struct epd_view view)
 {
 	return epd_quiet(&view, EPD_THREAD);

@@ -28,6 +28,7 @@ struct epd_view own_view(struct epd_job *job);
 /* The device API, behind calls so that one file alone has to compile it. */
 int put(struct epd_view view, void *to, const void *from, size_t bytes, int peer);
 int quiet(struct epd_view view);
+int await_signal(struct epd_view view, const uint64_t *signal, int peer);
 /* Collective: puts `value` to the next rank through `view`, and gives what came from the last. */
 uint64_t pass_on(struct epd_job *job, struct epd_view view, uint64_t value);
 struct epd_view explicit_context(struct epd_view view, uint32_t index);

@@ -36,6 +36,35 @@ CASE(threads_run_several_jobs_at_once)
 
 static struct epd_job *common_job;
 
+static void wait_or_interrupt(struct epd_join_options thread)
+{
+	struct epd_view view = own_view(common_job);
+
+	if (thread.rank == 0)
+		CHECK_EQUAL(await_signal(view, (uint64_t *)view.heap, 0), EPD_ERR_INTERRUPTED);
+	else
+		epd_interrupt(common_job);
+}
+
+CASE(an_interrupt_ends_waits_for_good_and_leaving_needs_no_daemon)
+{
+	struct epd_join_options options = alone();
+	uint64_t *words;
+
+	options.path = "soft";
+	common_job = join(options);
+	words = heap_memory(common_job, 2 * sizeof(*words));
+	ranks_as_threads(2, wait_or_interrupt);
+	CHECK_FAILS(epd_fault_get(common_job, NULL), EPD_ERR_INTERRUPTED, "interrupted");
+	CHECK_OK(epd_fault_clear(common_job));
+	CHECK_EQUAL(await_signal(own_view(common_job), words, 0), EPD_ERR_INTERRUPTED);
+	daemon_stall();
+	CHECK_OK(put(own_view(common_job), &words[1], &words[0], sizeof(*words), 0));
+	CHECK_OK(epd_leave(common_job));
+	daemon_resume();
+	epd_interrupt(NULL);
+}
+
 static void change_the_common_job(struct epd_join_options thread)
 {
 	for (uint64_t round = 1; round <= ROUNDS; round++) {
