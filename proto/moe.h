@@ -75,12 +75,14 @@ enum moe_signal {
 	MOE_SIGNALS,
 };
 
-/* In the heap, one for each peer. Only that peer writes it, but for `outgoing`. */
+/* In the heap, one for each peer. Only that peer writes it, but for what follows `incoming`. */
 struct moe_mailbox {
 	uint64_t signals[MOE_SIGNALS][MOE_HALVES];
 	uint64_t beats; /* rises while the peer is itself kept waiting */
 	struct moe_header incoming[MOE_HALVES];
 	struct moe_header outgoing[MOE_HALVES];
+	uint64_t missed; /* the latest call that went on without the peer, which reads this */
+	uint64_t fetched_missed; /* a copy of the peer's, about this rank */
 } EPD_OWN_LINE;
 
 /* In the heap, one for each channel and peer. */

@@ -32,29 +32,72 @@ MOE_KERNEL(moe_setup, struct moe_control_args)
 /* The latest call on a half that has been received, or 0. */
 EPD_DEVICE uint64_t moe_latest_on(const struct moe_state *state, uint32_t half)
 {
-	uint64_t back = (state->calls + MOE_HALVES - half) % MOE_HALVES +
-			(state->pending[half] ? MOE_HALVES : 0);
+	uint64_t calls = epd_word_load(&state->calls, EPD_SCOPE_DEVICE);
+	uint64_t back =
+		(calls + MOE_HALVES - half) % MOE_HALVES + (state->pending[half] ? MOE_HALVES : 0);
 
-	return state->calls > back ? state->calls - back : 0;
+	return calls > back ? calls - back : 0;
+}
+
+/* The latest call that the peer has made without this rank, or 0 if it cannot be asked. */
+EPD_DEVICE_COLD uint64_t moe_fetch_missed(struct moe_state *state, uint32_t peer)
+{
+	const struct moe_buffer *buffer = &state->buffer;
+	uint64_t *fetched = &buffer->mailboxes[peer].fetched_missed;
+
+	if (epd_get(&state->unrecorded, EPD_THREAD, fetched,
+		    &buffer->mailboxes[moe_rank(buffer)].missed, sizeof(*fetched), (int)peer) ||
+	    epd_flush(&state->unrecorded, EPD_THREAD, (int)peer))
+		return 0;
+	return epd_word_load(fetched, EPD_SCOPE_SYSTEM);
+}
+
+/* Passes over the calls that these peers have made without this rank. Gives whether it did. */
+EPD_DEVICE bool moe_catch_up(const struct moe_buffer *buffer, struct moe_span peers)
+{
+	struct moe_state *state = buffer->state;
+	bool is_behind = false;
+
+	if (!buffer->shrink || state->pending[0] || state->pending[1])
+		return false;
+	MOE_FOR_EACH (i, peers.end - peers.first) {
+		uint32_t peer = peers.first + i;
+		uint64_t missed = peer == moe_rank(buffer) || buffer->peers[peer].dropped
+					  ? 0
+					  : moe_fetch_missed(state, peer);
+
+		is_behind |= epd_word_max(&state->calls, missed, EPD_SCOPE_DEVICE) < missed;
+	}
+	is_behind = epd_block_any(is_behind);
+	if (is_behind && epd_thread_x() == 0)
+		state->owed = 0;
+	return is_behind;
 }
 
 MOE_KERNEL(moe_mask_set, struct moe_control_args)
 {
 	const struct moe_buffer *buffer = &args.buffer;
+	struct moe_span peers = {(uint32_t)args.first_rank, (uint32_t)args.end_rank};
 
-	MOE_FOR_EACH (i, (uint32_t)(args.end_rank - args.first_rank)) {
-		uint32_t peer = (uint32_t)args.first_rank + i;
+	if (args.masked) {
+		MOE_FOR_EACH (i, peers.end - peers.first)
+			moe_lose_if(buffer, peers.first + i, EPD_ERR_PEER_DEAD);
+		return;
+	}
+	bool has_caught_up = moe_catch_up(buffer, peers);
 
-		if (args.masked) {
-			moe_lose_if(buffer, peer, EPD_ERR_PEER_DEAD);
-		} else if (moe_lost(buffer, peer) && !buffer->peers[peer].dropped) {
+	MOE_FOR_EACH (peer, moe_world(buffer)) {
+		bool returns = peer >= peers.first && peer < peers.end && moe_lost(buffer, peer) &&
+			       !buffer->peers[peer].dropped;
+
+		if (returns)
 			epd_word_store(&buffer->peers[peer].lost, 0, EPD_SCOPE_DEVICE);
-			/* It has heard of no release meanwhile. */
-			MOE_FOR_FROM (half, 0, MOE_HALVES, 1)
-				if (moe_latest_on(buffer->state, half))
-					moe_release_to(buffer, peer,
-						       moe_latest_on(buffer->state, half));
-		}
+		if (!returns && (!has_caught_up || moe_lost(buffer, peer)))
+			continue;
+		/* It has not heard of the latest releases. */
+		MOE_FOR_FROM (half, 0, MOE_HALVES, 1)
+			if (moe_latest_on(buffer->state, half))
+				moe_release_to(buffer, peer, moe_latest_on(buffer->state, half));
 	}
 }
 

@@ -192,6 +192,9 @@ EPD_DEVICE int moe_wait(volatile struct moe_vigil *vigil)
 	record.waited_ns = vigil->waited_ns;
 	if (vigil->wait_ns && record.waited_ns)
 		vigil->wait_ns[vigil->peer] += (int64_t)record.waited_ns;
+	if (status)
+		epd_word_store(&buffer->mailboxes[vigil->peer].missed, vigil->call,
+			       EPD_SCOPE_SYSTEM);
 	return moe_lose_if(buffer, vigil->peer, status) ? epd_fault(&buffer->view, status, record)
 							: EPD_OK;
 }

@@ -231,6 +231,27 @@ CASE(ranks_mask_each_other_by_hand_and_rejoin)
 	ranks_play((struct setup){WORLD}, part_and_rejoin);
 }
 
+/* Each rank in turn makes no calls while the others go on, for an odd or even number of them. */
+static void skip_and_rejoin(struct rank *rank)
+{
+	buffer_open(rank, (struct epd_moe_options){.shrink = true, .ll_blocks = 2});
+	for (int idler = 0; idler < rank->world; idler++) {
+		for (int round = 0; round <= idler && rank->rank != idler; round++) {
+			set_masks(rank, BIT(idler), true);
+			calls_round(rank, scene_plain(rank->world, round), BIT(idler));
+		}
+		EXPECT_OK(rank, epd_allgather(rank->job, NULL, NULL, 0));
+		EXPECT_OK(rank, epd_moe_mask_clear(rank->moe, rank->stream));
+		calls_round(rank, scene_plain(rank->world, 100 + idler), 0);
+	}
+	buffer_close(rank);
+}
+
+CASE(a_rank_that_has_skipped_calls_catches_up_as_it_unmasks)
+{
+	ranks_play((struct setup){WORLD}, skip_and_rejoin);
+}
+
 /* Rank 0 drops the rows that rank 1 has sent, so its combine has nothing for rank 1 to sum. */
 static void unmask_too_early(struct rank *rank)
 {
