@@ -49,6 +49,7 @@ static void describe_nic(struct nic *nic, Wire__NicInfo *info)
 	wire__nic_info__init(info);
 	info->port = (ProtobufCBinaryData){sizeof(state->address), (uint8_t *)&state->address};
 	info->is_up = state->is_up;
+	info->was_used = nic->was_used;
 	info->gid_index = state->gid_index;
 	info->mbits = state->mbits;
 	info->pci_address = (char *)topology_pci_address(&nic->port.place);

@@ -43,6 +43,7 @@ struct nic {
 	struct pool *pool;
 	struct port_monitor *monitor;
 	uint32_t ranks; /* whose nearest it is */
+	bool was_used;	/* its port has been usable at some time */
 };
 
 /* One client's keys and queues on one NIC. A backend's own domain starts with this. */

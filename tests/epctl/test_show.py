@@ -1,4 +1,4 @@
-"""epctl status, jobs and queues."""
+"""epctl alone, and its status, nics, jobs, queues and dump."""
 
 import contextlib
 import os
@@ -6,10 +6,15 @@ import signal
 import subprocess
 
 import pytest
+from epctl.planted import IDLE, SOON, json_of, part, pick, planted, text_of, text_with, waits_for
 
 from support.rig import environment, wait_until
 
 SUBJECT = "tests/epctl-subject"
+COMMANDS = [
+    *("health", "status", "nics", "jobs", "queues", "top", "explain", "dump 1", "events"),
+    *("events --follow", "metrics", "drain", "evict 1", "config"),
+]
 
 
 @contextlib.contextmanager
@@ -28,10 +33,6 @@ def job(daemon, case="rank_0_sends", path="soft", name="demo"):
 
 def table(daemon, *arguments):
     return [line.split() for line in daemon.run("bin/epctl", *arguments).stdout.splitlines()]
-
-
-def pick(record, *keys):
-    return tuple(record[key] for key in keys)
 
 
 def reporting_ranks(daemon):
@@ -67,7 +68,9 @@ def test_jobs_counts_traffic_by_peer(daemon, path, queues):
         rows = wait_until(
             lambda: (rows := table(daemon, "jobs"))[1][-1] != "-" and rows, "fresh counters"
         )
-        assert rows[0][-3:] == ["PATHS", "MESSAGES", "MOVED"]
+        assert rows[0][-3:] == ["PATHS*", "MESSAGES*", "MOVED*"]
+        assert {"messages", "bytes", "peers"} <= set(sender["client_reported"])
+        assert pick(sender, "posted", "errors") == ((2, 0) if queues else (None, None))
         assert rows[1][-4:] == [path, "3", "2.9", "KiB"]
     wait_until(lambda: daemon.ask("jobs") == [], "the job to go")
 
@@ -83,8 +86,11 @@ def test_queues_shows_progress(daemon):
         }
         assert [queue["posted"] for queue in queues] == [0, 2, 0, 0, 0, 0, 0, 0]
         assert pick(queues[1], "completed", "outstanding", "bytes") == (2, 0, 2000)
-        used = f"demo 0 1 0 0 soft soft {queues[1]['qpn']:#x} 1024 2 2 2.0 KiB ready -"
-        assert table(daemon, "queues")[2] == used.split()
+        row = table(daemon, "queues")[2]
+        assert row[:9] == f"demo 0 1 0 0 soft soft {queues[1]['qpn']:#x} 1024".split()
+        assert row[10:16] + row[-1:] == ["2", "2", "0", "2.0", "KiB", "0", "ready"]
+        (nic,) = daemon.ask("nics")
+        assert pick(nic, "queues", "posted", "outstanding", "bytes", "errors") == (8, 2, 0, 2000, 0)
         assert pick(daemon.ask("status"), "jobs", "ranks", "queues", "wqes") == (1, 2, 8, 3)
 
 
@@ -111,6 +117,75 @@ def test_a_stopped_ranks_counters_are_unknown(start_daemon, plain):
         assert pick(stopped, "messages", "bytes") == (None, None)
         assert stopped["peers"][1] == {"rank": 1, "path": "soft", "messages": None, "bytes": None}
         assert table(daemon, "jobs")[1][-2:] == ["-", "-"]
+        assert pick(daemon.ask("queues")[1], "posted", "reserved") == (2, None)
+
+
+def test_one_screen_shows_the_node(daemon):
+    assert text_of(daemon, "--check").split()[:2] == ["node", "healthy"]
+    with planted(daemon, part("bad_key", to=1, wait_for=1), IDLE):
+        text = text_with(daemon, "has failed: remote access error", "--check")
+        health = json_of(daemon)
+        assert daemon.ask("status").keys() < health.keys()
+        assert pick(health, "healthy", "problems") == (True, [])
+        assert pick(*health["job_list"], "name", "errors", "stall") == ("train", 1, "failed")
+        assert [event["kind"] for event in health["recent_errors"]][0] == "queue_failed"
+        assert "epctl explain 1" in text and "\x1b" not in text
+        assert len(text.splitlines()) <= 24 and max(map(len, text.splitlines())) <= 80
+
+
+def test_filters(node):
+    def queues(*flags):
+        return [pick(each, "job", "rank", "peer") for each in json_of(node, "queues", *flags)]
+
+    def ranks(*flags):
+        jobs = json_of(node, "jobs", *flags)
+        return [(job["name"], rank["rank"]) for job in jobs for rank in job["ranks"]]
+
+    with planted(node, IDLE, waits_for(0)), planted(node, IDLE, EPD_JOB="near", EPD_PATH="store"):
+        assert queues("--job", "train", "--rank", 1, "--peer", 0) == [("train", 1, 0)] * 2
+        assert len(queues("--path", "soft", "--nic", "soft")) == 8
+        assert queues("--path", "relay") == queues("--job", 2) == queues("--stalled") == []
+        assert ranks("--job", "near") == ranks("--path", "store") == [("near", 0)]
+        assert ranks("--nic", "soft", "--rank", 0) == [("train", 0)]
+        assert wait_until(lambda: ranks("--stalled", *SOON), "the wait") == [("train", 1)]
+        assert json_of(node, "nics", "--stalled") == json_of(node, "nics", "--job", "near") == []
+        assert json_of(node, "nics", "--rank", 0)[0]["queues"] == 4
+        assert "no job 'far'" in node.run("bin/epctl", "jobs", "--job", "far", expect=4).stderr
+        assert "no NIC 'sof'" in node.run("bin/epctl", "queues", "--nic", "sof", expect=4).stderr
+
+
+def test_time_since_progress_is_each_queues_own(node):
+    with planted(node, part("stream")):
+        wait_until(lambda: node.ask("queues")[1]["idle_ns"] > 5e8, "a queue to have been idle")
+
+        def is_apart():
+            busy, idle = node.ask("queues")
+            return busy["idle_ns"] + 4e8 < idle["idle_ns"]
+
+        wait_until(is_apart, "the busy queue to show progress")
+
+
+def test_dump_decodes_each_kind(daemon):
+    with planted(daemon, part("each_kind")) as (rank,):
+        assert rank.stdout.readline() == "done\n"
+        qpn = daemon.ask("queues")[0]["qpn"]
+        slots = json_of(daemon, "dump", hex(qpn))["slots"]
+        keys = ("opcode", "length", "remote_offset", "value", "compare")
+        assert [tuple(map(slot["wqe"].get, keys)) for slot in slots] == [
+            ("write", 24, "0x20", None, None),
+            ("read", 16, "0x10", None, None),
+            ("write", 2, "0x8", "0x7788", None),
+            ("fetch_add", 8, "0x10", "0x5", None),
+            ("compare_swap", 8, "0x18", "0x7", "0x6"),
+        ]
+        assert [slot["wqe"]["local_offset"] for slot in slots[:2]] == ["0x8", "0x20"]
+        assert {pick(slot["cqe"], "status", "qpn") for slot in slots} == {("success", qpn)}
+        rows = table(daemon, "dump", qpn, "--last", 2)[3:]
+        assert [(row[0], row[1], row[-1]) for row in rows] == [
+            ("1027", "fetch_add", "success"),
+            ("1028", "compare_swap", "success"),
+        ]
+        assert "no queue 0xffffff" in daemon.run("bin/epctl", "dump", "0xffffff", expect=4).stderr
 
 
 @pytest.mark.parametrize(
@@ -131,12 +206,18 @@ def test_a_hostile_name_stays_text(daemon, name, shown, in_json):
             cell = table(daemon, command)[1][column]
             # libsmartcols escapes the backslash of what looks like an escape.
             assert cell.replace("\\x5c", "\\") == shown
+        for command in ("health", "explain", "events", "metrics", "top --interval 0.1", "evict 1"):
+            lines = text_of(daemon, *command.split()).split("\n")
+            assert all(line.isprintable() for line in lines) and any(
+                r"\x" in line for line in lines
+            )
         assert all(line.isascii() for line in as_json.splitlines())
 
 
-@pytest.mark.parametrize("command", ["status", "jobs", "queues"])
+@pytest.mark.parametrize("command", COMMANDS)
 def test_no_daemon_has_its_own_exit_code(plain, folder, command):
-    result = plain.run("bin/epctl", command, "--json", "--socket", folder / "none", expect=3)
+    arguments = [*command.split(), "--json", "--socket", folder / "none"]
+    result = plain.run("bin/epctl", *arguments, expect=3)
     assert not result.stdout
     assert f"no socket at {folder}/none; start epd" in result.stderr
 
@@ -146,6 +227,14 @@ def test_a_stopped_daemon_is_a_failure(daemon):
     os.waitpid(daemon.process.pid, os.WUNTRACED)
     result = daemon.run("bin/epctl", "--timeout", "0.1", "status", expect=1)
     assert "did not answer in 0.1 s; see if it is stopped" in result.stderr
+
+
+def test_every_command_has_the_time_out(node):
+    node.process.send_signal(signal.SIGSTOP)
+    os.waitpid(node.process.pid, os.WUNTRACED)
+    for command in COMMANDS:
+        result = node.run("bin/epctl", *command.split(), "--timeout", 0.01, expect=1)
+        assert "did not answer" in result.stderr
 
 
 def test_lost_output_is_a_failure(daemon):

@@ -16,6 +16,17 @@ import pytest
         ("run", "run needs a command"),
         ("run --json true", "--json does not go with run"),
         ("run -n 0 true", "-n must be a whole number from 1 to"),
+        ("status --stalled", "--stalled does not go with status"),
+        ("--follow jobs", "--follow does not go with jobs"),
+        ("queues --path pigeon", "there is no path 'pigeon'"),
+        ("queues --rank -1", "--rank must be a whole number from 0 to 16383"),
+        ("explain one two", "unexpected argument 'two'"),
+        ("dump", "dump needs a queue's QPN"),
+        ("dump 0x1000000", "a queue is named by its QPN"),
+        ("dump 1 --last 1025", "--last must be a whole number from 0 to 1024"),
+        ("evict", "evict needs a job"),
+        ("drain --undo --wait 1", "--wait does not go with --undo"),
+        ("top --interval 0.01", "--interval must be at least 0.1"),
     ],
 )
 def test_wrong_usage(prefix, arguments, words):

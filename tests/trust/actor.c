@@ -198,6 +198,27 @@ static int do_load(const uint64_t *numbers)
 	return 0;
 }
 
+/* Job. These two ask without epctl's own look at what there is. */
+static int do_evict(const uint64_t *numbers)
+{
+	Wire__Evict request = WIRE__EVICT__INIT;
+
+	request.job = numbers[0];
+	return raw_call(&client, PACKET_OF(EVICT, evict, &request), -1);
+}
+
+/* Job, and the QPN of a queue of its rank 0. */
+static int do_dump(const uint64_t *numbers)
+{
+	Wire__GetRing request = WIRE__GET_RING__INIT;
+
+	request.job = numbers[0];
+	request.qpn = (uint32_t)numbers[1];
+	request.nic = "soft";
+	return connection_call(&client.connection, &PACKET_OF(GET_RING, get_ring, &request), -1,
+			       WIRE__PACKET__BODY_RING, NULL);
+}
+
 static const struct {
 	const char *name;
 	int (*run)(const uint64_t *numbers);
@@ -219,6 +240,8 @@ static const struct {
 	{"copy", do_copy},
 	{"store", do_store},
 	{"load", do_load},
+	{"evict", do_evict},
+	{"dump", do_dump},
 };
 
 static int run_command(char *line)

@@ -120,14 +120,19 @@ class Tenant:
             rank.do("leave")
             rank.kill()
 
-    def ask(self, daemon, command):
-        return json.loads(
-            subprocess.check_output(
-                [*self.wrapper, self.programs / "bin/epctl", command, "--json"],
-                env=environment(**daemon.variables()),
-                timeout=HANG_SECONDS,
-            )
+    def epctl(self, daemon, *arguments, expect=0):
+        result = subprocess.run(
+            [*self.wrapper, self.programs / "bin/epctl", *map(str, arguments)],
+            env=environment(**daemon.variables()),
+            timeout=HANG_SECONDS,
+            capture_output=True,
+            text=True,
         )
+        assert result.returncode == expect, result.stderr
+        return result
+
+    def ask(self, daemon, *arguments):
+        return json.loads(self.epctl(daemon, *arguments, "--json").stdout)
 
 
 def connected(one, other):

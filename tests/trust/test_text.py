@@ -36,7 +36,7 @@ def test_name_platform_gpu_and_note(daemon, me):
     wait_until(lambda: daemon.log().count(" ends\n") == len(TEXTS), "the jobs to end")
     log = printable_lines(daemon.log_path.read_bytes())
 
-    assert as_json.isascii() and len(table) == 1 + 2 * len(TEXTS)
+    assert as_json.isascii() and len(table) == 2 + 2 * len(TEXTS)
     for job, (kind, (sent, shown)) in zip(json.loads(as_json), TEXTS.items(), strict=True):
         (rank,) = job["ranks"]
         in_json = shown if kind == "bad_utf8" else sent.decode()

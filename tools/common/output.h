@@ -3,13 +3,22 @@
 #define EPD_TOOLS_OUTPUT_H
 
 #include <jansson.h>
+#include <stdbool.h>
 #include <stdint.h>
+#include <stdio.h>
+
+enum {
+	OUTPUT_AMOUNT_BYTES = 24
+};
 
 enum column_style {
 	COLUMN_TEXT,
 	COLUMN_NUMBER,
 	COLUMN_BYTES,
 	COLUMN_HEX,
+	COLUMN_DURATION, /* of nanoseconds */
+	COLUMN_BRIEF,	 /* as in 1.2M */
+	COLUMN_NAME,	 /* text, cut short where a screen must hold the table */
 };
 
 /* A list of them ends with an empty one. */
@@ -23,10 +32,28 @@ struct column {
 json_t *output_text(const char *text);
 json_t *output_texts(char *const *texts, size_t count);
 json_t *output_count(uint64_t count);
+/* What is not known is null. */
+json_t *output_count_if(bool is_known, uint64_t count);
+
+/* An object's fields: 0 and "" for what is missing or of another type. */
+uintmax_t field_count(const json_t *object, const char *key);
+const char *field_text(const json_t *object, const char *key);
+
+/* Each fills and gives `text`, of OUTPUT_AMOUNT_BYTES. A brief number takes 4 columns at most. */
+const char *output_duration(uint64_t nanoseconds, char *text);
+const char *output_brief(double number, char *text);
+
+/* Both escape what they print. A paragraph wraps at 80 columns, and hangs from its label. */
+void output_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void output_paragraph(const char *label, const char *text);
 
 /* `value` may be NULL, from a failed allocation. */
 int output_json(const json_t *value);
+int output_json_in_digits(const json_t *value, int digits);
+int output_json_line(const json_t *value);
 /* `rows` is an array of objects. A column that no row has is left out. */
 int output_table(const struct column *columns, const json_t *rows, const char *if_empty);
+int output_table_to(FILE *stream, const struct column *columns, const json_t *rows,
+		    const char *if_empty);
 
 #endif

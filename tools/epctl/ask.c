@@ -1,25 +1,94 @@
 #include "tools/epctl/ask.h"
 
-#include "libclient/connection.h"
-#include "tools/common/output.h"
 #include "tools/common/tool.h"
 
-int ask(const struct invocation *invocation, const struct question *question)
+int session_open(struct session *session, const struct invocation *invocation)
 {
-	struct connection connection;
-	struct packet reply;
-	int status = connection_open(&connection, invocation->socket, invocation->timeout_ns)
-			     ?: connection_call(&connection, &question->request, -1,
-						question->reply, &reply);
+	*session = (struct session){invocation};
+	return connection_open(&session->connection, invocation->socket, invocation->timeout_ns);
+}
 
-	connection_close(&connection);
-	if (!status) {
-		json_t *answer = question->to_json(invocation, reply.message);
+int session_close(struct session *session, int status)
+{
+	int code = tool_exit_code(status);
 
-		status =
-			invocation->json || !answer ? output_json(answer) : question->print(answer);
-		json_decref(answer);
-		packet_release(&reply);
-	}
-	return tool_exit_code(status);
+	connection_close(&session->connection);
+	for (size_t i = 0; i < KEPT_REPLIES; i++)
+		if (session->replies[i].message)
+			packet_release(&session->replies[i]);
+	if (status == EPD_ERR_RANGE)
+		return EXIT_NOT_THERE;
+	return !code && session->is_unmet ? EXIT_UNMET : code;
+}
+
+static int fail_too_old(void)
+{
+	return fail(EPD_ERR_UNSUPPORTED,
+		    "the daemon that runs is older than this epctl, and cannot tell; restart it "
+		    "once its jobs have ended");
+}
+
+int session_call(struct session *session, const Wire__Packet *request,
+		 Wire__Packet__BodyCase expected, const Wire__Packet **reply)
+{
+	struct packet *kept = &session->replies[session->n_replies % KEPT_REPLIES], fresh;
+	int status = connection_call(&session->connection, request, -1, expected, &fresh);
+
+	if (status)
+		return status == EPD_ERR_UNSUPPORTED ? fail_too_old() : status;
+	if (kept->message)
+		packet_release(kept);
+	*kept = fresh;
+	session->n_replies++;
+	*reply = kept->message;
+	return 0;
+}
+
+int session_status(struct session *session, const Wire__DaemonStatus **status)
+{
+	Wire__Empty nothing = WIRE__EMPTY__INIT;
+	const Wire__Packet *reply;
+	int error = session_call(session, &PACKET_OF(GET_STATUS, get_status, &nothing),
+				 WIRE__PACKET__BODY_DAEMON_STATUS, &reply);
+
+	if (!error)
+		*status = reply->daemon_status;
+	return error;
+}
+
+int session_list(struct session *session, unsigned parts, uint64_t job,
+		 const Wire__Listing **listing)
+{
+	Wire__List list = WIRE__LIST__INIT;
+	const Wire__Packet *reply;
+	int status;
+
+	list.reports = (parts & WITH_REPORTS) != 0;
+	list.queues = (parts & (WITH_QUEUES | WITH_UNSETTLED_QUEUES)) != 0;
+	list.skip_settled = !(parts & WITH_QUEUES);
+	list.job = job;
+	status = session_call(session, &PACKET_OF(LIST, list, &list), WIRE__PACKET__BODY_LISTING,
+			      &reply);
+	if (status)
+		return status;
+	*listing = reply->listing;
+	return !reply->listing->surveys && parts & WITH_SURVEYS ? fail_too_old() : 0;
+}
+
+int session_print(const struct session *session, const json_t *answer,
+		  int (*print)(const json_t *answer))
+{
+	return session->invocation->json || !answer ? output_json(answer) : print(answer);
+}
+
+int ask(const struct invocation *invocation, int (*answer)(struct session *session, json_t **json),
+	int (*print)(const json_t *answer))
+{
+	struct session session;
+	json_t *json = NULL;
+	int status = session_open(&session, invocation) ?: answer(&session, &json);
+
+	status = status ?: session_print(&session, json, print);
+	json_decref(json);
+	return session_close(&session, status);
 }

@@ -5,18 +5,17 @@
 #include "proto/describe.h"
 #include "proto/failure.h"
 #include "proto/text.h"
-#include "tools/common/output.h"
-#include "tools/epctl/ask.h"
+#include "tools/epctl/stalls.h"
+#include "tools/epctl/views.h"
 
 static json_t *records_to_json(const ProtobufCBinaryData *records, size_t count)
 {
 	json_t *list = json_array();
+	struct epd_record record;
 
-	for (size_t i = 0; i < count && records[i].len == sizeof(struct epd_record); i++) {
+	for (size_t i = 0; i < count && record_from(records[i], &record); i++) {
 		char text[FAILURE_TEXT_BYTES];
-		struct epd_record record;
 
-		memcpy(&record, records[i].data, sizeof(record));
 		record_describe(&record, text, sizeof(text));
 		json_array_append_new(
 			list, json_pack("{s:s, s:i, s:o, s:o, s:s}", "status",
@@ -30,7 +29,7 @@ static json_t *records_to_json(const ProtobufCBinaryData *records, size_t count)
 /* Counters that the rank did not refresh in time are unknown, not old and not zero. */
 static json_t *counter(const Wire__RankInfo *rank, uint64_t value)
 {
-	return rank->report_fresh ? output_count(value) : json_null();
+	return output_count_if(rank->report_fresh, value);
 }
 
 /* How the rank came by its queues. */
@@ -63,8 +62,8 @@ static json_t *rank_to_json(const Wire__RankInfo *rank)
 	}
 	return json_pack(
 		"{s:o, s:o, s:o, s:s, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}",
-		"rank", output_count(rank->rank), "pid", output_count(rank->pid), "platform",
-		output_text(rank->platform), "heap_memory",
+		"rank", output_count(rank->rank), "pid", output_count_if(rank->pid, rank->pid),
+		"platform", output_text(rank->platform), "heap_memory",
 		rank->heap_kind == WIRE__HEAP_KIND__HOST ? "host" : "gpu", "heap_bytes",
 		output_count(rank->heap_bytes), "queues", output_count(rank->queue_count),
 		"messages", counter(rank, messages), "bytes", counter(rank, bytes), "peers", peers,
@@ -75,23 +74,79 @@ static json_t *rank_to_json(const Wire__RankInfo *rank)
 		output_texts(rank->notes, rank->n_notes), "setup", setup_to_json(rank));
 }
 
-static json_t *jobs_to_json(const struct invocation *invocation, const Wire__Packet *reply)
+/* A rank on `store` has no queues, and the daemon sees none of its traffic. */
+static json_t *survey_to_json(const Wire__RankInfo *rank, bool surveys, uint64_t stall_ns)
 {
-	json_t *jobs = json_array();
+	bool is_known = surveys && rank->queue_count;
+	json_t *fields = json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:[s, s, s, s, s, s, s, s]}",
+				   "posted", output_count_if(is_known, rank->posted), "completed",
+				   output_count_if(is_known, rank->completed), "outstanding",
+				   output_count_if(is_known, rank->posted - rank->completed),
+				   "errors", output_count_if(is_known, rank->errors), "idle_ns",
+				   output_count_if(is_known, rank->idle_ns), "stall",
+				   stall_kind_to_json(stall_of_rank(rank, stall_ns)),
+				   "client_reported", "platform", "gpu", "messages", "bytes",
+				   "peers", "faults", "waits", "notes");
+	json_t *waits = json_array();
 
-	for (size_t i = 0; i < reply->listing->n_jobs; i++) {
-		const Wire__JobInfo *job = reply->listing->jobs[i];
-		json_t *ranks = json_array();
+	/* Timed by the daemon, and so without the pauses and restarts of the page's own records. */
+	for (size_t i = 0; i < rank->n_long_waits; i++) {
+		json_t *one = records_to_json(&rank->long_waits[i]->record, 1);
 
-		for (size_t n = 0; n < job->n_ranks; n++)
-			json_array_append_new(ranks, rank_to_json(job->ranks[n]));
-		json_array_append_new(jobs, json_pack("{s:o, s:o, s:o, s:o, s:o}", "id",
-						      output_count(job->id), "name",
-						      output_text(job->name), "uid",
-						      output_count(job->uid), "world",
-						      output_count(job->world), "ranks", ranks));
+		json_array_extend(waits, one);
+		json_decref(one);
 	}
-	return jobs;
+	if (surveys)
+		json_object_set(fields, "waits", waits);
+	json_decref(waits);
+	return fields;
+}
+
+static json_t *ranks_to_json(const struct invocation *invocation, const Wire__JobInfo *job,
+			     bool surveys)
+{
+	json_t *ranks = json_array();
+
+	for (size_t i = 0; i < job->n_ranks; i++) {
+		json_t *rank;
+
+		if (!filter_rank(invocation, job->ranks[i]))
+			continue;
+		rank = rank_to_json(job->ranks[i]);
+		json_object_update_new(
+			rank, survey_to_json(job->ranks[i], surveys, invocation->stall_ns));
+		json_array_append_new(ranks, rank);
+	}
+	return ranks;
+}
+
+static int answer_jobs(struct session *session, json_t **jobs)
+{
+	const Wire__Listing *listing;
+	int status = filter_list(session, WITH_REPORTS | WITH_UNSETTLED_QUEUES, &listing);
+
+	*jobs = json_array();
+	for (size_t i = 0; !status && i < listing->n_jobs; i++) {
+		const Wire__JobInfo *job = listing->jobs[i];
+		json_t *ranks;
+
+		if (!filter_job(session->invocation, job))
+			continue;
+		ranks = ranks_to_json(session->invocation, job, listing->surveys);
+		if (json_array_size(ranks))
+			json_array_append_new(
+				*jobs, json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:O}", "id",
+						 output_count(job->id), "name",
+						 output_text(job->name), "key",
+						 listing->surveys ? job_key_to_json(job->key)
+								  : json_null(),
+						 "uid", output_count(job->uid), "world",
+						 output_count(job->world), "age_ns",
+						 output_count_if(listing->surveys, job->age_ns),
+						 "ranks", ranks));
+		json_decref(ranks);
+	}
+	return status;
 }
 
 /* The paths that a rank uses, as in "store+soft". */
@@ -140,9 +195,15 @@ static int print_jobs(const json_t *jobs)
 		{"heap_memory", "IN"},
 		{"queues", "QUEUES", COLUMN_NUMBER},
 		{"nics", "NICS"},
-		{"paths", "PATHS"},
-		{"messages", "MESSAGES", COLUMN_NUMBER},
-		{"bytes", "MOVED", COLUMN_BYTES},
+		{"posted", "POSTED", COLUMN_NUMBER},
+		{"completed", "COMPLETED", COLUMN_NUMBER},
+		{"outstanding", "OUTSTANDING", COLUMN_NUMBER},
+		{"errors", "ERRORS", COLUMN_NUMBER},
+		{"idle_ns", "IDLE", COLUMN_DURATION},
+		{"state", "STATE"},
+		{"paths", "PATHS" REPORTED_MARK},
+		{"messages", "MESSAGES" REPORTED_MARK, COLUMN_NUMBER},
+		{"bytes", "MOVED" REPORTED_MARK, COLUMN_BYTES},
 		{0},
 	};
 	json_t *rows = json_array(), *job, *rank, *row;
@@ -154,10 +215,15 @@ static int print_jobs(const json_t *jobs)
 			row = json_copy(rank);
 			json_object_update_missing(row, job);
 			json_object_set_new(row, "paths", summarize_paths(rank));
+			json_object_set_new(row, "state",
+					    stall_to_cell(json_object_get(rank, "stall"),
+							  json_is_null(json_object_get(job, "key"))
+								  ? "-"
+								  : "running"));
 			json_array_append_new(rows, row);
 		}
 	}
-	status = output_table(columns, rows, "no jobs");
+	status = output_table(columns, rows, "no jobs") ?: print_legend(rows);
 	json_array_foreach (rows, i, row) {
 		print_records(row, "notes");
 		print_records(row, "faults");
@@ -169,10 +235,5 @@ static int print_jobs(const json_t *jobs)
 
 int command_jobs(const struct invocation *invocation)
 {
-	Wire__List list = WIRE__LIST__INIT;
-
-	list.reports = true;
-	return ask(invocation,
-		   &(struct question){PACKET_OF(LIST, list, &list), WIRE__PACKET__BODY_LISTING,
-				      jobs_to_json, print_jobs});
+	return ask(invocation, answer_jobs, print_jobs);
 }

@@ -2,8 +2,7 @@
 #include <string.h>
 
 #include "proto/port.h"
-#include "tools/common/output.h"
-#include "tools/epctl/ask.h"
+#include "tools/epctl/views.h"
 
 enum {
 	MTU_UNIT = 128 /* an ibv_mtu counts doublings of this */
@@ -30,7 +29,7 @@ static json_t *port_to_json(const Wire__NicInfo *nic)
 	return fields;
 }
 
-static json_t *nic_to_json(const Wire__NicInfo *nic)
+json_t *nic_to_json(const Wire__NicInfo *nic, bool surveys)
 {
 	json_t *fields = port_to_json(nic);
 
@@ -44,16 +43,64 @@ static json_t *nic_to_json(const Wire__NicInfo *nic)
 			  "warm_bundles", output_count(nic->warm_bundles), "engine",
 			  output_text(nic->engine), "wqes", output_count(nic->wqes), "doorbells",
 			  output_count(nic->doorbells), "busy_ns", output_count(nic->busy_ns)));
+	json_object_set_new(fields, "pool_target", output_count_if(surveys, nic->pool_target));
 	return fields;
 }
 
-static json_t *nics_to_json(const struct invocation *invocation, const Wire__Packet *reply)
+/* Adds the sums of the NIC's queues that pass the filters, and gives their number. */
+static uint64_t add_queues(const struct invocation *invocation, const Wire__Listing *listing,
+			   json_t *nic)
 {
-	json_t *nics = json_array();
+	uint64_t count = 0, posted = 0, completed = 0, bytes = 0, errors = 0, idle_ns = UINT64_MAX;
+	struct queue_walk walk = {0};
+	bool bytes_known = true;
 
-	for (size_t i = 0; i < reply->daemon_status->n_nics; i++)
-		json_array_append_new(nics, nic_to_json(reply->daemon_status->nics[i]));
-	return nics;
+	while (filter_next_queue(invocation, listing, &walk)) {
+		const Wire__QueueInfo *queue = walk.queue;
+
+		if (strcmp(queue->nic, field_text(nic, "name")) != 0)
+			continue;
+		count++;
+		posted += queue->posted;
+		completed += queue->completed;
+		bytes += queue->bytes;
+		bytes_known &= queue->bytes_known;
+		errors += queue->errors;
+		idle_ns = queue->idle_ns < idle_ns ? queue->idle_ns : idle_ns;
+	}
+	json_object_update_new(nic, json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "queues",
+					      output_count(count), "posted", output_count(posted),
+					      "completed", output_count(completed), "outstanding",
+					      output_count(posted - completed), "bytes",
+					      output_count_if(bytes_known, bytes), "errors",
+					      output_count_if(listing->surveys, errors), "idle_ns",
+					      output_count_if(listing->surveys && count, idle_ns)));
+	return count;
+}
+
+static int answer_nics(struct session *session, json_t **nics)
+{
+	const struct invocation *invocation = session->invocation;
+	bool by_queues = invocation->stalled || invocation->job || invocation->rank != NOT_GIVEN;
+	const Wire__DaemonStatus *daemon;
+	const Wire__Listing *listing;
+	int status = session_status(session, &daemon)
+			     ?: filter_list(session,
+					    WITH_QUEUES | (invocation->stalled ? WITH_REPORTS : 0),
+					    &listing);
+
+	*nics = json_array();
+	for (size_t i = 0; !status && i < daemon->n_nics; i++) {
+		const Wire__NicInfo *info = daemon->nics[i];
+		json_t *nic = nic_to_json(info, daemon->surveys);
+		bool is_lost = invocation->stalled && info->was_used && !info->is_up;
+
+		if ((add_queues(invocation, listing, nic) || !by_queues || is_lost) &&
+		    filter_nic(invocation->nic, field_text(nic, "name")))
+			json_array_append(*nics, nic);
+		json_decref(nic);
+	}
+	return status;
 }
 
 static int print_nics(const json_t *nics)
@@ -72,6 +119,13 @@ static int print_nics(const json_t *nics)
 		{"engine", "ENGINE"},
 		{"wqes", "WQES", COLUMN_NUMBER},
 		{"doorbells", "DOORBELLS", COLUMN_NUMBER},
+		{"queues", "QUEUES", COLUMN_NUMBER},
+		{"posted", "POSTED", COLUMN_NUMBER},
+		{"completed", "COMPLETED", COLUMN_NUMBER},
+		{"outstanding", "OUTSTANDING", COLUMN_NUMBER},
+		{"bytes", "BYTES", COLUMN_BYTES},
+		{"errors", "ERRORS", COLUMN_NUMBER},
+		{"idle_ns", "IDLE", COLUMN_DURATION},
 		{"gpus", "GPUS"},
 		{0},
 	};
@@ -81,9 +135,5 @@ static int print_nics(const json_t *nics)
 
 int command_nics(const struct invocation *invocation)
 {
-	Wire__Empty nothing = WIRE__EMPTY__INIT;
-
-	return ask(invocation,
-		   &(struct question){PACKET_OF(GET_STATUS, get_status, &nothing),
-				      WIRE__PACKET__BODY_DAEMON_STATUS, nics_to_json, print_nics});
+	return ask(invocation, answer_nics, print_nics);
 }

@@ -1,42 +1,91 @@
 /* `epctl queues`. */
+#include "proto/annex.h"
 #include "proto/describe.h"
-#include "tools/common/output.h"
-#include "tools/epctl/ask.h"
+#include "tools/epctl/filter.h"
+#include "tools/epctl/stalls.h"
+#include "tools/epctl/views.h"
 
-static json_t *queue_to_json(const Wire__JobInfo *job, const Wire__RankInfo *rank,
-			     const Wire__QueueInfo *queue)
+/* Whether a queue that the rank lists no backlog for has none. */
+static bool lists_all_backlogs(const Wire__RankInfo *rank)
 {
+	size_t count = 0;
+
+	for (size_t i = 0; i < rank->n_queues; i++)
+		count += rank->queues[i]->backlog != NULL;
+	return rank->report_fresh && rank->has_annex && count < ANNEX_BACKLOGS;
+}
+
+/* The report is a moment older than the daemon's own look. */
+static json_t *reported_index(const Wire__QueueInfo *queue, bool is_known, uint64_t reported)
+{
+	return output_count_if(is_known, reported > queue->posted ? reported : queue->posted);
+}
+
+static json_t *survey_to_json(const Wire__QueueInfo *queue, bool surveys, bool backlog_is_known,
+			      uint64_t stall_ns)
+{
+	const Wire__Backlog none = WIRE__BACKLOG__INIT, *backlog = queue->backlog ?: &none;
+
+	backlog_is_known |= queue->backlog != NULL;
+	return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:[s, s]}", "first_index",
+			 output_count_if(surveys, queue->first_index), "errors",
+			 output_count_if(surveys, queue->errors), "idle_ns",
+			 output_count_if(surveys && queue->connected, queue->idle_ns), "stall",
+			 stall_kind_to_json(stall_of_queue(queue, stall_ns)), "reserved",
+			 reported_index(queue, backlog_is_known, backlog->reserved), "published",
+			 reported_index(queue, backlog_is_known, backlog->published),
+			 "client_reported", "reserved", "published");
+}
+
+json_t *queue_to_json(const struct queue_walk *at)
+{
+	const Wire__QueueInfo *queue = at->queue;
 	const char *state = queue->connected ? "ready" : "connecting";
-	const char *event = *queue->fatal_event ? queue->fatal_event : NULL;
 
 	return json_pack(
 		"{s:o, s:o, s:o, s:o, s:o, s:o, s:s, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:s, s:s?}",
-		"job", output_text(job->name), "job_id", output_count(job->id), "rank",
-		output_count(rank->rank), "peer", output_count(queue->peer), "set",
+		"job", output_text(at->job->name), "job_id", output_count(at->job->id), "rank",
+		output_count(at->rank->rank), "peer", output_count(queue->peer), "set",
 		output_count(queue->set), "context", output_count(queue->context), "path",
 		path_name(queue->path), "nic", output_text(queue->nic), "qpn",
 		output_count(queue->qpn), "depth", output_count(queue->depth), "posted",
 		output_count(queue->posted), "completed", output_count(queue->completed),
 		"outstanding", output_count(queue->posted - queue->completed), "bytes",
-		queue->bytes_known ? output_count(queue->bytes) : json_null(), "state",
-		queue->syndrome || event ? "failed" : state, "error",
-		queue->syndrome ? syndrome_name(queue->syndrome) : event);
+		output_count_if(queue->bytes_known, queue->bytes), "state",
+		queue_error(queue) ? "failed" : state, "error", queue_error(queue));
 }
 
-static json_t *queues_to_json(const struct invocation *invocation, const Wire__Packet *reply)
+static int answer_queues(struct session *session, json_t **queues)
 {
-	json_t *queues = json_array();
+	const struct invocation *invocation = session->invocation;
+	const Wire__RankInfo *rank = NULL;
+	const Wire__Listing *listing;
+	struct queue_walk walk = {0};
+	bool backlogs_are_known = false;
+	int status = filter_list(
+		session, WITH_REPORTS | (invocation->stalled ? WITH_UNSETTLED_QUEUES : WITH_QUEUES),
+		&listing);
 
-	for (size_t i = 0; i < reply->listing->n_jobs; i++) {
-		const Wire__JobInfo *job = reply->listing->jobs[i];
+	*queues = json_array();
+	while (!status && filter_next_queue(invocation, listing, &walk)) {
+		json_t *queue = queue_to_json(&walk);
 
-		for (size_t r = 0; r < job->n_ranks; r++)
-			for (size_t q = 0; q < job->ranks[r]->n_queues; q++)
-				json_array_append_new(queues,
-						      queue_to_json(job, job->ranks[r],
-								    job->ranks[r]->queues[q]));
+		if (walk.rank != rank)
+			backlogs_are_known = lists_all_backlogs(rank = walk.rank);
+		json_object_update_new(queue,
+				       survey_to_json(walk.queue, listing->surveys,
+						      backlogs_are_known, invocation->stall_ns));
+		json_array_append_new(*queues, queue);
 	}
-	return queues;
+	return status;
+}
+
+json_t *stall_to_cell(const json_t *name, const char *otherwise)
+{
+	enum stall_kind kind = stall_named(json_string_value(name));
+
+	return json_sprintf("%s%s", kind ? stall_words(kind) : otherwise,
+			    stall_is_reported(kind) ? REPORTED_MARK : "");
 }
 
 static int print_queues(const json_t *queues)
@@ -51,23 +100,29 @@ static int print_queues(const json_t *queues)
 		{"nic", "NIC"},
 		{"qpn", "QPN", COLUMN_HEX},
 		{"depth", "DEPTH", COLUMN_NUMBER},
+		{"reserved", "RESERVED" REPORTED_MARK, COLUMN_NUMBER},
 		{"posted", "POSTED", COLUMN_NUMBER},
 		{"completed", "COMPLETED", COLUMN_NUMBER},
+		{"outstanding", "OUTSTANDING", COLUMN_NUMBER},
 		{"bytes", "BYTES", COLUMN_BYTES},
-		{"state", "STATE"},
-		{"error", "ERROR"},
+		{"errors", "ERRORS", COLUMN_NUMBER},
+		{"idle_ns", "IDLE", COLUMN_DURATION},
+		{"condition", "STATE"},
 		{0},
 	};
+	json_t *queue;
+	size_t i;
 
-	return output_table(columns, queues, "no queues");
+	json_array_foreach (queues, i, queue)
+		json_object_set_new(queue, "condition",
+				    *field_text(queue, "error")
+					    ? json_sprintf("failed: %s", field_text(queue, "error"))
+					    : stall_to_cell(json_object_get(queue, "stall"),
+							    field_text(queue, "state")));
+	return output_table(columns, queues, "no queues") ?: print_legend(queues);
 }
 
 int command_queues(const struct invocation *invocation)
 {
-	Wire__List list = WIRE__LIST__INIT;
-
-	list.queues = true;
-	return ask(invocation,
-		   &(struct question){PACKET_OF(LIST, list, &list), WIRE__PACKET__BODY_LISTING,
-				      queues_to_json, print_queues});
+	return ask(invocation, answer_queues, print_queues);
 }

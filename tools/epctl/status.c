@@ -1,20 +1,18 @@
 /* `epctl status`. */
-#include "tools/common/output.h"
-#include "tools/epctl/ask.h"
+#include "tools/epctl/views.h"
 
-static json_t *status_to_json(const struct invocation *invocation, const Wire__Packet *reply)
+json_t *status_to_json(const struct invocation *invocation, const Wire__DaemonStatus *status)
 {
-	const Wire__DaemonStatus *status = reply->daemon_status;
-
-	return json_pack(
-		"{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:b}", "socket",
-		output_text(invocation->socket), "version", output_text(status->version), "pid",
-		output_count(status->pid), "uptime_seconds", output_count(status->uptime_ms / 1000),
-		"backend", output_text(status->backend), "engine", output_text(status->engine),
-		"clients", output_count(status->clients), "jobs", output_count(status->jobs),
-		"ranks", output_count(status->ranks), "queues", output_count(status->queues),
-		"failed_queues", output_count(status->failed_queues), "wqes",
-		output_count(status->wqes), "stopping", status->stopping);
+	return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:b, s:b}",
+			 "socket", output_text(invocation->socket), "version",
+			 output_text(status->version), "pid", output_count(status->pid),
+			 "uptime_seconds", output_count(status->uptime_ms / 1000), "backend",
+			 output_text(status->backend), "engine", output_text(status->engine),
+			 "clients", output_count(status->clients), "jobs",
+			 output_count(status->jobs), "ranks", output_count(status->ranks), "queues",
+			 output_count(status->queues), "failed_queues",
+			 output_count(status->failed_queues), "wqes", output_count(status->wqes),
+			 "stopping", status->stopping, "drained", status->drained);
 }
 
 static int print_status(const json_t *status)
@@ -31,11 +29,17 @@ static int print_status(const json_t *status)
 	return result;
 }
 
+static int answer_status(struct session *session, json_t **answer)
+{
+	const Wire__DaemonStatus *daemon;
+	int status = session_status(session, &daemon);
+
+	if (!status)
+		*answer = status_to_json(session->invocation, daemon);
+	return status;
+}
+
 int command_status(const struct invocation *invocation)
 {
-	Wire__Empty nothing = WIRE__EMPTY__INIT;
-
-	return ask(invocation, &(struct question){PACKET_OF(GET_STATUS, get_status, &nothing),
-						  WIRE__PACKET__BODY_DAEMON_STATUS, status_to_json,
-						  print_status});
+	return ask(invocation, answer_status, print_status);
 }

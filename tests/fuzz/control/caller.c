@@ -107,6 +107,9 @@ static void check_reply(const struct caller *caller, const Wire__Packet *reply)
 	    !identity_is_administrator(&caller->identity))
 		for (size_t i = 0; i < reply->listing->n_jobs; i++)
 			CHECK(reply->listing->jobs[i]->uid == caller->identity.uid);
+	if (reply->body_case == WIRE__PACKET__BODY_CONFIG ||
+	    (reply->body_case == WIRE__PACKET__BODY_TOTALS && reply->totals->of_all_tenants))
+		CHECK(identity_is_administrator(&caller->identity));
 }
 
 static void replace(Wire__Packet **kept, Wire__Packet *message)

@@ -1,0 +1,46 @@
+"""What epctl shows to a tenant, and what it lets one do."""
+
+from trust.tenants import ALICE, BOB, DAEMON_USER, as_user, connected
+
+
+def start_job(owner, daemon, secret):
+    return connected(*(owner.rank(daemon, rank, 2, secret) for rank in range(2)))
+
+
+def test_a_tenant_learns_nothing_of_anothers_job(daemon, me, stranger):
+    mine, _ = start_job(me, daemon, 1)
+    for command in (["explain", 1], ["evict", 1], ["dump", mine.qpns[0]], ["top", "--job", 1]):
+        assert "that you may see" in stranger.epctl(daemon, *command, expect=4).stderr
+    assert stranger.ask(daemon, "events") == stranger.ask(daemon, "health")["job_list"] == []
+    assert stranger.ask(daemon, "nics")[0]["queues"] == 0
+    text = stranger.epctl(daemon, "metrics").stdout
+    assert "\nepd_jobs 0\n" in text and "job_id" not in text and "jobs_started" not in text
+    assert me.ask(daemon, "dump", mine.qpns[0])["job_id"] == me.ask(daemon, "status")["jobs"] == 1
+
+
+def test_only_an_owner_or_an_operator_evicts(start_daemon, plain, me, tenant):
+    daemon, alice, bob = start_daemon(plain), tenant(ALICE), tenant(BOB)
+    for secret in (1, 2):
+        alice.rank(daemon, secret=secret)
+    bob.epctl(daemon, "evict", 1, expect=4)
+    alice.epctl(daemon, "evict", 1)
+    me.epctl(daemon, "evict", 2)
+    evictions = [each["text"] for each in alice.ask(daemon, "events") if each["kind"] == "evicted"]
+    assert [text.split()[-1] for text in evictions] == [str(ALICE), "0"]
+    assert bob.ask(daemon, "events") == []
+
+
+def test_the_daemon_itself_refuses_a_strangers_requests(daemon, me, stranger):
+    mine, _ = start_job(me, daemon, 1)
+    for actor, due in ((stranger.client(daemon), "no "), (me.client(daemon), "ok")):
+        assert due in actor.attempt("dump", 1, mine.qpns[0])
+        assert due in actor.attempt("evict", 1)
+
+
+def test_drain_and_config_are_for_operators(start_daemon, plain, wrapped, me, tenant):
+    daemon = start_daemon(wrapped(plain, as_user(DAEMON_USER)))
+    for command in (["drain"], ["drain", "--undo"], ["config"]):
+        for outsider in (tenant(ALICE), tenant("all")):
+            assert "only the host's root" in outsider.epctl(daemon, *command, expect=1).stderr
+        for operator in (me, tenant(DAEMON_USER)):
+            operator.epctl(daemon, *command)

@@ -1,0 +1,130 @@
+/* `epctl events`. */
+#include <poll.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "proto/clock.h"
+#include "proto/text.h"
+#include "tools/epctl/views.h"
+
+enum {
+	FOLLOW_MS = 200,
+	TIME_BYTES = 32,
+};
+
+static json_t *time_to_json(uint64_t unix_ns)
+{
+	time_t seconds = (time_t)(unix_ns / NS_PER_S);
+	char text[TIME_BYTES] = "";
+	struct tm parts;
+
+	if (gmtime_r(&seconds, &parts))
+		strftime(text, sizeof(text), "%FT%T", &parts);
+	return json_sprintf("%s.%03juZ", text, (uintmax_t)(unix_ns % NS_PER_S / NS_PER_MS));
+}
+
+static json_t *event_to_json(const Wire__Event *event)
+{
+	return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:b}", "number",
+			 output_count(event->number), "time", time_to_json(event->unix_ns), "level",
+			 output_text(event->level), "kind", output_text(event->kind), "job",
+			 event->job ? output_text(event->job_name) : json_null(), "job_id",
+			 output_count_if(event->job, event->job), "job_key",
+			 event->job ? job_key_to_json(event->job_key) : json_null(), "rank",
+			 output_count_if(event->rank >= 0, (uint64_t)event->rank), "text",
+			 output_text(event->text), "client_reported", event->reported);
+}
+
+static bool is_wanted(const struct invocation *invocation, const Wire__Event *event)
+{
+	if (invocation->rank != NOT_GIVEN && (int64_t)invocation->rank != event->rank)
+		return false;
+	return !invocation->job || (event->job && job_is_called(invocation->job, event->job_name,
+								event->job, event->job_key));
+}
+
+int events_get(struct session *session, uint64_t *after, json_t **events)
+{
+	Wire__GetEvents request = WIRE__GET_EVENTS__INIT;
+	const Wire__Packet *reply;
+	int status;
+
+	request.after = *after;
+	status = session_call(session, &PACKET_OF(GET_EVENTS, get_events, &request),
+			      WIRE__PACKET__BODY_EVENTS, &reply);
+	*events = json_array();
+	for (size_t i = 0; !status && i < reply->events->n_events; i++) {
+		const Wire__Event *event = reply->events->events[i];
+
+		*after = event->number;
+		if (is_wanted(session->invocation, event))
+			json_array_append_new(*events, event_to_json(event));
+	}
+	return status;
+}
+
+void events_keep_last(json_t *events, uint64_t count)
+{
+	while (json_array_size(events) > count)
+		json_array_remove(events, 0);
+}
+
+static int answer_events(struct session *session, json_t **events)
+{
+	uint64_t after = 0;
+	int status = events_get(session, &after, events);
+
+	events_keep_last(*events, session->invocation->last);
+	return status;
+}
+
+static int print_events(const json_t *events)
+{
+	static const struct column columns[] = {
+		{"time", "TIME"}, {"level", "LEVEL"}, {"kind", "EVENT"}, {"text", "TEXT"}, {0}};
+
+	return output_table(columns, events, "no events");
+}
+
+/* Not a table, whose widths would depend on what has yet to come. */
+static int print_lines(const json_t *events, bool as_json)
+{
+	const json_t *event;
+	size_t i;
+
+	json_array_foreach (events, i, event)
+		if (as_json)
+			output_json_line(event);
+		else
+			output_line("%s  %-7s  %-14s  %s", field_text(event, "time"),
+				    field_text(event, "level"), field_text(event, "kind"),
+				    field_text(event, "text"));
+	return fflush(stdout) ? fail_errno("writing the output") : 0;
+}
+
+/* It ends when the daemon or the reader does. */
+static int follow(struct session *session)
+{
+	uint64_t after = 0, most = session->invocation->last;
+	int status;
+
+	do {
+		json_t *events;
+
+		status = events_get(session, &after, &events);
+		events_keep_last(events, most);
+		most = NOT_GIVEN;
+		status = status ?: print_lines(events, session->invocation->json);
+		json_decref(events);
+	} while (!status && poll(&(struct pollfd){STDOUT_FILENO}, 1, FOLLOW_MS) <= 0);
+	return status;
+}
+
+int command_events(const struct invocation *invocation)
+{
+	struct session session;
+
+	if (!invocation->follow)
+		return ask(invocation, answer_events, print_events);
+	return session_close(&session, session_open(&session, invocation) ?: follow(&session));
+}

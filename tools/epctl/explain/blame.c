@@ -1,0 +1,402 @@
+/*
+ * A rank that waits passes the blame on, unless one of its own queues is stuck: two ranks that wait
+ * for each other's signal are no cycle if one's was never rung. A stuck queue passes the blame on
+ * only where the peer has gone, or where other ranks' queues to just that peer are stuck too.
+ */
+#include "tools/epctl/explain/blame.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include <epd/proto/wqe.h>
+
+#include "proto/failure.h"
+#include "tools/common/output.h"
+
+enum {
+	MAX_LAGGARDS = 8,
+	MAX_EDGES = MAX_STALLS + MAX_LAGGARDS, /* of a rank */
+	MAX_ROOTS = 64,			       /* whose waiters are counted */
+	SEVERAL = -2,
+};
+
+struct graph {
+	const struct job_case *job_case;
+	struct blame *blame;
+	int *accusers; /* by rank: how many ranks cannot reach it, and only it */
+	int laggards[MAX_LAGGARDS];
+	int n_laggards;
+	const struct blame_edge **incoming; /* the edges by `to` */
+	size_t *first_incoming;
+	int *line;
+	bool *reached;
+	bool *explained;
+};
+
+static const json_t *stalls_of(const struct graph *graph, int rank)
+{
+	const struct witness *witness = &graph->job_case->ranks[rank];
+
+	return witness_has_ended(witness) ? NULL : json_object_get(witness->evidence, "stalls");
+}
+
+static bool is_unanswered(const json_t *stall)
+{
+	return stall_kind_of(stall) == STALL_NOT_COMPLETED ||
+	       field_count(stall, "syndrome") == EPD_SYNDROME_RETRIES_EXCEEDED;
+}
+
+/* The one peer that a rank cannot reach; else NOBODY or SEVERAL. */
+static int unreachable_from(const struct graph *graph, int rank)
+{
+	const json_t *stall;
+	int peer = NOBODY;
+	size_t i;
+
+	json_array_foreach (stalls_of(graph, rank), i, stall)
+		if (is_unanswered(stall))
+			peer = peer == NOBODY || peer == stall_peer(stall) ? stall_peer(stall)
+									   : SEVERAL;
+	return peer;
+}
+
+/* INT64_MAX if unknown. A rank that no node has seen comes after all that are known to lag. */
+static json_int_t host_calls_of(const struct graph *graph, int rank)
+{
+	const json_t *calls = json_object_get(graph->job_case->ranks[rank].evidence, "host_calls");
+
+	return json_is_integer(calls) ? json_integer_value(calls) : INT64_MAX;
+}
+
+/* The ranks that a collective call on the host waits for. */
+static void find_laggards(struct graph *graph)
+{
+	int world = graph->job_case->world;
+	json_int_t latest = -1;
+
+	for (int rank = 0; rank < world; rank++)
+		if (host_calls_of(graph, rank) != INT64_MAX && host_calls_of(graph, rank) > latest)
+			latest = host_calls_of(graph, rank);
+	for (int rank = 0; rank < world && graph->n_laggards < MAX_LAGGARDS; rank++) {
+		const json_t *evidence = graph->job_case->ranks[rank].evidence;
+
+		if (host_calls_of(graph, rank) < latest ||
+		    json_is_false(json_object_get(evidence, "responds")))
+			graph->laggards[graph->n_laggards++] = rank;
+	}
+	if (graph->n_laggards)
+		return;
+	for (int rank = 0; rank < world && graph->n_laggards < MAX_LAGGARDS; rank++)
+		if (host_calls_of(graph, rank) == INT64_MAX)
+			graph->laggards[graph->n_laggards++] = rank;
+}
+
+static void add_edge(struct blame *blame, int from, int to, const json_t *stall)
+{
+	for (size_t i = blame->first_edge[from]; i < blame->n_edges; i++)
+		if (blame->edges[i].to == to)
+			return;
+	if (to != NOBODY && blame->n_edges - blame->first_edge[from] < MAX_EDGES)
+		blame->edges[blame->n_edges++] = (struct blame_edge){from, to, stall};
+}
+
+static bool waits_for(const struct graph *graph, int rank, int peer)
+{
+	const json_t *stall;
+	size_t i;
+
+	json_array_foreach (rank == NOBODY ? NULL : stalls_of(graph, rank), i, stall)
+		if (stall_kind_of(stall) == STALL_SIGNAL && stall_peer(stall) == peer)
+			return true;
+	return false;
+}
+
+static bool is_peers_fault(const struct graph *graph, int rank, const json_t *stall)
+{
+	int peer = stall_peer(stall);
+
+	if (peer == NOBODY || peer == rank)
+		return false;
+	if (stall_kind_of(stall) == STALL_GAVE_UP)
+		return true;
+	if (!json_object_get(stall, "qpn") && stall_kind_of(stall) != STALL_QUEUE_WAIT)
+		return false;
+	return graph->job_case->ranks[peer].state != EPD_RANK_ALIVE ||
+	       (is_unanswered(stall) && graph->accusers[peer] > 1 &&
+		unreachable_from(graph, rank) == peer);
+}
+
+/* A job can go on after a failure, so one that nobody waits behind counts only if all else is
+ * quiet. */
+static bool is_past(const struct graph *graph, int rank, const json_t *stall)
+{
+	enum stall_kind kind = stall_kind_of(stall);
+
+	return stall_is_failure(kind) &&
+	       (kind == STALL_GAVE_UP || !waits_for(graph, stall_peer(stall), rank));
+}
+
+static void blame_stall(const struct graph *graph, int rank, const json_t *stall)
+{
+	struct blame *blame = graph->blame;
+	enum stall_kind kind = stall_kind_of(stall);
+
+	if (kind == STALL_HOST_CALL) {
+		for (int i = 0; i < graph->n_laggards; i++)
+			add_edge(blame, rank,
+				 graph->laggards[i] == rank ? NOBODY : graph->laggards[i], stall);
+	} else if (kind == STALL_SIGNAL) {
+		add_edge(blame, rank, stall_peer(stall) == rank ? NOBODY : stall_peer(stall),
+			 stall);
+	} else if (is_peers_fault(graph, rank, stall)) {
+		add_edge(blame, rank, stall_peer(stall), stall);
+	} else if (!blame->own[rank] || kind < stall_kind_of(blame->own[rank])) {
+		blame->own[rank] = stall;
+	}
+}
+
+static bool is_settled(const struct blame *blame, int rank)
+{
+	return blame->own[rank] || blame->n_edges > blame->first_edge[rank];
+}
+
+static void blame_rank(const struct graph *graph, int rank)
+{
+	struct blame *blame = graph->blame;
+	const json_t *stalls = stalls_of(graph, rank), *stall;
+	size_t i;
+
+	blame->first_edge[rank] = blame->n_edges;
+	json_array_foreach (stalls, i, stall)
+		if (!is_past(graph, rank, stall))
+			blame_stall(graph, rank, stall);
+	/* A wait for a queue is only the echo of whatever holds that up. */
+	if (stall_kind_of(blame->own[rank]) == STALL_QUEUE_WAIT &&
+	    blame->n_edges > blame->first_edge[rank])
+		blame->own[rank] = NULL;
+	if (!is_settled(blame, rank))
+		json_array_foreach (stalls, i, stall)
+			blame_stall(graph, rank, stall);
+	/* All that is left is a wait for itself, or for no rank that can be named. */
+	if (!is_settled(blame, rank))
+		blame->own[rank] = json_array_get(stalls, 0);
+	if (blame->own[rank])
+		blame->n_edges = blame->first_edge[rank];
+}
+
+static void index_incoming(struct graph *graph)
+{
+	const struct blame *blame = graph->blame;
+
+	for (size_t i = 0; i < blame->n_edges; i++)
+		graph->first_incoming[blame->edges[i].to]++;
+	for (int rank = 1; rank <= graph->job_case->world; rank++)
+		graph->first_incoming[rank] += graph->first_incoming[rank - 1];
+	for (size_t i = blame->n_edges; i--;)
+		graph->incoming[--graph->first_incoming[blame->edges[i].to]] = &blame->edges[i];
+}
+
+static size_t direct_waiters(const struct graph *graph, int rank)
+{
+	return graph->first_incoming[rank + 1] - graph->first_incoming[rank];
+}
+
+static json_t *find_waiters(struct graph *graph, int root)
+{
+	json_t *waiters = json_array();
+	size_t length = 1;
+
+	memset(graph->reached, 0, (size_t)graph->job_case->world * sizeof(*graph->reached));
+	graph->line[0] = root;
+	graph->reached[root] = graph->explained[root] = true;
+	for (size_t next = 0; next < length; next++) {
+		int rank = graph->line[next];
+
+		for (size_t i = graph->first_incoming[rank]; i < graph->first_incoming[rank + 1];
+		     i++) {
+			int from = graph->incoming[i]->from;
+
+			if (!graph->reached[from])
+				graph->line[length++] = from;
+			graph->reached[from] = graph->explained[from] = true;
+		}
+	}
+	for (int rank = 0; rank < graph->job_case->world; rank++)
+		if (graph->reached[rank] && rank != root)
+			json_array_append_new(waiters, json_integer(rank));
+	return waiters;
+}
+
+/* Between causes with as many waiters: lower is likelier. */
+static int doubt_of(const struct graph *graph, const struct cause *cause)
+{
+	const struct witness *witness =
+		cause->rank == NOBODY ? NULL : &graph->job_case->ranks[cause->rank];
+
+	if (witness && witness->gone)
+		return json_is_true(json_object_get(witness->gone, "first")) ? -1 : 0;
+	if (cause->stall)
+		return (int)stall_kind_of(cause->stall);
+	return N_STALL_KINDS + (witness && !witness->evidence);
+}
+
+static bool is_likelier(const struct graph *graph, const struct cause *one,
+			const struct cause *other)
+{
+	if (json_array_size(one->waiters) != json_array_size(other->waiters))
+		return json_array_size(one->waiters) > json_array_size(other->waiters);
+	return doubt_of(graph, one) < doubt_of(graph, other);
+}
+
+static void cause_free(const struct cause *cause)
+{
+	json_decref(cause->cycle);
+	json_decref(cause->waiters);
+}
+
+/* `cause` sinks into the list, and whatever falls off its end is freed. */
+static void add_cause(const struct graph *graph, struct cause cause)
+{
+	struct blame *blame = graph->blame;
+	bool is_placed = false;
+
+	for (size_t i = 0; i < blame->n_causes; i++) {
+		struct cause other = blame->causes[i];
+
+		is_placed |= is_likelier(graph, &cause, &other);
+		if (is_placed) {
+			blame->causes[i] = cause;
+			cause = other;
+		}
+	}
+	if (blame->n_causes < MAX_CAUSES)
+		blame->causes[blame->n_causes++] = cause;
+	else
+		cause_free(&cause);
+}
+
+static struct cause cause_at(struct graph *graph, int rank)
+{
+	return (struct cause){
+		rank, graph->blame->own[rank],
+		direct_waiters(graph, rank) ? graph->incoming[graph->first_incoming[rank]] : NULL,
+		.waiters = find_waiters(graph, rank)};
+}
+
+static bool passes_blame(const struct blame *blame, int rank)
+{
+	return blame->first_edge[rank + 1] > blame->first_edge[rank];
+}
+
+static int first_awaited(const struct blame *blame, int rank)
+{
+	return blame->edges[blame->first_edge[rank]].to;
+}
+
+/* Follows the waits from a rank whose chain has no end. The most awaited rank is out of step. */
+static void add_cycle(struct graph *graph, int rank)
+{
+	const struct blame *blame = graph->blame;
+	json_t *cycle;
+	struct cause cause;
+	int chief, rivals = 0;
+
+	for (int step = 0; step < graph->job_case->world; step++) {
+		if (!passes_blame(blame, rank))
+			return;
+		rank = first_awaited(blame, rank);
+	}
+	chief = rank;
+	for (int each = first_awaited(blame, rank); each != rank; each = first_awaited(blame, each))
+		if (direct_waiters(graph, each) > direct_waiters(graph, chief) ||
+		    (direct_waiters(graph, each) == direct_waiters(graph, chief) && each < chief))
+			chief = each;
+	cycle = json_pack("[i]", chief);
+	for (int each = first_awaited(blame, chief); each != chief;
+	     each = first_awaited(blame, each)) {
+		rivals += direct_waiters(graph, each) == direct_waiters(graph, chief);
+		json_array_append_new(cycle, json_integer(each));
+	}
+	cause = cause_at(graph, chief);
+	cause.cycle = cycle;
+	cause.edge = &blame->edges[blame->first_edge[chief]];
+	cause.rank = rivals ? NOBODY : chief;
+	add_cause(graph, cause);
+}
+
+static void find_causes(struct graph *graph)
+{
+	const struct blame *blame = graph->blame;
+	int world = graph->job_case->world, roots = 0, cycles = 0;
+
+	/* Those that somebody waits for come first, since not all may be looked at. */
+	for (int awaited = 1; awaited >= 0; awaited--)
+		for (int rank = 0; rank < world && roots < MAX_ROOTS; rank++)
+			if (!passes_blame(blame, rank) &&
+			    (direct_waiters(graph, rank) > 0) == awaited &&
+			    (awaited || blame->own[rank] ||
+			     graph->job_case->ranks[rank].state == EPD_RANK_DIED)) {
+				add_cause(graph, cause_at(graph, rank));
+				roots++;
+			}
+	for (int rank = 0; rank < world && cycles < MAX_CAUSES; rank++)
+		if (passes_blame(blame, rank) && !graph->explained[rank]) {
+			add_cycle(graph, rank);
+			cycles++;
+		}
+}
+
+static void build(struct graph *graph)
+{
+	int world = graph->job_case->world;
+
+	for (int rank = 0; rank < world; rank++)
+		if (unreachable_from(graph, rank) >= 0)
+			graph->accusers[unreachable_from(graph, rank)]++;
+	find_laggards(graph);
+	for (int rank = 0; rank < world; rank++)
+		blame_rank(graph, rank);
+	graph->blame->first_edge[world] = graph->blame->n_edges;
+	index_incoming(graph);
+}
+
+int blame_find(struct blame *blame, const struct job_case *job_case)
+{
+	size_t world = (size_t)job_case->world;
+	struct graph graph = {job_case,
+			      blame,
+			      .accusers = calloc(world, sizeof(int)),
+			      .incoming = calloc(world * MAX_EDGES, sizeof(void *)),
+			      .first_incoming = calloc(world + 1, sizeof(size_t)),
+			      .line = calloc(world, sizeof(int)),
+			      .reached = calloc(world, sizeof(bool)),
+			      .explained = calloc(world, sizeof(bool))};
+	bool has_memory;
+
+	*blame = (struct blame){.edges = calloc(world * MAX_EDGES, sizeof(struct blame_edge)),
+				.first_edge = calloc(world + 1, sizeof(size_t)),
+				.own = calloc(world, sizeof(void *))};
+	has_memory = graph.accusers && graph.incoming && graph.first_incoming && graph.line &&
+		     graph.reached && graph.explained && blame->edges && blame->first_edge &&
+		     blame->own;
+	if (has_memory) {
+		build(&graph);
+		find_causes(&graph);
+	}
+	free(graph.accusers);
+	free(graph.incoming);
+	free(graph.first_incoming);
+	free(graph.line);
+	free(graph.reached);
+	free(graph.explained);
+	return has_memory ? 0 : fail_no_memory();
+}
+
+void blame_free(struct blame *blame)
+{
+	for (size_t i = 0; i < blame->n_causes; i++)
+		cause_free(&blame->causes[i]);
+	free(blame->edges);
+	free(blame->first_edge);
+	free(blame->own);
+}

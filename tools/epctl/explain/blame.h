@@ -1,0 +1,38 @@
+/* Who waits for whom, and the ranks at which those chains end. */
+#ifndef EPD_EPCTL_BLAME_H
+#define EPD_EPCTL_BLAME_H
+
+#include "tools/epctl/explain/case.h"
+
+enum {
+	MAX_CAUSES = 8
+};
+
+struct blame_edge {
+	int from;
+	int to;
+	const json_t *stall; /* `from`'s */
+};
+
+struct cause {
+	int rank;		       /* NOBODY for a cycle in which no rank stands out */
+	const json_t *stall;	       /* the rank's own, or NULL */
+	const struct blame_edge *edge; /* of a rank that waits for it directly, or NULL */
+	json_t *cycle;		       /* a list of ranks, or NULL */
+	json_t *waiters;	       /* all that wait for it, through others too */
+};
+
+struct blame {
+	struct blame_edge *edges; /* by `from` */
+	size_t n_edges;
+	size_t *first_edge;		 /* by rank, and one more */
+	const json_t **own;		 /* by rank: a stall that is nobody else's fault */
+	struct cause causes[MAX_CAUSES]; /* the one with the most waiters first */
+	size_t n_causes;
+};
+
+/* blame_free must follow, even on failure. */
+int blame_find(struct blame *blame, const struct job_case *job_case);
+void blame_free(struct blame *blame);
+
+#endif

@@ -1,0 +1,19 @@
+/*
+ * What one node knows of a job. It is JSON from the start, in the form that `explain --json`
+ * prints, so this node's evidence and that of the others take one way to the verdict.
+ */
+#ifndef EPD_EPCTL_EVIDENCE_H
+#define EPD_EPCTL_EVIDENCE_H
+
+#include "tools/epctl/ask.h"
+
+enum {
+	EVIDENCE_FORMAT = 1
+};
+
+/* Adds this node's to `documents`. EPD_ERR_RANGE if the job is not here. */
+int evidence_gather(struct session *session, json_t *documents);
+/* Adds all that a file holds. "-" is standard input. */
+int evidence_collect(const char *path, json_t *documents);
+
+#endif

@@ -1,0 +1,136 @@
+/* The verdict, for people. */
+#include <string.h>
+
+#include "tools/epctl/explain/case.h"
+#include "tools/epctl/views.h"
+
+enum {
+	SHOWN_RANKS = 16,
+	SHOWN_CAUSES = 3,
+	SHOWN_AWAITED = 4,
+	SENTENCE_BYTES = 1024,
+};
+
+static void print_headline(const json_t *verdict)
+{
+	const json_t *job = json_object_get(verdict, "job");
+	const json_t *cause = json_array_get(json_object_get(verdict, "causes"), 0);
+	size_t waiters = json_array_size(json_object_get(cause, "waiters"));
+	uintmax_t guilty = field_count(verdict, "guilty_rank"), world = field_count(job, "world");
+	char text[SENTENCE_BYTES];
+	int used = snprintf(text, sizeof(text), "Job '%.512s' ", field_text(job, "name"));
+	size_t room = sizeof(text) - (size_t)used;
+
+	if (!json_is_true(json_object_get(verdict, "stuck")))
+		snprintf(text + used, room,
+			 "is not stuck in epd: no wait or queue has stood still for long.");
+	else if (json_is_null(json_object_get(verdict, "guilty_rank")))
+		snprintf(text + used, room, "is stuck: %zu of its %ju ranks are in a deadlock.",
+			 waiters + 1, world);
+	else if (waiters)
+		snprintf(text + used, room, "is stuck: %zu of its %ju ranks wait%s for rank %ju.",
+			 waiters, world, waiters == 1 ? "s" : "", guilty);
+	else
+		snprintf(text + used, room, "is stuck at rank %ju.", guilty);
+	output_paragraph("", text);
+}
+
+static void print_marked(const char *label, const char *text, bool is_reported)
+{
+	char marked[SENTENCE_BYTES];
+
+	snprintf(marked, sizeof(marked), "%s%s", text, is_reported ? " " REPORTED_MARK : "");
+	output_paragraph(label, marked);
+}
+
+static void print_cause(const json_t *cause, bool is_chief)
+{
+	putchar('\n');
+	print_marked(is_chief ? "Cause      " : "Also       ", field_text(cause, "text"),
+		     json_is_true(json_object_get(cause, "client_reported")));
+	if (is_chief && *field_text(cause, "witness"))
+		print_marked("Seen by    ", field_text(cause, "witness"), true);
+	output_paragraph("Next step  ", field_text(cause, "next_step"));
+}
+
+static json_t *awaited_to_cell(const json_t *awaited)
+{
+	char text[SENTENCE_BYTES] = "";
+	int used = 0;
+
+	for (size_t i = 0; i < json_array_size(awaited) && i < SHOWN_AWAITED; i++)
+		used += snprintf(text + used, sizeof(text) - (size_t)used, "%s%lld", i ? "," : "",
+				 json_integer_value(json_array_get(awaited, i)));
+	return json_sprintf("%s%s", text, json_array_size(awaited) > SHOWN_AWAITED ? ",..." : "");
+}
+
+static json_t *rank_to_row(json_t *rank)
+{
+	const json_t *stall, *chief = NULL;
+	json_t *row = json_copy(rank), *state;
+	size_t i;
+
+	json_array_foreach (json_object_get(rank, "stalls"), i, stall)
+		if (!chief || stall_kind_of(stall) < stall_kind_of(chief))
+			chief = stall;
+	if (*field_text(chief, "in") && stall_kind_of(chief) == STALL_SIGNAL)
+		state = json_sprintf("waiting in %s" REPORTED_MARK, field_text(chief, "in"));
+	else if (json_is_false(json_object_get(rank, "responds")))
+		state = stall_to_cell(json_object_get(chief, "kind"), "does not answer");
+	else
+		state = stall_to_cell(
+			json_object_get(chief, "kind"),
+			json_is_true(json_object_get(rank, "moving")) ? "sending" : "not waiting");
+	json_object_set_new(row, "state", state);
+	json_object_set_new(row, "for_ns",
+			    json_incref(json_object_get(chief, "for_ns")) ?: json_string(""));
+	json_object_set_new(row, "awaited", awaited_to_cell(json_object_get(rank, "waits_for")));
+	return row;
+}
+
+/* The guilty rank is among those shown, however many there are. */
+static int print_ranks(const json_t *verdict)
+{
+	static const struct column columns[] = {
+		{"rank", "RANK", COLUMN_NUMBER},
+		{"node", "NODE"},
+		{"pid", "PID", COLUMN_NUMBER},
+		{"state", "STATE"},
+		{"for_ns", "FOR", COLUMN_DURATION},
+		{"awaited", "WAITS FOR"},
+		{0},
+	};
+	json_t *ranks = json_object_get(verdict, "ranks"), *rows = json_array(), *rank;
+	size_t i;
+	int status;
+
+	json_array_foreach (ranks, i, rank)
+		if (i < SHOWN_RANKS || json_equal(json_object_get(rank, "rank"),
+						  json_object_get(verdict, "guilty_rank")))
+			json_array_append_new(rows, rank_to_row(rank));
+	putchar('\n');
+	status = output_table(columns, rows, "no ranks");
+	if (json_array_size(ranks) > json_array_size(rows))
+		printf("and %zu more, which --json has\n",
+		       json_array_size(ranks) - json_array_size(rows));
+	json_decref(rows);
+	return status;
+}
+
+int case_print(const json_t *verdict)
+{
+	const json_t *causes = json_object_get(verdict, "causes");
+	int status;
+
+	print_headline(verdict);
+	for (size_t i = 0; i < json_array_size(causes) && i < SHOWN_CAUSES; i++)
+		print_cause(json_array_get(causes, i),
+			    !i && json_is_true(json_object_get(verdict, "stuck")));
+	status = print_ranks(verdict);
+	if (field_count(verdict, "unseen_ranks") &&
+	    *field_text(json_object_get(verdict, "job"), "key"))
+		printf("Ranks on nodes that have given no evidence: %ju. Add theirs with --from.\n",
+		       field_count(verdict, "unseen_ranks"));
+	puts(REPORTED_MARK " the rank's own word");
+	return status;
+}

@@ -1,0 +1,289 @@
+/* Puts the blame into words, each cause with what to do next. */
+#include <string.h>
+
+#include <epd/proto/wqe.h>
+
+#include "tools/epctl/explain/blame.h"
+#include "tools/epctl/explain/evidence.h"
+
+enum {
+	WHO_BYTES = 160,
+	CYCLE_RANKS_NAMED = 8,
+};
+
+struct finding {
+	const char *kind;
+	json_t *text;
+	json_t *next_step;
+};
+
+static const char *remedy_for(uint64_t syndrome)
+{
+	switch (syndrome) {
+	case EPD_SYNDROME_REMOTE_ACCESS:
+		return "The peer refused the WQE's remote key or range: check its address and "
+		       "length.";
+	case EPD_SYNDROME_LOCAL_PROTECTION:
+	case EPD_SYNDROME_LOCAL_ACCESS:
+		return "The local buffer is not under the WQE's key: check that its region still "
+		       "exists.";
+	case EPD_SYNDROME_LOCAL_LENGTH:
+	case EPD_SYNDROME_QP_OPERATION:
+		return "The WQE is malformed, or was rung before it was written: check the kernel "
+		       "that fills it.";
+	case EPD_SYNDROME_INVALID_REQUEST:
+		return "The peer's NIC cannot do this request: check the alignment of atomics.";
+	case EPD_SYNDROME_RETRIES_EXCEEDED:
+	case EPD_SYNDROME_RNR_EXCEEDED:
+		return "The peer's NIC did not answer: run 'epctl doctor' on both nodes, and check "
+		       "the link.";
+	default:
+		return "Look for the NIC's errors in 'epctl events' and the kernel's log.";
+	}
+}
+
+static json_t *next_step_for(const json_t *stall)
+{
+	uintmax_t qpn = field_count(stall, "qpn");
+
+	switch (stall_kind_of(stall)) {
+	case STALL_FAILED:
+		return json_sprintf(
+			"%s 'epctl dump 0x%jx' shows the WQE. The queue stays failed, so the "
+			"job needs new contexts or a restart.",
+			remedy_for(field_count(stall, "syndrome")), qpn);
+	case STALL_NOT_COMPLETED:
+		return json_sprintf(
+			"The kernel has done its part. Check the ports with 'epctl nics' and "
+			"'epctl doctor' at both ends, and the link between them. 'epctl dump "
+			"0x%jx' shows the WQE.",
+			qpn);
+	case STALL_NOT_RUNG:
+		return json_sprintf(
+			"Find the kernel that calls epd_publish and then waits or returns before "
+			"epd_ring. 'epctl dump 0x%jx' shows the WQEs that wait.",
+			qpn);
+	case STALL_NOT_PUBLISHED:
+		return json_sprintf(
+			"Find the kernel that calls epd_reserve and then waits or returns before "
+			"epd_publish; it holds up all later writers. 'epctl dump 0x%jx' shows "
+			"what they have written.",
+			qpn);
+	case STALL_SIGNAL:
+		return json_string(
+			"It waits for itself. Check that the block which should raise this signal "
+			"can run while this one waits.");
+	case STALL_HOST_CALL:
+		return json_string(
+			"Every rank has made this call. Check the network or the allgather "
+			"callback that carries it.");
+	case STALL_QUEUE_WAIT:
+		return json_string("Its queue is slow but not stalled. Watch it with 'epctl top'.");
+	default:
+		return json_string(
+			"Fix the call that failed; the rank's own output should name it.");
+	}
+}
+
+static struct finding find_in_absence(const struct job_case *job_case,
+				      const struct witness *witness, const char *who)
+{
+	static const char *const fates[] = {
+		[EPD_RANK_LEFT] = "has left the job",
+		[EPD_RANK_DIED] = "has died: it went without leaving the job",
+		[EPD_RANK_UNREACHABLE] =
+			"is unreachable: its node, its link or its daemon is silent",
+		[EPD_RANK_CUT_OFF] = "is cut off: a daemon on the way was stopped",
+	};
+	bool is_network = witness->state >= EPD_RANK_UNREACHABLE;
+
+	if (witness->state)
+		return (struct finding){rank_state_name(witness->state),
+					json_sprintf("%s %s", who, fates[witness->state]),
+					json_string(is_network
+							    ? "Run 'epctl' and 'epctl doctor' on "
+							      "its node, and check the link to it."
+							    : "Read its output, and 'epctl events' "
+							      "and the kernel's log on its node.")};
+	if (!*field_text(job_case->job, "key"))
+		return (struct finding){
+			"never_joined", json_sprintf("%s has not called epd_join", who),
+			json_string("See whether it was started, and on this node, in the others' "
+				    "container and with their job name.")};
+	return (struct finding){"not_seen",
+				json_sprintf("%s is on a node that has given no evidence", who),
+				json_sprintf("Ask all of the job's nodes: srun -l epctl explain "
+					     "%.16s --json | epctl explain --from -",
+					     field_text(job_case->job, "key"))};
+}
+
+/* The rank itself shows nothing wrong, so it is the others' stall that names the kind. */
+static struct finding find_in_silence(const struct witness *witness, const json_t *stall,
+				      const char *who)
+{
+	enum stall_kind kind = stall_kind_of(stall);
+	bool is_moving = json_is_true(json_object_get(witness->evidence, "moving"));
+	const char *call = field_text(stall, "in");
+	json_t *look =
+		json_is_integer(json_object_get(witness->evidence, "pid"))
+			? json_sprintf("See what it does instead: 'py-spy dump -p %ju' or 'gdb -p "
+				       "%ju' on its node.",
+				       field_count(witness->evidence, "pid"),
+				       field_count(witness->evidence, "pid"))
+			: json_string("See what it does instead, with py-spy or gdb on its node.");
+
+	if (kind == STALL_HOST_CALL)
+		return (struct finding){
+			stall_name(kind),
+			json_sprintf(
+				"%s has not made the collective host call that the others are in",
+				who),
+			look};
+	if (kind == STALL_SIGNAL || kind == STALL_GAVE_UP)
+		return (struct finding){
+			stall_name(kind),
+			json_sprintf("%s has not sent the signal that %s%s%s. It waits for nobody "
+				     "in epd, and %s",
+				     who, kind == STALL_SIGNAL ? "is awaited" : "was awaited",
+				     *call ? " in " : "", call,
+				     is_moving ? "is still sending other things" : "sends nothing"),
+			look};
+	json_decref(look);
+	return (struct finding){
+		stall_name(kind), json_sprintf("%s does not answer other ranks' queues", who),
+		json_string(
+			"Run 'epctl' and 'epctl doctor' on its node, and check its port's link.")};
+}
+
+static struct finding find_in_cycle(const json_t *cycle)
+{
+	char text[FAILURE_TEXT_BYTES];
+	int used = snprintf(text, sizeof(text), "ranks wait in a circle: rank");
+
+	for (size_t i = 0; i < json_array_size(cycle) && i < CYCLE_RANKS_NAMED; i++)
+		used += snprintf(text + used, sizeof(text) - (size_t)used, " %lld for",
+				 json_integer_value(json_array_get(cycle, i)));
+	return (struct finding){"deadlock",
+				json_sprintf("%s %s%lld", text,
+					     json_array_size(cycle) > CYCLE_RANKS_NAMED
+						     ? "others, and the last for "
+						     : "",
+					     json_integer_value(json_array_get(cycle, 0))),
+				json_string("These ranks disagree on which call comes next, or "
+					    "each waits before it sends. "
+					    "Compare their stacks with py-spy or gdb.")};
+}
+
+static struct finding find(const struct job_case *job_case, const struct cause *cause)
+{
+	const struct witness *witness;
+	char who[WHO_BYTES];
+	json_t *node;
+
+	if (cause->cycle)
+		return find_in_cycle(cause->cycle);
+	witness = &job_case->ranks[cause->rank];
+	node = json_object_get(witness->evidence, "node");
+	if (field_count(witness->evidence, "pid") && json_string_length(node) < WHO_BYTES / 2)
+		snprintf(who, sizeof(who), "rank %d (pid %ju on %s)", cause->rank,
+			 field_count(witness->evidence, "pid"),
+			 field_text(witness->evidence, "node"));
+	else
+		snprintf(who, sizeof(who), "rank %d", cause->rank);
+	if (!witness->evidence || witness_has_ended(witness) || (witness->state && !cause->stall))
+		return find_in_absence(job_case, witness, who);
+	if (cause->stall)
+		return (struct finding){field_text(cause->stall, "kind"),
+					json_sprintf("%s: %s: %s", who,
+						     stall_words(stall_kind_of(cause->stall)),
+						     field_text(cause->stall, "text")),
+					next_step_for(cause->stall)};
+	if (json_is_false(json_object_get(witness->evidence, "responds")))
+		return (struct finding){
+			"unresponsive",
+			json_sprintf("%s does not answer the daemon: it is stopped, in a debugger, "
+				     "or starved",
+				     who),
+			json_string("See its state with 'ps -o stat,wchan -p PID' on its node. "
+				    "'kill -CONT PID' lets a stopped process go on.")};
+	return find_in_silence(witness, cause->edge ? cause->edge->stall : NULL, who);
+}
+
+static json_t *cause_to_json(const struct job_case *job_case, const struct cause *cause)
+{
+	struct finding finding = find(job_case, cause);
+	const struct blame_edge *edge = cause->edge;
+
+	return json_pack(
+		"{s:o, s:s, s:o, s:o, s:b, s:O, s:O?, s:o}", "rank",
+		output_count_if(cause->rank != NOBODY, (uint64_t)cause->rank), "kind", finding.kind,
+		"text", finding.text, "next_step", finding.next_step, "client_reported",
+		stall_is_reported(stall_named(finding.kind)) || cause->cycle, "waiters",
+		cause->waiters, "cycle", cause->cycle, "witness",
+		edge ? json_sprintf("rank %d: %s", edge->from, field_text(edge->stall, "text"))
+		     : json_null());
+}
+
+/* Failures alone do not make a job stuck if it has found a way to go on. */
+static bool is_stuck(const struct job_case *job_case)
+{
+	bool has_failed = false, is_moving = false;
+
+	for (int rank = 0; rank < job_case->world; rank++) {
+		const json_t *evidence = job_case->ranks[rank].evidence, *stall;
+		size_t i;
+
+		is_moving |= json_is_true(json_object_get(evidence, "moving"));
+		json_array_foreach (json_object_get(evidence, "stalls"), i, stall) {
+			if (!stall_is_failure(stall_kind_of(stall)))
+				return true;
+			has_failed = true;
+		}
+	}
+	return has_failed && !is_moving;
+}
+
+static void add_ranks(json_t *verdict, const struct job_case *job_case, const struct blame *blame)
+{
+	json_t *ranks = json_array(), *gone = json_array();
+	size_t unseen = 0;
+
+	for (int rank = 0; rank < job_case->world; rank++) {
+		const struct witness *witness = &job_case->ranks[rank];
+		json_t *awaited;
+
+		unseen += !witness->evidence && !witness->gone;
+		json_array_append(gone, witness->gone);
+		if (!witness->evidence)
+			continue;
+		awaited = json_array();
+		for (size_t i = blame->first_edge[rank]; i < blame->first_edge[rank + 1]; i++)
+			json_array_append_new(awaited, json_integer(blame->edges[i].to));
+		json_object_set_new(witness->evidence, "waits_for", awaited);
+		json_array_append(ranks, witness->evidence);
+	}
+	json_object_update_new(verdict,
+			       json_pack("{s:o, s:o, s:o}", "unseen_ranks", output_count(unseen),
+					 "ranks", ranks, "gone", gone));
+}
+
+json_t *case_judge(const struct job_case *job_case)
+{
+	json_t *verdict = NULL, *causes, *first;
+	struct blame blame;
+
+	if (!blame_find(&blame, job_case)) {
+		causes = json_array();
+		for (size_t i = 0; i < blame.n_causes; i++)
+			json_array_append_new(causes, cause_to_json(job_case, &blame.causes[i]));
+		first = is_stuck(job_case) ? json_array_get(causes, 0) : NULL;
+		verdict = json_pack("{s:i, s:O, s:b, s:O?, s:O?, s:O?, s:o}", "format",
+				    EVIDENCE_FORMAT, "job", job_case->job, "stuck", first != NULL,
+				    "guilty_rank", json_object_get(first, "rank"), "kind",
+				    json_object_get(first, "kind"), "next_step",
+				    json_object_get(first, "next_step"), "causes", causes);
+		add_ranks(verdict, job_case, &blame);
+	}
+	blame_free(&blame);
+	return verdict;
+}

@@ -1,0 +1,35 @@
+/* Which jobs, ranks and queues a command line means. */
+#ifndef EPD_EPCTL_FILTER_H
+#define EPD_EPCTL_FILTER_H
+
+#include "tools/epctl/ask.h"
+
+json_t *job_key_to_json(uint32_t key);
+/* By its name, its id or its key. */
+bool job_is_called(const char *word, const char *name, uint64_t id, uint32_t key);
+
+/* The one job that `word` names, or if that is NULL the only job. EPD_ERR_RANGE if there is none.
+ */
+int filter_one_job(const Wire__Listing *listing, const char *word, const Wire__JobInfo **job);
+/* Lists for the filters below. It fails if --job names no job, or --nic no NIC. */
+int filter_list(struct session *session, unsigned parts, const Wire__Listing **listing);
+
+/* Each goes by --job, --rank, --nic, --peer, --path and --stalled. `nic` may lack its port. */
+bool filter_nic(const char *nic, const char *name);
+bool filter_job(const struct invocation *invocation, const Wire__JobInfo *job);
+bool filter_rank(const struct invocation *invocation, const Wire__RankInfo *rank);
+bool filter_queue(const struct invocation *invocation, const Wire__QueueInfo *queue);
+
+/* A queue, and whose it is. */
+struct queue_walk {
+	const Wire__JobInfo *job;
+	const Wire__RankInfo *rank;
+	const Wire__QueueInfo *queue;
+	size_t next_job, next_rank, next_queue;
+};
+
+/* Steps a walk, which starts zeroed, to the next queue that passes. False after the last. */
+bool filter_next_queue(const struct invocation *invocation, const Wire__Listing *listing,
+		       struct queue_walk *walk);
+
+#endif

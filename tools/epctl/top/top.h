@@ -1,0 +1,29 @@
+/* `epctl top`: two listings make a frame of rates, which is printed as JSON or drawn. */
+#ifndef EPD_EPCTL_TOP_H
+#define EPD_EPCTL_TOP_H
+
+#include "tools/epctl/views.h"
+
+struct look {
+	const Wire__Listing *listing;
+	uint64_t asked_ns;
+};
+
+/* Its jobs and its queues each come busiest first. NULL if memory is short. */
+json_t *top_frame(const struct invocation *invocation, struct look before, struct look now);
+
+struct screen {
+	FILE *stream;
+	int columns;
+	int rows;
+	bool has_colour;
+	bool has_keys;
+	uint64_t job; /* the id of the one whose map is shown, or 0 for the busiest */
+};
+
+/* It writes at most `rows` lines. */
+int top_draw(const struct screen *screen, const json_t *frame);
+/* Gives the lines that it has written, which are at most `rows` if that is 6 or more. */
+int top_draw_map(const struct screen *screen, const json_t *job, int rows);
+
+#endif

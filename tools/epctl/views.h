@@ -1,0 +1,28 @@
+/* The parts that several commands show alike. */
+#ifndef EPD_EPCTL_VIEWS_H
+#define EPD_EPCTL_VIEWS_H
+
+#include "tools/epctl/filter.h"
+
+#define REPORTED_MARK "*"
+#define LEGEND REPORTED_MARK " the rank's own word    - unknown"
+
+json_t *status_to_json(const struct invocation *invocation, const Wire__DaemonStatus *status);
+json_t *nic_to_json(const Wire__NicInfo *nic, bool surveys);
+json_t *queue_to_json(const struct queue_walk *at);
+
+/* A stall's words, marked if need be, given its name or null. */
+json_t *stall_to_cell(const json_t *name, const char *otherwise);
+
+/* The events since `*after`, which it advances. */
+int events_get(struct session *session, uint64_t *after, json_t **events);
+void events_keep_last(json_t *events, uint64_t count);
+
+static inline int print_legend(const json_t *rows)
+{
+	if (json_array_size(rows))
+		puts(LEGEND);
+	return 0;
+}
+
+#endif
