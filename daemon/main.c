@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
+#include "daemon/history.h"
 #include "daemon/life.h"
 #include "daemon/listener.h"
 #include "daemon/supervisor.h"
@@ -66,11 +67,13 @@ static void on_hang_up(uv_signal_t *handle, int number)
 	struct process *process = handle->data;
 
 	if (options_reload(&process->options)) {
-		log_error("the old settings stay in force: %s", failure_text());
+		history_log(&process->daemon, &(struct occasion){"reload", LOG_LEVEL_ERROR},
+			    "the old settings stay in force: %s", failure_text());
 		return;
 	}
 	warn_of_few_files(&process->options);
-	log_info("reloaded %s", process->options.config_path);
+	history_log(&process->daemon, &(struct occasion){"reload", LOG_LEVEL_INFO}, "reloaded %s",
+		    process->options.config_path);
 }
 
 static void watch_signal(struct process *process, uv_signal_t *handle, uv_signal_cb callback,

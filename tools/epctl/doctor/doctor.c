@@ -33,9 +33,9 @@ static void collect(json_t *findings, struct errand *probe, const char *part, ui
 
 	while (probe->output && getline(&text, &size, probe->output) > 0) {
 		line = json_loads(text, 0, NULL);
-		if (*finding_text(line, "result")) {
+		if (*field_text(line, "result")) {
 			json_array_append(findings, line);
-		} else if (*finding_text(line, "check")) {
+		} else if (*field_text(line, "check")) {
 			json_decref(begun);
 			begun = json_incref(line);
 		}
@@ -44,7 +44,7 @@ static void collect(json_t *findings, struct errand *probe, const char *part, ui
 	free(text);
 	if (status)
 		check_report_failure(
-			&(struct check){findings, begun ? finding_text(begun, "check") : part,
+			&(struct check){findings, begun ? field_text(begun, "check") : part,
 					json_string_value(json_object_get(begun, "subject"))},
 			VERDICT_FAIL,
 			begun ? "see the kernel's log; the checks after this one were not made"
@@ -80,10 +80,10 @@ static void print_remedies(const json_t *findings)
 	size_t i;
 
 	json_array_foreach (findings, i, finding) {
-		snprintf(advice, sizeof(advice), "%s: %s", finding_text(finding, "check"),
-			 finding_text(finding, "remedy"));
+		snprintf(advice, sizeof(advice), "%s: %s", field_text(finding, "check"),
+			 field_text(finding, "remedy"));
 		text_escape(advice, escaped, sizeof(escaped));
-		if (!*finding_text(finding, "remedy") || json_object_get(given, escaped))
+		if (!*field_text(finding, "remedy") || json_object_get(given, escaped))
 			continue;
 		printf("%s  %s\n", json_object_size(given) ? "" : "\nRemedies:\n", escaped);
 		json_object_set_new(given, escaped, json_true());

@@ -24,8 +24,7 @@ static json_t *text_or_null(const char *text)
 /* At once, since the next call may hang. */
 static void print_and_free(json_t *line)
 {
-	json_dumpf(line, stdout, JSON_COMPACT);
-	putchar('\n');
+	output_json_line(line);
 	fflush(stdout);
 	json_decref(line);
 }
@@ -73,17 +72,12 @@ void checks_skip(const char *const *names, const char *subject, const char *reas
 		check_skip(&((struct check){NULL, *names, subject}), "%s", reason);
 }
 
-const char *finding_text(const json_t *finding, const char *key)
-{
-	return json_string_value(json_object_get(finding, key)) ?: "";
-}
-
 enum verdict finding_verdict(const json_t *finding)
 {
 	enum verdict verdict = VERDICT_SKIP;
 
 	while (verdict < VERDICT_FAIL &&
-	       strcmp(finding_text(finding, "result"), verdict_name(verdict)) != 0)
+	       strcmp(field_text(finding, "result"), verdict_name(verdict)) != 0)
 		verdict++;
 	return verdict;
 }

@@ -35,8 +35,6 @@ void check_report_failure(const struct check *check, enum verdict verdict, const
 void checks_skip(const char *const *names, const char *subject, const char *reason);
 
 const char *verdict_name(enum verdict verdict);
-/* A member that is text; empty if it is not. */
-const char *finding_text(const json_t *finding, const char *key);
 enum verdict finding_verdict(const json_t *finding);
 
 #endif

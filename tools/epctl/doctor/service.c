@@ -36,6 +36,12 @@ static struct service judge_answer(const struct check *check, const Wire__Daemon
 			     "the daemon is stopping, and takes no new job");
 		return service;
 	}
+	if (status->drained) {
+		check_report(check, VERDICT_WARN,
+			     "run 'epctl drain --undo' once the node may have jobs",
+			     "the daemon is drained, and takes no new job");
+		return service;
+	}
 	service.state = SERVICE_SERVING;
 	if (strcmp(status->version, EPD_VERSION) != 0)
 		check_report(check, VERDICT_WARN, "restart epd once the node has no job",

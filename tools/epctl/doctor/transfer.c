@@ -2,6 +2,7 @@
 
 #include <limits.h>
 
+#include "tools/common/output.h"
 #include "tools/common/tool.h"
 #include "tools/epctl/doctor/finding.h"
 
@@ -42,10 +43,10 @@ static void judge(const struct check *check, struct errand *errand, uint64_t dea
 
 	if (!status && json_is_true(json_object_get(report, "verified"))) {
 		check_pass(check, "a %s kernel's puts came back intact over path %s",
-			   finding_text(report, "platform"), finding_text(report, "path"));
+			   field_text(report, "platform"), field_text(report, "path"));
 	} else {
-		if (*finding_text(report, "error"))
-			failure_set("%s", finding_text(report, "error"));
+		if (*field_text(report, "error"))
+			failure_set("%s", field_text(report, "error"));
 		else if (!status)
 			failure_set("epbench did not verify its data");
 		check_report_failure(check, VERDICT_FAIL,

@@ -43,7 +43,7 @@ static void find_nearest(const struct node *node, struct gpu *gpu)
 		 (int)strcspn(gpu->info.pci_address, "."), gpu->info.pci_address);
 	topology_place_of(device, &gpu->place);
 	for (const struct port *port = node->ports; port < node->ports + node->n_ports; port++)
-		if (port->state.is_up &&
+		if (node_gives_to_jobs(node, port) &&
 		    (!gpu->nearest || topology_nearness(&gpu->place, &port->place) >
 					      topology_nearness(&gpu->place, &gpu->nearest->place)))
 			gpu->nearest = port;

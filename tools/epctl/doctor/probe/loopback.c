@@ -26,21 +26,32 @@ static int write_word(struct control_queue *queue, const struct port *port, uint
 	return 0;
 }
 
-static int write_in_domain(struct domain *domain)
+static int write_to_page(struct domain *domain, const struct mapping *page)
 {
-	static uint64_t target;
 	struct control_queue queue;
 	struct key key;
 	int status = proxy_backend.memory_register(
-		domain, &(struct source){&target, sizeof(target), .remote = true}, &key);
+		domain, &(struct source){page->address, page->length, .remote = true}, &key);
 
 	if (status)
 		return status;
-	target = 0;
 	status = control_queue_create(&queue, domain, 0)
-			 ?: write_word(&queue, &domain->nic->port, key.remote, &target);
+			 ?: write_word(&queue, &domain->nic->port, key.remote, page->address);
 	control_queue_destroy(&queue);
 	proxy_backend.memory_deregister(&key);
+	return status;
+}
+
+/* Into a memfd, as a heap in host memory is. */
+static int write_in_domain(struct domain *domain)
+{
+	struct mapping page = {0};
+	int fd = -1;
+	int status = shared_create("epd-doctor", page_round_up(1), SHARED_WRITE, &fd, &page)
+			     ?: write_to_page(domain, &page);
+
+	shared_unmap(&page);
+	fd_close(&fd);
 	return status;
 }
 
@@ -62,7 +73,7 @@ void probe_loopback(const struct node *node, const struct port *port)
 	}
 	if (status)
 		check_report_failure(
-			&check, VERDICT_FAIL,
+			&check, node_gives_to_jobs(node, port) ? VERDICT_FAIL : VERDICT_WARN,
 			"check gid-index and pkey-index, the IOMMU, and the kernel's log");
 	else
 		check_pass(&check, "an RDMA write to itself arrived");

@@ -5,6 +5,14 @@
 #include "proto/failure.h"
 #include "tools/epctl/doctor/probe/probe.h"
 
+bool node_gives_to_jobs(const struct node *node, const struct port *port)
+{
+	for (size_t i = 0; i < node->n_ports && !node->options.nics; i++)
+		if (node->ports[i].state.is_up && node->ports[i].state.mbits > port->state.mbits)
+			return false;
+	return port->state.is_up;
+}
+
 struct nic node_nic(const struct node *node, const struct port *port, const struct backend *backend)
 {
 	struct nic nic = {.backend = backend, .options = &node->options, .port = *port};

@@ -20,6 +20,8 @@ static inline bool node_daemon_has_nics(const struct node *node)
 	return *node->daemons_backend && strcmp(node->daemons_backend, soft_backend.name) != 0;
 }
 
+/* Up, and named or among the fastest. */
+bool node_gives_to_jobs(const struct node *node, const struct port *port);
 /* As the daemon would have it, but with no engine. */
 struct nic node_nic(const struct node *node, const struct port *port,
 		    const struct backend *backend);

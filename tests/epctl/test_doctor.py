@@ -1,0 +1,268 @@
+"""`epctl doctor`, on made-up machines with planted faults."""
+
+import errno
+import json
+import os
+import shlex
+import shutil
+import socket
+
+import pytest
+from mlx5.daemon import ModelDaemon
+from mlx5.machine import Gpu, Machine, Nic, infiniband, roce
+
+from support.rig import HANG_SECONDS, Daemon, Prefix
+
+CHECKS = {
+    *("socket", "memlock", "config", "devices", "port", "gid", "mtu", "loopback"),
+    *("gpu-runtime", "distance", "dma-buf", "doorbell", "transfer"),
+}
+PROBE = "lib/epd/epd-probe"
+SWITCH = "pci0000:10/0000:10:01.0/0000:11:00.0"
+GPU = Gpu(f"{SWITCH}/0000:12:00.0/0000:1b:00.0")
+BESIDE_THE_GPU = f"{SWITCH}/0000:12:01.0/0000:1c:00.0"
+
+
+class Report:
+    def __init__(self, result):
+        report = json.loads(result.stdout)
+        self.checks = report["checks"]
+        results = {check["result"] for check in self.checks}
+        assert report["result"] == next(r for r in ("fail", "warn", "pass") if r in results)
+        assert result.returncode == ("fail" in results), result.stderr
+        for check in self.checks:
+            assert check["detail"] and (check["remedy"] or check["result"] in ("pass", "skip"))
+
+    def of(self, name):
+        return [check["result"] for check in self.checks if check["check"] == name]
+
+    def says(self, name, result, words):
+        texts = [
+            f"{check['subject']}: {check['detail']}; {check['remedy']}"
+            for check in self.checks
+            if (check["check"], check["result"]) == (name, result)
+        ]
+        assert any(words in text for text in texts), self.checks
+
+
+def examine(runner, *flags, **variables):
+    flags = ["--json", "--timeout", HANG_SECONDS // 2, *flags]
+    return Report(runner.run("bin/epctl", "doctor", *flags, expect=None, **variables))
+
+
+def write_script(path, *lines):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("\n".join(["#!/bin/sh", *lines, ""]))
+    path.chmod(0o755)
+
+
+@pytest.fixture
+def node(plain, folder):
+    """node(nics, **machine) is a prefix whose probes and daemon each see such a machine."""
+
+    def make(nics, prefix=plain, **details):
+        machine = Machine(folder / "machine", nics, **details)
+        variables = shlex.join(f"{key}={value}" for key, value in machine.variables(prefix).items())
+        for program in (PROBE, "bin/epd"):
+            write_script(
+                folder / program,
+                f"mkdir {folder}/$$ && cp {machine.folder}/setup {folder}/$$",
+                f'exec env {variables} MLX5_MODEL={folder}/$$ "{prefix.root / program}" "$@"',
+            )
+        shutil.copy(prefix.root / "bin/epctl", folder / "bin")
+        # The stand-in for HIP has no kernels here.
+        write_script(
+            folder / "bin/epbench", f'EPD_PLATFORM=cpu exec "{prefix.root}/bin/epbench" "$@"'
+        )
+        return Prefix(folder)
+
+    return make
+
+
+@pytest.fixture
+def hip(plain):
+    runtime = plain.root / "tests/stand-in/rocm7/lib"
+    if not runtime.exists():
+        pytest.skip("the stand-in needs HIP's headers; run `make deps`")
+    return {
+        "EPD_PLATFORM": "hip",
+        "LD_LIBRARY_PATH": runtime,
+        "ROCM_PATH": "/nonexistent",
+        "STAND_IN_GPUS": "0000:1B:00.0",
+    }
+
+
+@pytest.fixture
+def model_daemon(plain, folder):
+    daemon = ModelDaemon(plain, Machine(folder / "daemons", roce()), ["--pool", 0])
+    yield daemon
+    daemon.stop()
+
+
+@pytest.mark.parametrize("prefix", ["plain", "asan"], indirect=True)
+def test_a_sound_node_passes_every_check(node, prefix, model_daemon, hip):
+    tree = node(roce(pci=BESIDE_THE_GPU), prefix, gpus=[GPU])
+    report = examine(tree, **hip, **model_daemon.variables(), RANK=3, WORLD_SIZE=8)
+    assert {check["check"] for check in report.checks} == CHECKS
+    # That limit is the machine's to set.
+    assert not [c for c in report.checks if c["result"] != "pass" and c["check"] != "memlock"]
+    report.says("gid", "pass", "mlx5_0:1: index 3, 10.0.0.1/24")
+    report.says("distance", "pass", "mlx5_0:1 is behind the same PCIe switch")
+    report.says("dma-buf", "pass", "mlx5_0:1 registers")
+
+
+def test_with_the_daemon_down_all_else_is_still_checked(node):
+    report = examine(node(infiniband(2)))
+    report.says("socket", "fail", "there is no socket at /nonexistent/epd.sock; start epd")
+    assert report.of("loopback") == ["pass", "pass"]
+    report.says("transfer", "pass", "private epd")
+
+
+def test_warnings_exit_with_0_and_a_pipe_gets_plain_text(node, start_daemon, plain):
+    daemon = start_daemon(plain)
+    text = (
+        node([]).run("bin/epctl", "doctor", "--timeout", HANG_SECONDS, **daemon.variables()).stdout
+    )
+    assert "there is no RDMA device" in text and "\x1b" not in text
+    assert "Remedies:\n  devices: to reach other nodes, load the NIC's driver\n" in text
+    assert text.endswith("3 passed, 1 warned, 0 failed, 9 skipped\n")
+
+
+def test_a_path_stays_text(node):
+    path = "/nonexistent/\x1b[2J\n"
+    tree = node([])
+    assert examine(tree, "--socket", path).checks[0]["subject"] == path
+    assert "\x1b" not in tree.run("bin/epctl", "doctor", "--socket", path, expect=1).stdout
+
+
+def test_a_daemon_that_does_not_answer(node, folder):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as mute:
+        mute.bind(str(folder / "mute"))
+        mute.listen()
+        report = examine(node([]), "--timeout", 0.2, EPD_SOCKET=folder / "mute")
+    assert (report.of("socket"), report.of("transfer")) == (["fail"], ["skip"])
+
+
+def test_a_drained_daemon_is_a_warning_and_gets_no_job(node, start_daemon, plain):
+    daemon = start_daemon(plain)
+    daemon.run("bin/epctl", "drain")
+    report = examine(node([]), **daemon.variables())
+    report.says("socket", "warn", "epctl drain --undo")
+    assert report.of("transfer") == ["skip"]
+
+
+def test_a_job_that_is_refused_fails_the_transfer(node, start_daemon, plain):
+    daemon = start_daemon(plain, "--max-queues", 0)
+    report = examine(node(roce()), **daemon.variables())
+    report.says("transfer", "fail", "--max-queues")
+    report.says("devices", "warn", "the daemon uses none; restart epd")
+
+
+def test_a_container_without_nics_leaves_them_to_the_daemon(node, model_daemon):
+    report = examine(node([]), **model_daemon.variables())
+    assert (report.of("devices"), report.of("transfer")) == (["skip"], ["pass"])
+
+
+def test_a_low_memlock_limit_fails_a_daemon_and_warns_a_shell(node, folder):
+    tree = node(roce())
+    without_privilege = "setpriv --bounding-set -ipc_lock" if os.geteuid() == 0 else ""
+    for program in ("bin/epd", "bin/epctl"):
+        limited = f"exec prlimit --memlock=65536 {without_privilege}"
+        write_script(folder / "limited" / program, f'{limited} {folder / program} "$@"')
+    examine(Prefix(folder / "limited")).says("memlock", "warn", "this shell: all jobs together")
+    daemon = Daemon(Prefix(folder / "limited"), folder / "socket", ["--pool", 0], None)
+    try:
+        examine(tree, **daemon.variables()).says("memlock", "fail", "epd: 64 KiB is less")
+    finally:
+        daemon.stop()
+
+
+NO_ROUTABLE_GID = [f"gid mlx5_0 {index} 2 :: 64 0" for index in (2, 3)]
+NIC_FAULTS = {
+    "one_port_down": ([*roce(), Nic("mlx5_1", up=False)], [], "", "port", "warn", "mlx5_1:1: the"),
+    "all_ports_down": (roce(up=False), [], "", "port", "fail", "check the cable"),
+    "named_port_down": (
+        [*roce(), Nic("mlx5_1", up=False)],
+        *([], "nics = mlx5_0,mlx5_1", "port", "fail", "mlx5_1:1"),
+    ),
+    "named_port_absent": (roce(), [], "nics = mlx5_7", "devices", "fail", "names mlx5_7"),
+    "backend_without_nic": ([], [], "backend = mlx5", "devices", "fail", "no RDMA device"),
+    "bad_settings": (roce(), [], "pol = 1", "config", "fail", "did you mean 'pool'"),
+    "no_access": (
+        roce(),
+        *([f"fail ibv_open_device 1 {errno.EACCES}"], "", "devices", "fail", "/dev/infiniband"),
+    ),
+    "no_ip_address": (roce(), NO_ROUTABLE_GID, "", "gid", "warn", "link-local"),
+    "roce_v1": (roce(), [], "gid-index = 2", "gid", "warn", "RoCE v1"),
+    "empty_gid": (roce(), [], "gid-index = 7", "gid", "fail", "set gid-index"),
+    "small_mtu": (roce(mtu=1024), [], "", "mtu", "warn", "1024 bytes"),
+    "nothing_pinned": (roce(), ["memlock 0"], "", "loopback", "fail", "memlock"),
+    "write_fails": (
+        roce(),
+        *([f"fail ibv_post_send 1 {errno.EIO}"], "", "loopback", "fail", "to itself failed"),
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", NIC_FAULTS)
+def test_a_fault_of_a_nic_is_named(node, folder, fault):
+    nics, setup, settings, *finding = NIC_FAULTS[fault]
+    (folder / "epd.conf").write_text(settings)
+    examine(node(nics, setup=setup), EPD_CONFIG=folder / "epd.conf").says(*finding)
+
+
+GPU_FAULTS = {
+    "no_dmabuf": ({"STAND_IN_NO_DMABUF": 1}, [], "dma-buf", "fail", "cannot be exported"),
+    "nic_refuses_dmabuf": (
+        *({}, [f"fail ibv_reg_dmabuf_mr 1 {errno.EOPNOTSUPP}"]),
+        *("dma-buf", "fail", "Linux 5.12"),
+    ),
+    "no_doorbell": ({"STAND_IN_NO_DOORBELLS": 1}, [], "doorbell", "warn", "amdgpu-dkms"),
+    "no_runtime": ({"STAND_IN_FAILING": "hipGetDeviceCount"}, [], "gpu-runtime", "fail", "hipGet"),
+    "far_nic": ({}, [], "distance", "warn", "on another NUMA node"),
+}
+
+
+@pytest.mark.parametrize("fault", GPU_FAULTS)
+def test_a_fault_of_a_gpu_is_named(node, hip, fault):
+    variables, setup, *finding = GPU_FAULTS[fault]
+    tree = node(roce(numa_node=1), gpus=[GPU], setup=setup)
+    examine(tree, **hip | variables).says(*finding)
+
+
+def test_a_slow_port_beside_the_gpu_counts_for_nothing(node, hip):
+    nics = [Nic("mlx5_0", lanes=1, pci=BESIDE_THE_GPU), Nic("mlx5_1")]
+    report = examine(node(nics, gpus=[GPU], setup=[f"fail ibv_post_send 1 {errno.EIO}"]), **hip)
+    report.says("distance", "warn", "mlx5_1:1, is behind another host bridge")
+    assert report.of("loopback") == ["warn", "pass"]
+
+
+def test_a_gpu_that_no_runtime_finds(node):
+    hidden = {"CUDA_VISIBLE_DEVICES": "-1", "ROCR_VISIBLE_DEVICES": "-1", "EPD_PLATFORM": None}
+    report = examine(node([], gpus=[GPU]), **hidden)
+    report.says("gpu-runtime", "fail", "no runtime finds any of the 1 GPUs")
+    assert report.of("dma-buf") == ["skip"]
+
+
+def test_a_driver_that_hangs_ends_at_the_time_out(node):
+    report = examine(node(roce(), setup=["hold ibv_get_device_list"]), "--timeout", 1)
+    # On a loaded machine the probe may not get as far as the driver.
+    assert any("did not finish in time" in check["detail"] for check in report.checks)
+    assert report.of("loopback") == []
+
+
+@pytest.mark.parametrize(
+    ("script", "finding"),
+    [
+        (
+            """echo '{"check": "loopback", "subject": "mlx5_3:1"}'; kill -KILL $$""",
+            ("loopback", "fail", "mlx5_3:1: it crashed"),
+        ),
+        ("echo no libibverbs.so.1 >&2; exit 127", ("nics", "fail", "no libibverbs.so.1")),
+    ],
+    ids=["dies", "cannot_load"],
+)
+def test_a_probe_that_ends_early_is_blamed_on_where_it_was(node, folder, script, finding):
+    tree = node([])
+    write_script(folder / PROBE, script)
+    examine(tree).says(*finding)
