@@ -87,3 +87,5 @@ COLL_SOURCE := kernels/coll/coll.hip
 COLL_SOURCE_HEADERS := $(COLL_HEADERS) kernels/coll/quick.h kernels/coll/sum.h
 $(eval $(call kernel_rules,$(BUILD)/lib/epd/coll,$(COLL_SOURCE),$(COLL_SOURCE_HEADERS)))
 programs: $(COLL_HEADERS) $(call kernel_files,$(BUILD)/lib/epd/coll)
+
+include tools/make/install.mk

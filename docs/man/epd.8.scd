@@ -1,0 +1,74 @@
+epd(8)
+
+# NAME
+
+epd - lend a node's RDMA queues to GPU jobs
+
+# SYNOPSIS
+
+*epd* [_OPTION_]...
+
+*epd* *--check-config* [_FILE_]
+
+# DESCRIPTION
+
+*epd* owns a node's RDMA queue pairs, doorbells and completion queues, and lends
+them to jobs over a unix socket. It opens no network port.
+
+It runs in the foreground and logs to standard error. Under systemd it takes its
+socket from _epd.socket_, says when it is ready, feeds the watchdog for as long
+as its loop and its engines move, and logs to the journal with fields.
+
+# OPTIONS
+
+*--config* _FILE_
+	Read the settings from _FILE_, which must exist. _/dev/null_ means none.
+
+*--check-config*
+	Check the file and the flags, print what they set, and exit. A fault is
+	named with its line, and an unknown key with the nearest known one.
+
+*--version*, *--help*
+	Print that, and exit.
+
+Each key of *epd.conf*(5) is also a flag, as in *--max-queues* _1000_, which
+overrides the file.
+
+# SIGNALS
+
+*SIGHUP*
+	Read the file again, and apply its quotas and its log level. A bad file
+	leaves the old settings in force.
+
+*SIGTERM*
+	Refuse new jobs, and exit after the last running one or after *grace*
+	seconds.
+
+*SIGINT*, or a second *SIGTERM*
+	Exit at once. Running jobs lose their queues and are told.
+
+# ENVIRONMENT
+
+*EPD_CONFIG*
+	The file of settings, unless *--config* names one.
+
+*EPD_SOCKET*
+	Where to listen. It overrides the file, and *--socket* overrides it.
+
+# FILES
+
+_/etc/epd/epd.conf_
+	The settings. If it does not exist, the defaults hold.
+
+_/run/epd/epd.sock_
+	The socket.
+
+# EXIT STATUS
+
+0 after a clean stop or a good check, 1 for a failure, and 2 for wrong usage or a
+bad file.
+
+# SEE ALSO
+
+*epd.conf*(5), *epctl*(1), *epbench*(1), and the manual in _share/doc/epd_ of the
+install prefix.
