@@ -3,6 +3,8 @@
 # FOLDER gets vmlinuz, and modules/ with those that the guest needs and the order to load them in.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
+# shellcheck source=tests/guest/fetch.sh
+. "$(dirname "$0")/fetch.sh"
 
 # Debian 12's newer series, or else the release's own.
 SERIES=(linux-image-6.12-amd64 linux-image-amd64)
@@ -22,14 +24,6 @@ download() {
 	return 1
 }
 
-# The machine's lists may be empty, or name a version that is gone. Our own need no root.
-download_by_fresh_lists() {
-	local own=(-o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD/cache")
-	mkdir -p lists/partial cache
-	apt-get "${own[@]}" -q update || true
-	download "${own[@]}"
-}
-
 # copy_module NAME, after those that it needs. depmod would unpack each of 4,000 modules to say which.
 copy_module() {
 	local name=${1//-/_} pattern file needed
@@ -45,18 +39,7 @@ copy_module() {
 	echo "$name.ko" >>modules/order
 }
 
-mkdir -p "$1"
-folder=$(realpath "$1")
-work=$(mktemp -d "$folder/unpacking.XXXXXX")
-trap 'rm -rf "$work"' EXIT
-cd "$work"
-
-echo "Downloading Debian's kernel for the test guest, into $1"
-if ! { download || download_by_fresh_lists; } >log 2>&1; then
-	cat log >&2
-	echo "kernel.sh: apt could not download any of: ${SERIES[*]}" >&2
-	exit 1
-fi
+fetch_for "$1" "Debian's kernel"
 dpkg-deb -x linux-image-*.deb root
 [ -d root/lib ] || ln -s usr/lib root/lib
 mkdir modules

@@ -38,8 +38,9 @@ def cable():
         yield one, other
 
 
-def qemu_command(image, folder, number, cable_end):
+def qemu_command(image, folder, number, cable_end, systemd):
     share = "local,security_model=none,multidevs=remap"
+    layer = ["-virtfs", f"{share},mount_tag=systemd,path={image / 'systemd'},readonly=on"]
     return [
         # It must not outlive a test run that is killed.
         *("setpriv", "--pdeathsig", "KILL"),
@@ -48,7 +49,8 @@ def qemu_command(image, folder, number, cable_end):
         *("-smp", "1", "-m", "1536", "-nodefaults", "-no-reboot"),
         *("-display", "none", "-serial", "stdio"),
         *("-kernel", image / "vmlinuz", "-initrd", image / "initrd"),
-        *("-append", " ".join(KERNEL_OPTIONS)),
+        *("-append", " ".join(KERNEL_OPTIONS + (["SYSTEMD=1"] if systemd else []))),
+        *(layer if systemd else []),
         *("-virtfs", f"{share},mount_tag=host,path=/,readonly=on"),
         *("-virtfs", f"{share},mount_tag=exchange,path={folder}"),
         *("-netdev", f"dgram,id=cable,local.type=fd,local.str={cable_end.fileno()}"),
@@ -119,12 +121,12 @@ class Process:
 class Guest:
     """Boots in the background. `folder` is an empty one on the host, through which the two talk."""
 
-    def __init__(self, image, folder, number, cable_end):
+    def __init__(self, image, folder, number, cable_end, systemd=False):
         self.folder = folder
         self.names = map(str, itertools.count())
         with (folder / "console").open("w") as console:
             self.qemu = subprocess.Popen(
-                qemu_command(image, folder, number, cable_end),
+                qemu_command(image, folder, number, cable_end, systemd),
                 stdin=subprocess.PIPE,
                 stdout=console,
                 stderr=console,

@@ -4,10 +4,12 @@ GUEST := $(BUILD)/guest
 
 # Apart from test-programs, since it needs the network once and no sanitizer changes it.
 .PHONY: guest-image
-guest-image: $(GUEST)/initrd
+guest-image: $(GUEST)/initrd $(GUEST)/systemd/usr/bin/systemctl
 
 $(GUEST)/vmlinuz: tests/guest/kernel.sh
 	$< $(@D)
+$(GUEST)/systemd/usr/bin/systemctl: tests/guest/systemd.sh
+	$< $(GUEST)/systemd
 $(GUEST)/initrd: tests/guest/init.sh $(GUEST)/vmlinuz
 	install -D /bin/busybox $(@D)/bin/busybox
 	install $< $(@D)/init
