@@ -159,7 +159,7 @@ static int parse(const char *path, struct reading *reading)
 	return 0;
 }
 
-/* `text` has room for one byte too many. */
+/* `text` is zeroed, and has room for one byte too many. */
 static int load(const char *path, char *text)
 {
 	FILE *file = fopen(path, "re");
@@ -178,13 +178,12 @@ static int load(const char *path, char *text)
 	if (memchr(text, '\0', length))
 		return fail(EPD_ERR_INVALID, "%s holds NUL bytes, as UTF-16 does; save it as UTF-8",
 			    path);
-	text[length] = '\0';
 	return 0;
 }
 
 int config_file_read(const char *path, config_setting_fn *on_setting, void *context)
 {
-	char *text = malloc(MAX_FILE_BYTES + 1);
+	char *text = calloc(MAX_FILE_BYTES + 1, 1);
 	int status = text ? load(path, text) : fail_no_memory();
 
 	if (!status) {

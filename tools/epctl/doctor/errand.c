@@ -89,7 +89,7 @@ static int explain_end(const struct errand *errand, int state)
 		return fail(EPD_ERR_SYSTEM, "it crashed (%s)", strsignal(WTERMSIG(state)));
 	if (!WEXITSTATUS(state))
 		return 0;
-	rewind(errand->errors);
+	fseek(errand->errors, 0, SEEK_SET);
 	while (fgets(line, sizeof(line), errand->errors))
 		line[strcspn(line, "\n")] = '\0';
 	return *line ? fail(EPD_ERR_SYSTEM, "%s", line)
@@ -109,7 +109,7 @@ int errand_finish(struct errand *errand, uint64_t deadline)
 		if (!ends_by(errand->pid, clock_now() + TIME_TO_GO_NS, &state))
 			kill(errand->pid, SIGKILL);
 	}
-	rewind(errand->output);
+	fseek(errand->output, 0, SEEK_SET);
 	if (!in_time)
 		return fail(EPD_ERR_TIMEOUT,
 			    "it did not finish in time; see the kernel's log for a "

@@ -42,11 +42,14 @@ static void find_nearest(const struct node *node, struct gpu *gpu)
 	snprintf(device, sizeof(device), "bus/pci/devices/%.*s.0",
 		 (int)strcspn(gpu->info.pci_address, "."), gpu->info.pci_address);
 	topology_place_of(device, &gpu->place);
-	for (const struct port *port = node->ports; port < node->ports + node->n_ports; port++)
+	for (size_t i = 0; i < node->n_ports; i++) {
+		const struct port *port = &node->ports[i];
+
 		if (node_gives_to_jobs(node, port) &&
 		    (!gpu->nearest || topology_nearness(&gpu->place, &port->place) >
 					      topology_nearness(&gpu->place, &gpu->nearest->place)))
 			gpu->nearest = port;
+	}
 }
 
 static void check_distance(const struct gpu *gpu, const char *subject)

@@ -215,7 +215,8 @@ void probe_nics(struct node *node)
 	check_devices(node);
 	if (!node->n_ports)
 		checks_skip(of_a_port, NULL, "there is no port to check");
-	for (const struct port *port = node->ports; port < node->ports + node->n_ports; port++) {
+	for (size_t i = 0; i < node->n_ports; i++) {
+		const struct port *port = &node->ports[i];
 		struct port_facts facts = {0};
 
 		if (!check_port(node, port, &facts)) {
