@@ -248,7 +248,7 @@ def test_a_driver_that_hangs_ends_at_the_time_out(node):
     report = examine(node(roce(), setup=["hold ibv_get_device_list"]), "--timeout", 1)
     # On a loaded machine the probe may not get as far as the driver.
     assert any("did not finish in time" in check["detail"] for check in report.checks)
-    assert report.of("loopback") == []
+    assert (report.of("loopback"), report.of("transfer")) == ([], ["skip"])
 
 
 @pytest.mark.parametrize(

@@ -194,6 +194,8 @@ def test_sighup_reloads_quotas_and_a_bad_file_changes_nothing(start_daemon, pref
     log = reload(daemon, settings, "max-queues = 99\nmax-fd = 1\n", "stay in force")
     assert f"{settings}:2: there is no key" in log
     assert "may have 1 queues" in run_job(daemon).stderr
+    shown = next(each for each in daemon.ask("config")["settings"] if each["key"] == "max-queues")
+    assert (shown["value"], shown["origin"], shown["line"]) == ("1", "file", 1)
     reload(daemon, settings, "", "reloaded")
     assert run_job(daemon).returncode == 0
 

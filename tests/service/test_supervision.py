@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import json
 import os
 import signal
 import socket
@@ -167,7 +168,9 @@ def activated(prefix, path, kind, *flags):
 def test_a_passed_socket_is_served_and_left_in_place(prefix, folder):
     path, other = folder / "passed", folder / "other"
     with activated(prefix, path, socket.SOCK_SEQPACKET, "--socket", other) as daemon:
-        prefix.run("bin/epctl", "status", "--timeout", HANG_SECONDS, EPD_SOCKET=path)
+        asked = ["config", "--json", "--timeout", HANG_SECONDS]
+        shown = json.loads(prefix.run("bin/epctl", *asked, EPD_SOCKET=path).stdout)["settings"][0]
+        assert (shown["value"], shown["origin"]) == (str(path), "systemd")
         daemon.terminate()
         log = daemon.communicate(timeout=HANG_SECONDS)[1]
     assert daemon.returncode == 0, log

@@ -1,6 +1,7 @@
 /*
  * What needs verbs or a GPU's runtime is left to a probe, so that epctl runs where neither is
- * installed. The probes and the transfer run side by side, under one deadline.
+ * installed. The probes run side by side, and the transfer after them, since a GPU may admit only
+ * one process at a time. All share one deadline.
  */
 #include "tools/epctl/doctor/doctor.h"
 
@@ -10,6 +11,7 @@
 #include "proto/text.h"
 #include "tools/common/output.h"
 #include "tools/common/tool.h"
+#include "tools/epctl/doctor/errand.h"
 #include "tools/epctl/doctor/finding.h"
 #include "tools/epctl/doctor/transfer.h"
 
@@ -57,7 +59,7 @@ static void examine(json_t *findings, const struct invocation *invocation)
 {
 	struct service service = service_check_socket(findings, invocation);
 	uint64_t deadline = clock_now() + invocation->timeout_ns;
-	struct errand probes[N_PROBES], transfer;
+	struct errand probes[N_PROBES];
 
 	service_check_memlock(findings, &service);
 	for (size_t i = 0; i < N_PROBES; i++)
@@ -65,10 +67,9 @@ static void examine(json_t *findings, const struct invocation *invocation)
 			     (const char *[]){"lib/epd/epd-probe", probe_parts[i], service.backend,
 					      NULL},
 			     NULL);
-	transfer_start(&transfer, &service, invocation->socket);
 	for (size_t i = 0; i < N_PROBES; i++)
 		collect(findings, &probes[i], probe_parts[i], deadline);
-	transfer_finish(findings, &transfer, &service, deadline);
+	transfer_check(findings, &service, invocation->socket, deadline);
 }
 
 /* Each once, though eight ports may need it. */

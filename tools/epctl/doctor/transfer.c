@@ -2,19 +2,16 @@
 
 #include <limits.h>
 
+#include "proto/clock.h"
 #include "tools/common/output.h"
 #include "tools/common/tool.h"
+#include "tools/epctl/doctor/errand.h"
 #include "tools/epctl/doctor/finding.h"
 
 #define BENCH_FLAGS                                                                                \
 	"put", "--path", "queue", "--size", "4K", "--depth", "16", "--iters", "4", "--json"
 
-static bool can_run_a_job(const struct service *service)
-{
-	return service->state == SERVICE_SERVING || service->state == SERVICE_DOWN;
-}
-
-void transfer_start(struct errand *errand, const struct service *service, const char *socket)
+static void start(struct errand *errand, const struct service *service, const char *socket)
 {
 	char bench[PATH_MAX] = "", socket_variable[PATH_MAX];
 	/* The caller may be a rank of some launcher's, which this job is no part of. */
@@ -22,14 +19,13 @@ void transfer_start(struct errand *errand, const struct service *service, const 
 		socket_variable, "RANK=0",   "WORLD_SIZE=1",   "LOCAL_WORLD_SIZE=1",
 		"EPD_BOOTSTRAP", "EPD_NODE", "EPD_JOB=doctor", NULL};
 
-	*errand = (struct errand){0};
 	snprintf(socket_variable, sizeof(socket_variable), "EPD_SOCKET=%s", socket);
 	tool_locate("bin/epbench", bench, sizeof(bench));
 	if (service->state == SERVICE_SERVING)
 		errand_start(errand,
 			     (const char *[]){"bin/epbench", BENCH_FLAGS, "--ranks=1", NULL},
 			     variables);
-	else if (service->state == SERVICE_DOWN)
+	else
 		errand_start(errand,
 			     (const char *[]){"bin/epctl", "run", "--private", "--", bench,
 					      BENCH_FLAGS, "--ranks=1", NULL},
@@ -55,16 +51,21 @@ static void judge(const struct check *check, struct errand *errand, uint64_t dea
 	json_decref(report);
 }
 
-void transfer_finish(json_t *findings, struct errand *errand, const struct service *service,
-		     uint64_t deadline)
+void transfer_check(json_t *findings, const struct service *service, const char *socket,
+		    uint64_t deadline)
 {
 	const struct check check = {findings, "transfer",
 				    service->state == SERVICE_DOWN ? "private epd" : "epd"};
+	struct errand errand;
 
-	if (can_run_a_job(service))
-		judge(&check, errand, deadline);
-	else
+	if (service->state != SERVICE_SERVING && service->state != SERVICE_DOWN) {
 		check_report(&check, VERDICT_SKIP, "see the check of the socket",
 			     "the daemon would take no job");
-	errand_close(errand);
+	} else if (clock_now() >= deadline) {
+		check_report(&check, VERDICT_SKIP, "raise --timeout", "no time was left for it");
+	} else {
+		start(&errand, service, socket);
+		judge(&check, &errand, deadline);
+		errand_close(&errand);
+	}
 }
