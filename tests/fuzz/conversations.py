@@ -100,6 +100,16 @@ def on_any_backend():
             send(0, listing),
             send(2, "get_status {}"),
         ],
+        "operators": [
+            *member(0),
+            *member(1),
+            *queues(),
+            hello(2, OTHER_USER),
+            *(send(each, ask) for ask in ("get_events {}", "get_totals {}") for each in (2, 0)),
+            send(0, "get_config {}"),
+            send(0, "drain {}"),
+            send(0, "evict {job: 1}"),
+        ],
         "gpu-heap": [
             hello(0, UNSEEN),
             hello(1, UNSEEN),
@@ -120,6 +130,12 @@ def on_any_backend():
         ],
         "stop": [*member(0), *member(1), *queues(), step(DRAIN), step(STOP)],
     }
+
+
+def on_soft():
+    """Where a queue's number is known beforehand."""
+    dump = send(0, 'get_ring {job: 1 nic: "soft" qpn: 256 slots: 2}')
+    return {"dump": [*member(0), *member(1), *queues(), scribble(0, DOORBELLS_AT, 5), dump]}
 
 
 def on_a_nic():
@@ -148,6 +164,6 @@ def on_mlx5():
 
 def conversations(backend):
     steps = on_any_backend()
-    steps |= on_a_nic() if backend != "soft" else {}
+    steps |= on_a_nic() if backend != "soft" else on_soft()
     steps |= on_mlx5() if backend == "mlx5" else {}
     return {name: b"".join(each) for name, each in steps.items()}

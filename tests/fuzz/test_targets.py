@@ -85,7 +85,8 @@ def test_conversations_are_valid_and_draw_every_reply(target, backend):
     each = target(f"control-{backend}")
     due = {"welcome", "gathered", "joined", "nics_opened", "heaps", "region_added"}
     due |= {"queues_created", "listing", "daemon_status", "nudge", "done"}
-    due |= set() if backend == "soft" else {"links_opened"}
+    due |= {"events", "totals", "config"}
+    due |= {"ring"} if backend == "soft" else {"links_opened"}
     assert set(each.trace(each.seeds()).splitlines()) == due
 
 

@@ -50,6 +50,17 @@ def test_a_nics_own_error_is_decoded(start_on, start_job):
     wait_until(lambda: "queue_failed" in text_of(daemon, "events"), "the event")
 
 
+def test_a_node_of_eight_ports_fits_one_screen(start_on, start_job):
+    daemon = start_on(infiniband(8))
+    for name in ("one", "two", "three"):
+        start_job(daemon, 1, EPD_JOB=name).join()
+    [lost] = start_job(daemon, 1).join()
+    lost.kill()
+    text = text_with(daemon, "went without leaving")
+    assert "and 1 more: epctl jobs" in text
+    assert len(text.splitlines()) <= 24 and max(map(len, text.splitlines())) <= 80
+
+
 def test_the_pool_and_a_port_that_was_never_up(start_on, start_job):
     used, _ = infiniband(2)
     _, dark = infiniband(2, up=False)

@@ -9,8 +9,12 @@
 #include "tools/epctl/views.h"
 
 enum {
-	SHOWN_JOBS = 6,
-	SHOWN_ERRORS = 3,
+	/* With these a node of 8 ports still fits 24 rows, if its errors are of the usual length.
+	 */
+	LISTED_ROWS = 10, /* of ports and jobs */
+	MIN_JOBS = 2,
+	RECENT_ERRORS = 3,
+	CROWDED_ROWS = 6, /* beyond which only the latest error is shown */
 	TIME_OF_DAY_AT = sizeof("2000-01-01T") - 1,
 };
 
@@ -66,7 +70,7 @@ static int find_recent_errors(struct session *session, json_t **errors)
 	for (size_t i = json_array_size(*errors); i--;)
 		if (!strcmp(field_text(json_array_get(*errors, i), "level"), "info"))
 			json_array_remove(*errors, i);
-	events_keep_last(*errors, SHOWN_ERRORS);
+	events_keep_last(*errors, RECENT_ERRORS);
 	return status;
 }
 
@@ -152,7 +156,7 @@ static int print_ports(const json_t *nics)
 }
 
 /* Those that are stalled come first, since not all may fit. */
-static int print_jobs(const json_t *jobs)
+static int print_jobs(const json_t *jobs, size_t most)
 {
 	static const struct column columns[] = {
 		{"id", "ID", COLUMN_NUMBER},
@@ -180,12 +184,12 @@ static int print_jobs(const json_t *jobs)
 						 field_count(job, "world")));
 		json_array_insert(rows, json_is_string(stall) ? stalled++ : i, job);
 	}
-	while (json_array_size(rows) > SHOWN_JOBS)
-		json_array_remove(rows, SHOWN_JOBS);
+	while (json_array_size(rows) > most)
+		json_array_remove(rows, most);
 	putchar('\n');
 	status = output_table(columns, rows, "no jobs");
-	if (json_array_size(jobs) > SHOWN_JOBS)
-		printf("and %zu more: epctl jobs\n", json_array_size(jobs) - SHOWN_JOBS);
+	if (json_array_size(jobs) > most)
+		printf("and %zu more: epctl jobs\n", json_array_size(jobs) - most);
 	if (stalled)
 		printf("To learn why: epctl explain %ju    " REPORTED_MARK " the rank's own word\n",
 		       field_count(json_array_get(rows, 0), "id"));
@@ -215,12 +219,18 @@ static void print_errors(const json_t *errors)
 
 static int print_health(const json_t *health)
 {
+	json_t *nics = json_object_get(health, "nics"), *jobs = json_object_get(health, "job_list");
+	json_t *errors = json_object_get(health, "recent_errors");
+	size_t ports = json_array_size(nics);
 	int status;
 
 	print_head(health);
-	status = print_ports(json_object_get(health, "nics"))
-			 ?: print_jobs(json_object_get(health, "job_list"));
-	print_errors(json_object_get(health, "recent_errors"));
+	status = print_ports(nics)
+			 ?: print_jobs(jobs, ports + MIN_JOBS < LISTED_ROWS ? LISTED_ROWS - ports
+									    : MIN_JOBS);
+	if (ports + json_array_size(jobs) > CROWDED_ROWS)
+		events_keep_last(errors, 1);
+	print_errors(errors);
 	return status;
 }
 

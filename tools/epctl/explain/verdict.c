@@ -194,7 +194,7 @@ static struct finding find(const struct job_case *job_case, const struct cause *
 		return find_in_absence(job_case, witness, who);
 	if (cause->stall)
 		return (struct finding){field_text(cause->stall, "kind"),
-					json_sprintf("%s: %s: %s", who,
+					json_sprintf("%s, %s: %s", who,
 						     stall_words(stall_kind_of(cause->stall)),
 						     field_text(cause->stall, "text")),
 					next_step_for(cause->stall)};
