@@ -22,15 +22,25 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from support.rig import Prefix
 
 MIN_PAIRS = 6  # fewer cannot give such a range
+TRIES = 3
 
 
-def rates(prefix, arguments):
+def figures(prefix, arguments):
+    """Its rates and times, by name, waves, queues and unit."""
     bench = [prefix.root / "bin/epbench", *arguments, "--json"]
-    report = json.loads(prefix.run("bin/epctl", "run", "--private", "--", *bench).stdout)
+    # `post` also runs the in-order baseline, which lacks a fence and can fail a queue of its own.
+    for _ in range(TRIES):
+        run = prefix.run("bin/epctl", "run", "--private", "--", *bench, expect=None)
+        if not run.returncode:
+            break
+        print(f"a run of {prefix.root} is left out: {run.stderr.strip()}", flush=True)
+    else:
+        sys.exit(f"{TRIES} runs in a row have failed")
+    report = json.loads(run.stdout)
     return {
-        (result["name"], result.get("waves"), result.get("queues")): result["value"]
+        (result["name"], result.get("waves"), result.get("queues"), result["unit"]): result["value"]
         for result in report["results"]
-        if result["unit"].endswith("/s")
+        if result["unit"].endswith(("/s", "us"))
     }
 
 
@@ -57,17 +67,18 @@ def main():
     pairs, deadline, count = collections.defaultdict(list), time.monotonic() + options.seconds, 0
     while count < MIN_PAIRS or time.monotonic() < deadline:
         order = (1, 0) if count % 2 else (0, 1)
-        found = {which: rates(builds[which], options.epbench) for which in order}
+        found = {which: figures(builds[which], options.epbench) for which in order}
         for row in found[0]:
             pairs[row].append((found[0][row], found[1][row]))
         count += 1
     print(f"epbench {' '.join(options.epbench)}: {count} pairs")
-    for (name, waves, queues), runs in pairs.items():
-        costs = [100 * (bare / counted - 1) for counted, bare in runs]
+    for (name, waves, queues, unit), runs in pairs.items():
+        power = 1 if unit == "us" else -1
+        costs = [100 * ((counted / bare) ** power - 1) for counted, bare in runs]
         counted, bare = map(statistics.median, zip(*runs))
         low, high = range_of_median(costs)
         print(
-            f"{name}, waves {waves}, queues {queues}: {counted:.4g} with, {bare:.4g} without, "
+            f"{name}, waves {waves}, queues {queues}: {counted:.4g} {unit} with, {bare:.4g} without, "
             f"cost {statistics.median(costs):+.1f}% ({low:+.1f} to {high:+.1f})"
         )
 
