@@ -187,7 +187,7 @@ void testimony_describe_waits(const struct rank *rank, struct reply_memory *memo
 	struct epd_record *records;
 	size_t count = 0;
 
-	info->has_annex = shared_load(&annex_of_rank(rank)->is_written);
+	info->has_annex = shared_load(&annex_of_rank(rank)->is_written) != 0;
 	info->exchanges = testimony->exchanges;
 	info->exchange_ns =
 		testimony->exchange_began_ns ? now - testimony->exchange_began_ns + 1 : 0;

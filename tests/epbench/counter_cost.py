@@ -75,11 +75,11 @@ def main():
     for (name, waves, queues, unit), runs in pairs.items():
         power = 1 if unit == "us" else -1
         costs = [100 * ((counted / bare) ** power - 1) for counted, bare in runs]
-        counted, bare = map(statistics.median, zip(*runs))
+        counted, bare = map(statistics.median, zip(*runs, strict=True))
         low, high = range_of_median(costs)
         print(
-            f"{name}, waves {waves}, queues {queues}: {counted:.4g} {unit} with, {bare:.4g} without, "
-            f"cost {statistics.median(costs):+.1f}% ({low:+.1f} to {high:+.1f})"
+            f"{name}, waves {waves}, queues {queues}: {counted:.4g} {unit} with, "
+            f"{bare:.4g} without, cost {statistics.median(costs):+.1f}% ({low:+.1f} to {high:+.1f})"
         )
 
 

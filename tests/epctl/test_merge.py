@@ -36,7 +36,9 @@ def lines_of(value):
 
 def labelled(labels, streams):
     """Their lines take turns."""
-    marked = [[f"{label}: {line}" for line in lines] for label, lines in zip(labels, streams)]
+    marked = [
+        [f"{label}: {line}" for line in lines] for label, lines in zip(labels, streams, strict=True)
+    ]
     return "\n".join(filter(None, itertools.chain(*itertools.zip_longest(*marked)))) + "\n"
 
 
@@ -188,7 +190,7 @@ BAD_FILES = {
     "binary": (b"\xff\xfe{\0", "is not UTF-8 text"),
     "cut_short": (labelled(["n7"], [lines_of(CHAIN[0])[:-1]]), "JSON of n7 that starts on line 1"),
     "mixed": (
-        labelled([0, 1], map(lines_of, CHAIN)).replace("0: ", "").replace("1: ", ""),
+        labelled([0, 1], map(lines_of, CHAIN[:2])).replace("0: ", "").replace("1: ", ""),
         "srun -l",
     ),
     "deep": ("[{" + '"a":[' * 100_000, "it has no end"),

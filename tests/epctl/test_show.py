@@ -128,7 +128,7 @@ def test_one_screen_shows_the_node(daemon):
         assert daemon.ask("status").keys() < health.keys()
         assert pick(health, "healthy", "problems") == (True, [])
         assert pick(*health["job_list"], "name", "errors", "stall") == ("train", 1, "failed")
-        assert [event["kind"] for event in health["recent_errors"]][0] == "queue_failed"
+        assert health["recent_errors"][0]["kind"] == "queue_failed"
         assert "epctl explain 1" in text and "\x1b" not in text
         assert len(text.splitlines()) <= 24 and max(map(len, text.splitlines())) <= 80
 

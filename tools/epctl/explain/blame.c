@@ -356,7 +356,7 @@ static void build(struct graph *graph)
 	find_laggards(graph);
 	for (int rank = 0; rank < world; rank++)
 		blame_rank(graph, rank);
-	graph->blame->first_edge[world] = graph->blame->n_edges;
+	graph->blame->first_edge[(size_t)world] = graph->blame->n_edges;
 	index_incoming(graph);
 }
 

@@ -62,7 +62,7 @@ static int ceiling(int amount, int unit)
 
 static struct cell *cell_at(const struct map *map, int row, int column)
 {
-	return &map->cells[row * map->columns + column];
+	return &map->cells[(size_t)row * (size_t)map->columns + (size_t)column];
 }
 
 static void raise_cell(struct cell *cell, double rate)
