@@ -31,8 +31,7 @@ struct entry {
 	Wire__Event event;
 	struct viewer *viewers[MAX_VIEWERS];
 	size_t n_viewers;
-	char job_name[EPD_MAX_NAME_BYTES + 1];
-	char text[TEXT_BYTES];
+	char words[]; /* its text, and then its job's name */
 };
 
 struct history {
@@ -137,7 +136,7 @@ static bool add_viewers(struct history *history, struct entry *entry,
 	return added;
 }
 
-static void entry_describe(struct entry *entry, const struct occasion *occasion)
+static void entry_describe(struct entry *entry, const struct occasion *occasion, const char *text)
 {
 	Wire__Event *event = &entry->event;
 	struct timespec now;
@@ -147,20 +146,21 @@ static void entry_describe(struct entry *entry, const struct occasion *occasion)
 	event->unix_ns = (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
 	event->level = (char *)log_level_name(occasion->level);
 	event->kind = (char *)occasion->kind;
-	event->text = entry->text;
+	event->text = entry->words;
 	event->reported = occasion->is_reported;
 	event->rank = occasion->rank ? (int32_t)occasion->rank->number : -1;
-	event->job_name = entry->job_name;
+	event->job_name = stpcpy(entry->words, text) + 1;
 	if (!occasion->job)
 		return;
 	event->job = occasion->job->id;
 	event->job_key = job_key(occasion->job);
-	memcpy(entry->job_name, occasion->job->name, sizeof(entry->job_name));
+	memcpy(event->job_name, occasion->job->name, strlen(occasion->job->name) + 1);
 }
 
 static void history_add(struct history *history, const struct occasion *occasion, const char *text)
 {
-	struct entry *entry = calloc(1, sizeof(*entry));
+	size_t words = strlen(text) + 1 + (occasion->job ? strlen(occasion->job->name) : 0) + 1;
+	struct entry *entry = calloc(1, sizeof(*entry) + words);
 
 	if (!entry)
 		return;
@@ -168,8 +168,7 @@ static void history_add(struct history *history, const struct occasion *occasion
 		entry_free(entry);
 		return;
 	}
-	snprintf(entry->text, sizeof(entry->text), "%s", text);
-	entry_describe(entry, occasion);
+	entry_describe(entry, occasion, text);
 	entry->event.number = ++history->last_number;
 	TAILQ_INSERT_TAIL(&history->entries, entry, link);
 	++*causers_count(history, entry);
