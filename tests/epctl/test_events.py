@@ -59,6 +59,7 @@ def test_follow_ends_with_its_reader(node):
 def test_a_long_wait_is_told_once(node):
     with planted(node, waits_for(1), IDLE) as ranks:
         await_event(node, "long_wait")
+        assert node.ask("health")["recent_errors"] == []
         ranks[0].kill()
         await_event(node, "rank_died")
     (event,) = [event for event in node.ask("events") if event["kind"] == "long_wait"]

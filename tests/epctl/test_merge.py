@@ -7,6 +7,8 @@ import pytest
 from epctl.planted import IDLE, SOON, json_of, pick, planted, verdict_once, waits_for
 
 RETRIES_EXCEEDED = 0x15
+# epctl has one thread, so there is nothing for TSan to find.
+plain_and_asan = pytest.mark.parametrize("prefix", ["plain", "asan"], indirect=True)
 
 
 def stall(kind, peer, **more):
@@ -83,6 +85,7 @@ def judge(explain, *documents):
 
 
 @pytest.mark.parametrize("form", FORMS)
+@plain_and_asan
 def test_each_form_gives_one_verdict(explain, form):
     result = explain(FORMS[form], "train", "--json")
     verdict = json.loads(result.stdout)
@@ -92,6 +95,7 @@ def test_each_form_gives_one_verdict(explain, form):
     assert json.loads(explain(result.stdout, "--json").stdout) == verdict
 
 
+@plain_and_asan
 def test_a_rank_that_no_node_has_seen_asks_for_more(explain):
     text = explain(json.dumps(CHAIN[0])).stdout
     assert "wait" in text and "rank 2 is on a node that has given no evidence" in text
@@ -147,16 +151,19 @@ def test_this_node_is_merged_with_the_others(node, folder):
         "a_fault_of_its_own",
     ],
 )
+@plain_and_asan
 def test_who_gets_the_blame(explain, stalls, due):
     assert judge(explain, document(3, stalls)) == due
     assert "Next step" in explain(json.dumps(document(3, stalls))).stdout
 
 
+@plain_and_asan
 def test_a_queue_to_a_lost_node_blames_that(explain):
     lost = document(2, {0: [no_answer_from(1)]}, [{"rank": 1, "state": "unreachable"}])
     assert judge(explain, lost) == ("unreachable", 1)
 
 
+@plain_and_asan
 def test_a_job_that_goes_on_after_a_death_is_not_stuck(explain):
     gone = [{"rank": 1, "state": "died"}]
     assert judge(explain, document(2, {0: [stall("gave_up", 1)]}, gone)) == ("died", 1)
@@ -173,6 +180,7 @@ def test_the_largest_job(plain, folder):
     assert len(text.splitlines()) < 40
 
 
+@plain_and_asan
 def test_collected_text_stays_text(explain):
     hostile = document(2, {0: [stall("fault", None, text="\x1b[2J\n%n")], 1: []})
     hostile["job"]["name"] = hostile["ranks"][0]["node"] = "\x1b]0;\u202e" * 200
@@ -206,12 +214,14 @@ BAD_FILES = {
 
 
 @pytest.mark.parametrize("name", BAD_FILES)
+@plain_and_asan
 def test_a_bad_file_is_named(explain, name):
     content, words = BAD_FILES[name]
     result = explain(content, expect=1)
     assert words in result.stderr and not result.stdout
 
 
+@plain_and_asan
 def test_the_job_must_be_there_and_be_one(explain):
     two = json.dumps([CHAIN[0], document(3, {1: []}, key="00001234")])
     assert "0000abcd or 00001234" in explain(two, "train", expect=1).stderr

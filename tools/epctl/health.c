@@ -62,13 +62,20 @@ static json_t *job_to_json(const Wire__JobInfo *job, bool surveys, uint64_t stal
 			 stall_kind_to_json(stall_of_job(job, stall_ns)));
 }
 
+/* A long wait shows in its job's row, and there would be one for each rank. */
+static bool is_error(const json_t *event)
+{
+	return strcmp(field_text(event, "level"), "info") != 0 &&
+	       strcmp(field_text(event, "kind"), "long_wait") != 0;
+}
+
 static int find_recent_errors(struct session *session, json_t **errors)
 {
 	uint64_t after = 0;
 	int status = events_get(session, &after, errors);
 
 	for (size_t i = json_array_size(*errors); i--;)
-		if (!strcmp(field_text(json_array_get(*errors, i), "level"), "info"))
+		if (!is_error(json_array_get(*errors, i)))
 			json_array_remove(*errors, i);
 	events_keep_last(*errors, RECENT_ERRORS);
 	return status;
