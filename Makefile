@@ -3,7 +3,8 @@
 #   make demo        the main job, end to end        make deps       install every package
 #   make test        the tests; ONLY=suite for one   make lint       formatters and linters
 #   make test-gpu    the same cases on a GPU         make format     rewrite the sources
-#   make test-long   soaks and huge shapes           make clean
+#   make test-long   soaks and huge shapes           make wheels     the Python package
+#   make install     PREFIX, DESTDIR; also uninstall make deb        make clean
 
 VERSION := 0.1.0
 BUILD ?= build
@@ -13,20 +14,27 @@ WORKERS ?= $(shell echo $$(($(JOBS) < 8 ? $(JOBS) + 1 : 8)))
 
 # Python is the system's, since that is where the packages put pytest.
 PYTHON ?= /usr/bin/python3
-PYTEST = PYTHONDONTWRITEBYTECODE=1 $(PYTHON) -m pytest tests --build=$(BUILD) \
+VENV := $(BUILD)/venv/bin/python
+PYTEST = PYTHONDONTWRITEBYTECODE=1 $(if $(TORCH),$(TORCH_PYTHON),$(PYTHON)) -m pytest tests --build=$(BUILD) \
 	$(if $(ONLY),--only=$(ONLY)) $(if $(NO_SANITIZERS),--no-sanitizers) $(PYTEST_FLAGS)
 SUBMAKE = $(MAKE) --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 INSTALL_MISSING := tools/scripts/deps.sh
-# It takes a download, which a run of another suite alone is spared.
+# These take a download, which a run of another suite alone is spared.
+TORCH := $(if $(filter-out python,$(ONLY)),,torch)
 GUEST_IMAGE := $(if $(filter-out guest,$(ONLY)),,guest-image)
 FUZZERS := $(if $(filter-out fuzz,$(ONLY))$(NO_SANITIZERS),,fuzzers)
+# The Python suite has no programs of its own, and uses no sanitizer.
+TEST_PROGRAMS := $(if $(filter python,$(ONLY)),,test-programs)
+SANITIZED := $(if $(filter python,$(ONLY))$(NO_SANITIZERS),,sanitized)
+TORCH_KIND := $(if $(filter test-gpu,$(MAKECMDGOALS)),gpu,cpu)
 
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
 .SUFFIXES:
 .PHONY: all programs demo deps test test-gpu test-long test-programs sanitized lint format clean
 
-include tools/make/toolchains.mk tools/make/product.mk tools/make/tests.mk tools/make/lint.mk
+include tools/make/toolchains.mk tools/make/product.mk tools/make/tests.mk tools/make/python.mk \
+	tools/make/lint.mk
 
 all: programs
 	@echo "platforms built: $(PLATFORMS)$(if $(PLATFORMS_MISSING), (no compiler for: $(PLATFORMS_MISSING)))"
@@ -42,12 +50,13 @@ deps:
 
 test:
 	@$(INSTALL_MISSING) build test workers guest hip fuzz
-	+@$(SUBMAKE) -s WITHOUT_GPU=1 $(GUEST_IMAGE) all test-programs $(if $(NO_SANITIZERS),,sanitized) $(FUZZERS)
+	+@$(SUBMAKE) -s WITHOUT_GPU=1 $(TORCH) $(GUEST_IMAGE) all $(TEST_PROGRAMS) $(SANITIZED) $(FUZZERS)
 	@$(PYTEST) --tier=ci --numprocesses=$(WORKERS) --dist=loadgroup
 
 test-gpu test-long: test-%:
 	@$(INSTALL_MISSING) build test $(if $(filter long,$*),guest fuzz)
-	+@$(SUBMAKE) -s all test-programs $(if $(filter long,$*),$(FUZZERS) $(GUEST_IMAGE))
+	+@$(SUBMAKE) -s TORCH_KIND=$(TORCH_KIND) $(TORCH) all $(TEST_PROGRAMS) \
+		$(if $(filter long,$*),$(FUZZERS) $(GUEST_IMAGE))
 	@$(PYTEST) --tier=$*
 
 clean:

@@ -1,5 +1,6 @@
 """Chooses the tests of a run, and gives them a build and a daemon. Each folder is a suite."""
 
+import os
 import tempfile
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from support.rig import Daemon, Prefix
 TESTS = Path(__file__).parent
 SANITIZED_BUILDS = ["asan", "tsan"]
 # Each shares a costly fixture, and so stays on one worker. They are long, so they start first.
-GROUPS = ["guest", "ordering/test_disassembly.py"]
+GROUPS = ["guest", "ordering/test_disassembly.py", "python/test_installed.py"]
 
 
 def pytest_addoption(parser):
@@ -25,6 +26,13 @@ def pytest_configure(config):
     only = config.getoption("only")
     if only and only not in suites:
         raise pytest.UsageError(f"there is no suite '{only}'; use one of: {', '.join(suites)}")
+    os.environ["EPD_PREFIX"] = str(Path(config.getoption("build")).resolve())
+
+
+def pytest_ignore_collect(collection_path, config):
+    """So that only a run of the `python` suite needs torch."""
+    is_suite = collection_path.parent == TESTS and collection_path.is_dir()
+    return (is_suite and config.getoption("only") not in (None, collection_path.name)) or None
 
 
 def tier_of(item):

@@ -1,0 +1,34 @@
+"""Collectives, overlap and MoE dispatch for PyTorch, on epd. docs/python.md is the manual."""
+
+from ._library import version as _version
+from .collectives import (
+    Work,
+    all_gather_into_tensor,
+    all_reduce,
+    all_to_all_single,
+    reduce_scatter_tensor,
+)
+from .errors import ArgumentError, DaemonError, DeadlineError, Error, MismatchError, PeerDeadError
+from .job import Job
+from .moe import Dispatched, MoE
+from .overlap import Overlap
+
+__version__ = _version()
+
+__all__ = [
+    "ArgumentError",
+    "DaemonError",
+    "DeadlineError",
+    "Dispatched",
+    "Error",
+    "Job",
+    "MismatchError",
+    "MoE",
+    "Overlap",
+    "PeerDeadError",
+    "Work",
+    "all_gather_into_tensor",
+    "all_reduce",
+    "all_to_all_single",
+    "reduce_scatter_tensor",
+]

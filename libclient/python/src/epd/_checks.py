@@ -1,0 +1,107 @@
+"""Checks of arguments. They come before anything is sent, and name what came and what is wanted."""
+
+import operator
+from collections.abc import Collection
+from typing import Any
+
+import torch
+
+
+def integer(name: str, value: Any, least: int, most: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} is of type {type(value).__name__}; it must be an int")
+    number = operator.index(value)
+    if not least <= number <= most:
+        raise ValueError(f"{name} is {number}; it must be from {least} to {most}")
+    return number
+
+
+def instance(name: str, value: object, kind: type) -> None:
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} is of type {type(value).__name__}; it must be a {kind.__name__}")
+
+
+def dtype_of(name: str, tensor: torch.Tensor, dtypes: Collection[torch.dtype]) -> torch.dtype:
+    instance(name, tensor, torch.Tensor)
+    if tensor.dtype not in dtypes:
+        wanted = " or ".join(map(str, dtypes))
+        raise TypeError(f"{name} has dtype {tensor.dtype}; it must have {wanted}")
+    return tensor.dtype
+
+
+def shape_of(name: str, tensor: torch.Tensor, *dimensions: str) -> torch.Size:
+    """For a tensor whose sizes are the caller's choice."""
+    if not isinstance(tensor, torch.Tensor):
+        instance(name, tensor, torch.Tensor)
+    shape = tensor.shape
+    if len(shape) != len(dimensions):
+        raise ValueError(f"{name} has shape {list(shape)}; it must have [{', '.join(dimensions)}]")
+    return shape
+
+
+def kind(
+    name: str,
+    tensor: torch.Tensor,
+    dtype: torch.dtype,
+    shape: tuple[int, ...],
+    device: torch.device,
+) -> None:
+    """All but the strides."""
+    dtype_of(name, tensor, [dtype])
+    if tensor.device != device:
+        raise ValueError(f"{name} is on device {tensor.device}; it must be on {device}")
+    if tensor.layout != torch.strided:
+        raise ValueError(f"{name} has layout {tensor.layout}; it must have {torch.strided}")
+    if tensor.shape != shape:
+        raise ValueError(f"{name} has shape {list(tensor.shape)}; it must have {list(shape)}")
+
+
+def aligned(name: str, tensor: torch.Tensor, alignment: int) -> int:
+    pointer = tensor.data_ptr()
+    if pointer % alignment:
+        raise ValueError(
+            f"{name} starts at {pointer:#x}; it must be aligned to {alignment} bytes, so clone it"
+        )
+    return pointer
+
+
+def address(
+    name: str,
+    tensor: torch.Tensor,
+    dtype: torch.dtype,
+    shape: tuple[int, ...],
+    device: torch.device,
+    alignment: int = 1,
+) -> int:
+    """Of a contiguous tensor that is just so."""
+    try:
+        pointer = tensor.data_ptr()
+        if (
+            tensor.dtype is dtype
+            and tensor.shape == shape
+            and tensor.device == device
+            and tensor.is_contiguous()
+            and not pointer % alignment
+        ):
+            return pointer
+    except (AttributeError, RuntimeError):
+        pass  # it is no tensor, or has no memory, as the rest will tell
+    kind(name, tensor, dtype, shape, device)
+    if not tensor.is_contiguous():
+        wanted = torch.empty(shape, device="meta").stride()
+        raise ValueError(
+            f"{name} has strides {list(tensor.stride())}; it must be contiguous, with "
+            f"strides {list(wanted)}"
+        )
+    return aligned(name, tensor, alignment)
+
+
+def address_if_given(
+    name: str,
+    tensor: torch.Tensor | None,
+    dtype: torch.dtype,
+    shape: tuple[int, ...],
+    device: torch.device,
+    alignment: int = 1,
+) -> int:
+    return 0 if tensor is None else address(name, tensor, dtype, shape, device, alignment)

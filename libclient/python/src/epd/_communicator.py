@@ -1,0 +1,47 @@
+"""libepd's communicator, and the arguments that its calls and an overlap's have in common."""
+
+import torch
+
+from . import _structs
+from ._library import lib
+from ._membership import Function, Membership
+from ._streams import Mark, Order
+
+
+def elements(dtype: torch.dtype, count: int) -> tuple[int, int]:
+    """As libepd counts them, and their epd_type."""
+    if dtype in _structs.SUMMED_TYPES:
+        return count, _structs.SUMMED_TYPES[dtype]
+    return count * dtype.itemsize, _structs.BYTE
+
+
+def arguments(
+    send: int,
+    recv: int,
+    dtype: torch.dtype,
+    count: int,
+    *,
+    average: bool = False,
+    row_count: int = 0,
+    row_stride: int = 0,
+) -> bytes:
+    return _structs.coll_args(
+        send, recv, *elements(dtype, count), 0, 0, 0, 0, row_count, row_stride, average
+    )
+
+
+class Communicator:
+    def __init__(self, membership: Membership) -> None:
+        self._membership = membership
+        self._order = Order(membership.device)
+        self._pointer = membership.create(lib.epd_coll_create, None)
+
+    def run(self, function: Function, packed: bytes) -> None:
+        self._membership.enqueue(function, self._pointer, packed, self._order.enter())
+
+    def start(self, function: Function, packed: bytes, *tensors: torch.Tensor) -> Mark | None:
+        """Runs it beside the current stream, and gives its end."""
+        with self._order.aside(None, allocate_there=False) as side:
+            self._order.share(tensors)
+            self._membership.enqueue(function, self._pointer, packed, self._order.enter(side))
+        return self._order.mark_side()

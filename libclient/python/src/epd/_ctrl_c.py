@@ -1,0 +1,47 @@
+"""Ctrl-C while torch itself waits for the GPU, where Python cannot raise KeyboardInterrupt."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable
+
+_wakeup: int | None = None
+
+
+def watch(on_ctrl_c: Callable[[], None]) -> None:
+    """Calls it on a thread of its own. A program that handles signals itself is left alone."""
+    global _wakeup
+    if _wakeup is not None or threading.current_thread() is not threading.main_thread():
+        return
+    news, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
+    taken = signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+    if taken >= 0:
+        signal.set_wakeup_fd(taken)
+        os.close(news)
+        os.close(wakeup)
+        return
+    _wakeup = wakeup
+    threading.Thread(target=_listen, args=[news, on_ctrl_c], name="epd-ctrl-c", daemon=True).start()
+
+
+def _listen(news: int, on_ctrl_c: Callable[[], None]) -> None:
+    while numbers := os.read(news, 64):
+        if (
+            signal.SIGINT in numbers
+            and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        ):
+            on_ctrl_c()
+
+
+def _forget() -> None:
+    """A child's signals are not its parent's."""
+    global _wakeup
+    if _wakeup is not None:
+        taken = signal.set_wakeup_fd(-1)
+        if taken != _wakeup:
+            signal.set_wakeup_fd(taken)
+        _wakeup = None
+
+
+os.register_at_fork(after_in_child=_forget)

@@ -1,0 +1,269 @@
+"""High-throughput layout, dispatch and combine. Outputs belong to torch's current stream."""
+
+import ctypes
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from . import _checks, _structs
+from ._library import check, lib, size_from
+from ._moe_buffer import (
+    MAX_EXPERTS,
+    MAX_TOKENS,
+    MAX_TOPK,
+    ROW_ALIGNMENT,
+    MoeBuffer,
+    check_hidden,
+)
+from ._streams import Stream, is_capturing
+
+_FP8_TYPES = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
+_SCALE_TYPES = (torch.float32, torch.int32)
+
+Tensor = torch.Tensor
+Rows = Tensor | tuple[Tensor, Tensor]  # BF16, or FP8 with its scales
+
+
+class Layout(NamedTuple):
+    tokens_per_rank: Tensor
+    tokens_per_node: Tensor | None
+    tokens_per_expert: Tensor
+    token_in_rank: Tensor
+
+
+class Route(NamedTuple):
+    """A dispatch's routing. It stays valid through any later calls."""
+
+    plan: Tensor
+    token_in_rank: Tensor
+    source_tokens: Tensor
+    rank_prefix: Tensor
+
+
+class Received(NamedTuple):
+    x: Rows
+    topk_idx: Tensor | None
+    topk_weights: Tensor | None
+    expert_counts: list[int]
+    route: Route
+
+
+class _Payload(NamedTuple):
+    x: Tensor
+    scales: Tensor | None
+
+
+class _Choices(NamedTuple):
+    topk_idx: Tensor
+    topk_weights: Tensor
+    experts: int
+
+
+def _pointer(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()
+
+
+class HighThroughput:
+    """The calls of one buffer on one stream, which for None is the current one."""
+
+    def __init__(self, buffer: MoeBuffer, stream: Stream | None, blocks: int) -> None:
+        self._buffer = buffer
+        self._device = buffer.device
+        self._stream = stream
+        self._blocks = min(blocks, buffer.multiprocessors)
+
+    def _empty(self, dtype: torch.dtype, *shape: int) -> Tensor:
+        return torch.empty(shape, dtype=dtype, device=self._device)
+
+    def _check_indices(self, topk_idx: Tensor, tokens: int | None = None) -> None:
+        given, topk = _checks.shape_of("topk_idx", topk_idx, "tokens", "topk")
+        dtype = _checks.dtype_of("topk_idx", topk_idx, _structs.INDEX_TYPES)
+        _checks.integer("topk_idx's tokens", given, 0, MAX_TOKENS)
+        _checks.integer("topk_idx's topk", topk, 1, MAX_TOPK)
+        shape = (given if tokens is None else tokens, topk)
+        _checks.address("topk_idx", topk_idx, dtype, shape, self._device)
+
+    def layout(self, topk_idx: Tensor, experts: int) -> Layout:
+        self._check_indices(topk_idx)
+        (tokens, topk), world, nodes = topk_idx.shape, self._buffer.world, self._buffer.nodes
+        layout = Layout(
+            self._empty(torch.int32, world),
+            self._empty(torch.int32, nodes) if nodes > 1 else None,
+            self._empty(torch.int32, experts),
+            self._empty(torch.bool, tokens, world),
+        )
+        index = _structs.INDEX_TYPES[topk_idx.dtype]
+        packed = _structs.layout_args(
+            experts, topk, tokens, index, topk_idx.data_ptr(), *map(_pointer, layout)
+        )
+        # A fault waits for the dispatch, which the peers expect.
+        self._buffer.launch(lib.epd_moe_layout, self._stream, packed)
+        return layout
+
+    def _check_payload(self, x: Rows, tokens: int) -> _Payload:
+        if not isinstance(x, tuple):
+            hidden = check_hidden(
+                "x's hidden size", _checks.shape_of("x", x, "tokens", "hidden")[1]
+            )
+            _checks.address("x", x, torch.bfloat16, (tokens, hidden), self._device, ROW_ALIGNMENT)
+            return _Payload(x, None)
+        if len(x) != len(_Payload._fields):
+            raise ValueError(f"x has {len(x)} items; it must be a tensor, or FP8 and its scales")
+        data, scales = x
+        hidden = _checks.shape_of("x[0]", data, "tokens", "hidden")[1]
+        check_hidden("x[0]'s hidden size", hidden)
+        dtype = _checks.dtype_of("x[0]", data, _FP8_TYPES)
+        _checks.address("x[0]", data, dtype, (tokens, hidden), self._device, ROW_ALIGNMENT)
+        dtype = _checks.dtype_of("x[1]", scales, _SCALE_TYPES)
+        words = _checks.shape_of("x[1]", scales, "tokens", "scales")[1]
+        _checks.integer("x[1]'s scales", words, 1, hidden)
+        _checks.kind("x[1]", scales, dtype, (tokens, words), self._device)
+        if scales.stride() == (0, 0):  # which libepd takes for contiguous
+            raise ValueError("x[1] has strides [0, 0]; it must have a stride that is not 0")
+        return _Payload(data, scales)
+
+    def _check_token_in_rank(self, token_in_rank: Tensor) -> int:
+        tokens = _checks.shape_of("is_token_in_rank", token_in_rank, "tokens", "ranks")[0]
+        _checks.integer("is_token_in_rank's tokens", tokens, 0, MAX_TOKENS)
+        shape = (tokens, self._buffer.world)
+        _checks.address("is_token_in_rank", token_in_rank, torch.bool, shape, self._device)
+        return tokens
+
+    def dispatch(
+        self,
+        x: Rows,
+        token_in_rank: Tensor,
+        tokens_per_expert: Tensor,
+        topk_idx: Tensor | None,
+        topk_weights: Tensor | None,
+        expert_alignment: int,
+        worst_rows: int,
+    ) -> Received:
+        """With `worst_rows` the outputs have that many rows, and the host does not wait."""
+        tokens = self._check_token_in_rank(token_in_rank)
+        payload = self._check_payload(x, tokens)
+        name = "num_tokens_per_expert"
+        (experts,) = _checks.shape_of(name, tokens_per_expert, "experts")
+        _checks.integer(f"{name}'s length", experts, 1, MAX_EXPERTS)
+        _checks.address(name, tokens_per_expert, torch.int32, (experts,), self._device)
+        choices = None
+        if topk_idx is not None and topk_weights is not None:
+            self._check_indices(topk_idx, tokens)
+            _checks.address(
+                "topk_weights", topk_weights, torch.float32, topk_idx.shape, self._device
+            )
+            choices = _Choices(topk_idx, topk_weights, experts)
+        elif topk_idx is not None or topk_weights is not None:
+            raise ValueError("one of topk_idx and topk_weights is None; give both, or neither")
+        if not worst_rows and is_capturing(self._device):
+            raise ValueError(
+                "num_worst_tokens is 0; in a graph it must be given, as the host cannot wait there"
+            )
+        plan, rank_prefix = self._plan(token_in_rank, tokens_per_expert, expert_alignment)
+        rows, expert_counts = (worst_rows, []) if worst_rows else self._await_counts(experts)
+        route = Route(plan, token_in_rank, self._empty(torch.int32, rows), rank_prefix)
+        return Received(*self._send(payload, route, choices, True), expert_counts, route)
+
+    def replay(self, x: Rows, route: Route) -> Rows:
+        return self._send(self._check_payload(x, len(route.token_in_rank)), route, None, False)[0]
+
+    def _plan(
+        self, token_in_rank: Tensor, tokens_per_expert: Tensor, expert_alignment: int
+    ) -> tuple[Tensor, Tensor]:
+        tokens, world = token_in_rank.shape
+        plan = self._empty(torch.uint8, plan_bytes(tokens, world))
+        rank_prefix = self._empty(torch.int32, world, world)
+        packed = _structs.ht_plan_args(
+            len(tokens_per_expert),
+            tokens,
+            expert_alignment,
+            self._blocks,
+            *map(_pointer, (token_in_rank, tokens_per_expert, plan, None, rank_prefix)),
+        )
+        self._buffer.launch(lib.epd_moe_ht_plan, self._stream, packed)
+        return plan, rank_prefix
+
+    def _await_counts(self, experts: int) -> tuple[int, list[int]]:
+        buffer = self._buffer
+        rows = ctypes.c_uint32()
+        counts = (ctypes.c_int32 * MAX_EXPERTS)()
+        buffer.membership.wait_for_stream(buffer.order.last)
+        status = lib.epd_moe_ht_counts(
+            buffer.pointer, rows, counts, buffer.order.enter(self._stream)
+        )
+        # After a fault of this rank's alone, such as a bad expert, its peers still need its rows.
+        if status and not buffer.membership.has_own_fault():
+            buffer.membership.raise_fault()
+            check(status)
+        return rows.value, counts[: -(-experts // buffer.world)]
+
+    def _send(
+        self, payload: _Payload, route: Route, choices: _Choices | None, is_first: bool
+    ) -> tuple[Rows, Tensor | None, Tensor | None]:
+        x, scales = payload
+        (tokens, hidden), rows = x.shape, len(route.source_tokens)
+        words = 0 if scales is None else scales.shape[1]
+        out = self._empty(x.dtype, rows, hidden)
+        out_scales = None if scales is None else self._empty(scales.dtype, rows, words)
+        topk_idx = topk_weights = out_idx = out_weights = None
+        experts = topk = index = 0
+        if choices:
+            topk_idx, topk_weights, experts = choices
+            topk, index = topk_idx.shape[1], _structs.INDEX_TYPES[topk_idx.dtype]
+            out_idx = self._empty(topk_idx.dtype, rows, topk)
+            out_weights = self._empty(torch.float32, rows, topk)
+        packed = _structs.ht_dispatch_args(
+            *(hidden, experts, topk, 0),
+            *(tokens, rows, index, _structs.BF16 if scales is None else _structs.FP8),
+            *(words, self._blocks),
+            *map(_pointer, (route.plan, x, scales)),
+            *((0, 0) if scales is None else scales.stride()),
+            *map(_pointer, (topk_idx, topk_weights, out, out_scales, out_idx, out_weights)),
+            _pointer(route.source_tokens if is_first else None),
+        )
+        self._buffer.enqueue(lib.epd_moe_ht_dispatch, self._stream, packed)
+        return out if out_scales is None else (out, out_scales), out_idx, out_weights
+
+    def combine(
+        self, x: Tensor, route: Route, topk_weights: Tensor | None, biases: Sequence[Tensor | None]
+    ) -> tuple[Tensor, Tensor | None]:
+        """`biases` has two items."""
+        device, tokens, rows = self._device, len(route.token_in_rank), len(route.source_tokens)
+        hidden = check_hidden("x's hidden size", _checks.shape_of("x", x, "rows", "hidden")[1])
+        _checks.address("x", x, torch.bfloat16, (rows, hidden), device, ROW_ALIGNMENT)
+        for bias in biases:
+            _checks.address_if_given(
+                "bias", bias, torch.bfloat16, (tokens, hidden), device, ROW_ALIGNMENT
+            )
+        topk, out_weights = 0, None
+        if topk_weights is not None:
+            topk = _checks.shape_of("topk_weights", topk_weights, "rows", "topk")[1]
+            _checks.integer("topk_weights's topk", topk, 1, MAX_TOPK)
+            _checks.address("topk_weights", topk_weights, torch.float32, (rows, topk), device)
+            out_weights = self._empty(torch.float32, tokens, topk)
+        out = self._empty(torch.bfloat16, tokens, hidden)
+        packed = _structs.ht_combine_args(
+            *(hidden, topk, tokens, rows, self._blocks, 0),
+            *map(_pointer, (route.plan, route.source_tokens, x, topk_weights, *biases)),
+            *map(_pointer, (out, out_weights)),
+        )
+        self._buffer.enqueue(lib.epd_moe_ht_combine, self._stream, packed)
+        return out, out_weights
+
+
+def plan_bytes(tokens: int, world: int) -> int:
+    return size_from(lib.epd_moe_ht_plan_bytes, tokens, world)
+
+
+def check_route(name: str, route: Route, buffer: MoeBuffer) -> None:
+    """That kernels stay within its tensors. They check its contents themselves."""
+    device, world = buffer.device, buffer.world
+    tokens = _checks.shape_of(f"{name}'s is_token_in_rank", route.token_in_rank, "tokens", "ranks")[
+        0
+    ]
+    shape = (plan_bytes(tokens, world),)
+    _checks.address(f"{name}'s plan", route.plan, torch.uint8, shape, device, ROW_ALIGNMENT)
+    name = f"{name}'s source tokens"
+    rows = _checks.shape_of(name, route.source_tokens, "rows")
+    _checks.address(name, route.source_tokens, torch.int32, rows, device)

@@ -1,0 +1,318 @@
+"""Low-latency dispatch and combine. Host time counts here, so each shape is worked out once."""
+
+import ctypes
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from . import _checks, _memory, _structs
+from ._checks import address
+from ._library import lib, size_from
+from ._membership import Function
+from ._moe_buffer import (
+    HIDDEN_MULTIPLE,
+    MAX_EXPERTS,
+    MAX_HIDDEN,
+    MAX_TOKENS,
+    MAX_TOPK,
+    ROW_ALIGNMENT,
+    MoeBuffer,
+    check_hidden,
+)
+from ._shortcuts import Allocate, Layout, allocators, current_device
+from .errors import Error
+
+_SCALE_BLOCK = 128
+_EXPONENTS_A_WORD = 4
+_CHANNELS_A_SPARE = 64  # of a zero-copy row, as in DeepEP
+_SHAPES_KEPT = 256
+
+_BF16, _INT32, _INT64 = torch.bfloat16, torch.int32, torch.int64
+_dispatch, _combine = lib.epd_moe_ll_dispatch, lib.epd_moe_ll_combine
+
+Tensor = torch.Tensor
+Hook = Callable[[], None]
+# Each row's token on its source; each source's first row << 32 | count; the cap, hidden, experts.
+Handle = tuple[Tensor, Tensor, int, int, int]
+
+
+class Names(NamedTuple):
+    """What the caller's API calls these arguments."""
+
+    cap: str
+    experts: str
+    total_counts: str
+    dispatch_waits: str
+    combine_waits: str
+
+
+def _dense(dtype: torch.dtype, *shape: int) -> Layout:
+    return shape, tuple(math.prod(shape[place + 1 :]) for place in range(len(shape))), dtype
+
+
+class _Geometry:
+    def __init__(self, buffer: MoeBuffer, hidden: int, experts: int, topk: int, cap: int) -> None:
+        self.home = world, _ = buffer.world, buffer.device
+        local, rows = -(-experts // world), world * cap
+        self.fields = (hidden, experts, topk, cap)
+        self.rows = (local, rows, hidden)
+        self.counts = _dense(torch.int32, local)
+        self.sources = _dense(torch.int32, local, rows)
+        self.ranges = _dense(torch.int64, local, world)
+        shape = _structs.moe_shape(*self.fields)
+        self.routes = _dense(torch.uint8, size_from(lib.epd_moe_ll_handle_bytes, shape, world))
+        self.bf16 = _dense(torch.bfloat16, *self.rows)
+        self.fp8 = _dense(buffer.fp8, *self.rows)
+        blocks = -(-hidden // _SCALE_BLOCK)
+        # By format. Tokens vary fastest.
+        self.scales: dict[int, Layout] = {
+            format: ((local, rows, words), (rows * words, 1, rows), dtype)
+            for format, words, dtype in (
+                (_structs.FP8, blocks, torch.float32),
+                (_structs.FP8_ROUNDED, blocks, torch.float32),
+                (_structs.FP8_UE8M0, -(-blocks // _EXPONENTS_A_WORD), torch.int32),
+            )
+        }
+
+
+class LowLatency:
+    def __init__(self, buffer: MoeBuffer, names: Names) -> None:
+        self._buffer = buffer
+        self._device = buffer.device
+        self._names = names
+        self._by_rank = (buffer.world,)
+        self._home = buffer.world, buffer.device
+        self._index: int | None = buffer.device.index
+        self._allocate_here, self._allocate_anywhere = allocators(buffer.device)
+        # By their fields, and the types that the experts and the cap came in.
+        self._geometries: dict[tuple[object, ...], _Geometry] = {}
+        # By ticket: the tensors that a call's receive will use.
+        self._in_flight: dict[int, tuple[Any, ...]] = {}
+        # By shape: the zero-copy tensors, with the one that was handed out last in front.
+        self._registered: dict[tuple[int, ...], list[Tensor]] = {}
+
+    def _new_geometry(self, x: Tensor, topk_idx: Tensor, cap: int, experts: int) -> _Geometry:
+        fields = (
+            check_hidden("x's hidden size", _checks.shape_of("x", x, "tokens", "hidden")[1]),
+            _checks.integer(self._names.experts, experts, 1, MAX_EXPERTS),
+            _checks.shape_of("topk_idx", topk_idx, "tokens", "topk")[1],
+            _checks.integer(self._names.cap, cap, 1, MAX_TOKENS),
+        )
+        _checks.integer("topk_idx's topk", fields[2], 1, MAX_TOPK)
+        if len(self._geometries) >= _SHAPES_KEPT:
+            self._geometries.clear()
+        geometry = _Geometry(self._buffer, *fields)
+        self._geometries[(*fields, int, int)] = geometry
+        return geometry
+
+    def dispatch(
+        self,
+        x: Tensor,
+        topk_idx: Tensor,
+        cap: int,
+        experts: int,
+        format: int,
+        total_counts: Tensor | None,
+        waits: Tensor | None,
+        with_hook: bool,
+        aside: bool,
+    ) -> tuple[Tensor | tuple[Tensor, Tensor], Tensor, Handle, Hook | None]:
+        """With `aside` it runs on the side stream."""
+        device = self._device
+        try:
+            tokens, hidden = shape = x.shape
+            _, topk = topk_idx.shape
+            geometry = self._geometries[hidden, experts, topk, cap, type(experts), type(cap)]
+        except (AttributeError, KeyError, TypeError, ValueError):
+            geometry = None
+        if geometry is None:
+            geometry = self._new_geometry(x, topk_idx, cap, experts)
+            tokens, _ = shape = x.shape
+        hidden, experts, topk, cap = geometry.fields
+        if tokens > cap:
+            raise ValueError(
+                f"x has {tokens} tokens; it must have at most {self._names.cap}, {cap}"
+            )
+        x_at = address("x", x, _BF16, shape, device, ROW_ALIGNMENT)
+        is_32 = topk_idx.dtype is _INT32
+        topk_idx_at = address(
+            "topk_idx", topk_idx, _INT32 if is_32 else _INT64, (tokens, topk), device
+        )
+        totals_at = waits_at = scales_at = 0
+        if total_counts is not None:
+            name = self._names.total_counts
+            totals_at = address(name, total_counts, _INT32, geometry.counts[0], device)
+        if waits is not None:
+            waits_at = address(self._names.dispatch_waits, waits, _INT64, self._by_rank, device)
+
+        empty = self._allocator()
+        received: Tensor | tuple[Tensor, Tensor]
+        if format == _structs.BF16:
+            received = out = empty(*geometry.bf16)
+        else:
+            received = out, scales = empty(*geometry.fp8), empty(*geometry.scales[format])
+            scales_at = scales.data_ptr()
+        counts, sources = empty(*geometry.counts), empty(*geometry.sources)
+        ranges, routes = empty(*geometry.ranges), empty(*geometry.routes)
+        # DeepEP's tuple has no place for libepd's own handle.
+        ranges.epd_routing = geometry, tokens, routes  # type: ignore[attr-defined]
+        handle = sources, ranges, cap, hidden, experts
+        packed = _structs.ll_dispatch_args(
+            hidden, experts, topk, cap, tokens, is_32, format, 0, x_at, topk_idx_at,
+            out.data_ptr(), scales_at, counts.data_ptr(), routes.data_ptr(),
+            sources.data_ptr(), ranges.data_ptr(), totals_at, waits_at,
+        )  # fmt: skip
+        used = (received, counts, handle, total_counts, waits) if with_hook else None
+        return received, counts, handle, self._start(_dispatch, packed, used, aside)
+
+    def combine(
+        self,
+        x: Tensor,
+        topk_idx: Tensor,
+        topk_weights: Tensor,
+        handle: Handle,
+        logfmt: bool,
+        zero_copy: bool,
+        out: Tensor | None,
+        waits: Tensor | None,
+        with_hook: bool,
+        aside: bool,
+    ) -> tuple[Tensor, Hook | None]:
+        device = self._device
+        geometry, tokens, routes = self._routing_of(handle)
+        hidden, experts, topk, cap = geometry.fields
+        if zero_copy:
+            x = self._filled_rows(x, geometry, logfmt)
+        x_at, x_stride = self._rows(x, geometry)
+        is_32, by_choice = getattr(topk_idx, "dtype", None) is _INT32, (tokens, topk)
+        topk_idx_at = address("topk_idx", topk_idx, _INT32 if is_32 else _INT64, by_choice, device)
+        weights_at = address("topk_weights", topk_weights, torch.float32, by_choice, device)
+        waits_at = 0
+        if waits is not None:
+            waits_at = address(self._names.combine_waits, waits, _INT64, self._by_rank, device)
+        if out is None:
+            out = self._allocator()((tokens, hidden), (hidden, 1), _BF16)
+            out_at = out.data_ptr()
+        else:
+            out_at = address("out", out, _BF16, (tokens, hidden), device, ROW_ALIGNMENT)
+        packed = _structs.ll_combine_args(
+            hidden, experts, topk, cap, tokens, is_32, logfmt, zero_copy,
+            x_at, x_stride, topk_idx_at, weights_at, routes.data_ptr(), out_at, waits_at,
+        )  # fmt: skip
+        used = None
+        if with_hook:
+            used = x if zero_copy else None, topk_idx, topk_weights, handle, out, waits
+        return out, self._start(_combine, packed, used, aside)
+
+    def _allocator(self) -> Allocate:
+        is_current = self._index is None or current_device() == self._index
+        return self._allocate_here if is_current else self._allocate_anywhere
+
+    def _routing_of(self, handle: Handle) -> tuple[_Geometry, int, Tensor]:
+        """The geometry, the tokens and libepd's handle."""
+        try:
+            routing: tuple[_Geometry, int, Tensor] = handle[1].epd_routing  # type: ignore[attr-defined]
+        except (AttributeError, LookupError, TypeError):
+            raise TypeError(
+                f"handle is a {type(handle).__name__} of something else; it must be what a "
+                "low-latency dispatch gave"
+            ) from None
+        if routing[0].home != self._home:
+            raise ValueError(
+                f"handle is for the ranks and device {routing[0].home}; it must be for {self._home}"
+            )
+        return routing
+
+    def _rows(self, x: Tensor, geometry: _Geometry) -> tuple[int, int]:
+        """Their address and their stride, which is 0 if they are contiguous."""
+        shape = _, rows, hidden = geometry.rows
+        if not isinstance(x, Tensor) or x.layout is not torch.strided or x.is_contiguous():
+            return address("x", x, torch.bfloat16, shape, self._device, ROW_ALIGNMENT), 0
+        _checks.kind("x", x, torch.bfloat16, shape, self._device)
+        stride = x.stride(1 if rows > 1 else 0)
+        wanted = (rows * stride, stride, 1)
+        if (
+            any(
+                size > 1 and one != other
+                for size, one, other in zip(shape, x.stride(), wanted, strict=True)
+            )
+            or stride % HIDDEN_MULTIPLE
+            or not hidden <= stride <= 2 * MAX_HIDDEN
+        ):
+            raise ValueError(
+                f"x has strides {list(x.stride())}; it must be contiguous, or have evenly spaced "
+                f"rows that are a multiple of {HIDDEN_MULTIPLE} elements apart"
+            )
+        return _checks.aligned("x", x, ROW_ALIGNMENT), stride
+
+    def _start(
+        self, function: Function, packed: bytes, used: tuple[Any, ...] | None, aside: bool
+    ) -> Hook | None:
+        """With `used` it only sends."""
+        buffer = self._buffer
+        if aside and used:
+            raise ValueError(
+                "async_finish and return_recv_hook are both set; they exclude each other"
+            )
+        stream = buffer.order.enter(buffer.order.fork() if aside else None)
+        ticket = None if used is None else ctypes.c_uint64()
+        try:
+            buffer.membership.launch(function, buffer.pointer, packed, ticket, stream)
+            if used is None or ticket is None:
+                buffer.membership.raise_fault()
+                return None
+        except Error as error:
+            if aside:
+                buffer.order.rejoin()
+            raise buffer.reworded(error) from None
+        self._in_flight[ticket.value] = used
+        # A fault is raised by the hook, or the caller would lose that and the call with it.
+        return functools.partial(self._receive, ticket.value)
+
+    def _receive(self, ticket: int) -> None:
+        used = self._in_flight.pop(ticket, None)
+        if used is None:
+            self._buffer.membership.check_open()
+            raise ValueError("this hook's call is received already; a hook must be called once")
+        self._buffer.enqueue(lib.epd_moe_ll_receive, None, ticket)
+
+    def finish_all(self) -> None:
+        """Receives the calls whose hooks were dropped, as an exception does."""
+        for ticket in list(self._in_flight):
+            self._receive(ticket)
+
+    def zero_copy_rows(self, handle: Handle) -> Tensor:
+        """Registered memory for the next combine. There is a second while one is in flight."""
+        shape = local, rows, hidden = self._routing_of(handle)[0].rows
+        registered = self._registered.setdefault(shape, [])
+        for place, tensor in enumerate(registered):
+            if not any(used[0] is tensor for used in self._in_flight.values()):
+                registered.insert(0, registered.pop(place))
+                return tensor.detach()
+        spare = -(-hidden // (_CHANNELS_A_SPARE * HIDDEN_MULTIPLE)) * HIDDEN_MULTIPLE
+        size = local * rows * (hidden + spare) * torch.bfloat16.itemsize
+        with torch.inference_mode(False):
+            memory = _memory.region(self._buffer.membership, size).view(torch.bfloat16)
+            registered.insert(0, memory.view(local, rows, -1)[..., :hidden])
+        return registered[0].detach()
+
+    def _filled_rows(self, x: Tensor, geometry: _Geometry, logfmt: bool) -> Tensor:
+        """As in DeepEP, x only has to have the right shape."""
+        _checks.kind("x", x, torch.bfloat16, geometry.rows, self._device)
+        if logfmt:
+            raise ValueError("zero_copy and use_logfmt are both set; they exclude each other")
+        registered = self._registered.get(geometry.rows)
+        if not registered:
+            raise ValueError(
+                "zero_copy is set, and no zero-copy buffer has been asked for; fill the one for "
+                "this handle first"
+            )
+        return next((each for each in registered if each.data_ptr() == x.data_ptr()), registered[0])
+
+    def forget(self) -> None:
+        """Lets go of the job's memory."""
+        self._in_flight.clear()
+        self._registered.clear()

@@ -1,0 +1,148 @@
+"""The host's collective steps: what ranks settle before they join, and libepd's all-gathers."""
+
+import ctypes
+import errno
+import hashlib
+import os
+import socket
+import struct
+import sys
+import time
+from pathlib import Path
+
+from . import _daemon
+from ._library import Allgather, check, lib
+from ._peers import Peers
+from .errors import DaemonError, DeadlineError, Error, error_of
+
+MAX_NAME_BYTES = 128
+PEER_STATES = ("alive", "left", "died", "unreachable", "cut off")
+DEFAULT_TIMEOUT = 60.0
+
+_GREETING = struct.Struct(f"16s 16s ? {MAX_NAME_BYTES + 1}p")  # host, node, lacks a daemon, job
+_ANSWER = struct.Struct("? 255p")  # whether the daemon runs; its socket, or why not
+# For a peer that has finished a step and left, and for the daemon's news of one that has not.
+_GRACE_SECONDS = 1.0
+
+
+def peer_state(job: int, rank: int) -> str:
+    state = ctypes.c_int()
+    check(lib.epd_peer_state(job, rank, state))
+    return PEER_STATES[state.value]
+
+
+def _digest(*parts: bytes) -> bytes:
+    return hashlib.sha256(b"\0".join(parts)).digest()
+
+
+def _host() -> bytes:
+    boot = Path("/proc/sys/kernel/random/boot_id")
+    return _digest(os.fsencode(socket.gethostname()), boot.read_bytes() if boot.exists() else b"")
+
+
+def _default_name() -> bytes:
+    script = Path(sys.argv[0]).name if sys.argv and not sys.argv[0].startswith("-") else ""
+    return os.fsencode(script or "python")[:MAX_NAME_BYTES]
+
+
+def _timeout_of_environment() -> float | None:
+    try:
+        seconds = float(os.environ.get("EPD_TIMEOUT", ""))
+    except ValueError:
+        return None  # if it is set, the join says what is wrong
+    return seconds if seconds > 0 else None
+
+
+class Meeting:
+    def __init__(self, peers: Peers, timeout: float | None) -> None:
+        self.peers = peers
+        self.job = 0
+        self.is_cancelled = False
+        self._timeout = timeout or _timeout_of_environment()
+        self._failure: Exception | None = None
+        self._look_at = 0.0
+        self._gone: Error | None = None
+
+    def greet(self, name: bytes | None) -> tuple[bytes, bytes | None, bool]:
+        """Gives the job's name, a private daemon's socket or None, and whether it has one node."""
+        host = _host()
+        node = _digest(host, *(os.environb.get(key, b"") for key in (b"EPD_SOCKET", b"EPD_NODE")))
+        mine = _GREETING.pack(host, node, _daemon.is_wanted(), name or _default_name())
+        # Ranks that load a model may come minutes apart, so the default deadline is the group's.
+        greetings = _GREETING.iter_unpack(self._gather(mine, self._timeout))
+        hosts, nodes, lack_daemons, names = zip(*greetings, strict=True)
+        is_private = len(set(hosts)) == 1 and all(lack_daemons)
+        private_socket = self._agree_on_private_daemon() if is_private else None
+        return name or names[0], private_socket, len(set(nodes)) == 1
+
+    def _agree_on_private_daemon(self) -> bytes:
+        answer = _ANSWER.pack(False, b"")
+        if self.peers.rank == 0:
+            try:
+                answer = _ANSWER.pack(True, _daemon.private_socket())
+            except DaemonError as error:
+                answer = _ANSWER.pack(False, os.fsencode(str(error)))
+        runs, text = _ANSWER.unpack_from(self._gather(answer, self._timeout or DEFAULT_TIMEOUT))
+        if not runs:
+            raise DaemonError(f"on rank 0, {os.fsdecode(text)}", -errno.ECONNREFUSED, 0)
+        return bytes(text)
+
+    def callback(self) -> "ctypes._CFunctionType":
+        """An epd_allgather_fn. `check` then raises what made it fail."""
+
+        def allgather(_: int, mine: int, everyone: int, size: int) -> int:
+            try:
+                timeout = self._timeout or DEFAULT_TIMEOUT
+                gathered = self._gather(ctypes.string_at(mine, size), timeout)
+                ctypes.memmove(everyone, gathered, size * self.peers.world)
+            except Exception as error:
+                self._failure = error
+                return errno.EIO
+            return 0
+
+        return Allgather(allgather)
+
+    def check(self, status: int) -> None:
+        failure, self._failure = self._failure, None
+        if status and failure:
+            raise failure
+        check(status)
+
+    def _gather(self, mine: bytes, timeout: float | None) -> bytes:
+        self._look_at = time.monotonic() + _GRACE_SECONDS
+        self._gone = None
+        self._watch()
+        if self.peers.world == 1:
+            return mine
+        try:
+            return self.peers.gather(mine, timeout, self._watch)
+        except Error as error:
+            if self.job and not self.is_cancelled and not isinstance(error, DeadlineError):
+                self._blame_a_peer()
+            raise
+
+    def _watch(self) -> None:
+        if self.is_cancelled:
+            raise Error("the call was interrupted", -errno.EINTR)
+        if self.job and time.monotonic() > self._look_at:
+            if self._gone:
+                raise self._gone
+            self._gone = self._find_gone_peer()
+            self._look_at = time.monotonic() + _GRACE_SECONDS
+
+    def _blame_a_peer(self) -> None:
+        """The group's own error names an address at best."""
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while not (gone := self._find_gone_peer()) and time.monotonic() < deadline:
+            time.sleep(_GRACE_SECONDS / 100)
+        if gone:
+            raise gone
+
+    def _find_gone_peer(self) -> Error | None:
+        states = [peer_state(self.job, rank) for rank in range(self.peers.world)]
+        for state in ("died", "left"):
+            if state in states:
+                rank = states.index(state)
+                text = f"peer dead: rank {rank} has {state}, and this call needs every rank"
+                return error_of(-errno.EHOSTDOWN, text, rank)
+        return None

@@ -1,0 +1,339 @@
+"""One rank of one job: joining, calling into libepd, and leaving, whether asked to or not."""
+
+import atexit
+import ctypes
+import errno
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from . import _checks, _ctrl_c, _daemon, _structs
+from ._library import check, last_error, lib, libc, quick_fault_get
+from ._meeting import MAX_NAME_BYTES, Meeting
+from ._peers import Peers
+from ._streams import Stream, is_capturing
+from ._waiting import interruptibly, poll
+from .errors import Error, error_of
+
+MAX_BYTES = 1 << 60
+_MAX_TIMEOUT = 1e6
+_QUEUE_DEPTH = 1024
+_PARTING_SECONDS = 5.0  # for which kernels may still wait, when a rank goes without `close`
+_CTRL_C_SECONDS = 2.0  # the same, after Ctrl-C
+_RECORD_WORDS, _RECORD_PEER = 8, 2  # of an epd_record
+
+Function = Callable[..., int]
+
+
+def choose_device(device: torch.device | str | int | None) -> torch.device:
+    if device is None:
+        on_gpu = os.environ.get("EPD_PLATFORM") != "cpu" and torch.cuda.is_available()
+        device = "cuda" if on_gpu else "cpu"
+    chosen = torch.device(device)
+    if chosen.type == "cpu":
+        return torch.device("cpu")
+    if chosen.type != "cuda" or not torch.cuda.is_available():
+        raise ValueError(f"device is {chosen}; it must be the CPU, or a GPU that torch has")
+    torch.cuda.init()
+    index: int | None = chosen.index
+    return torch.device("cuda", torch.cuda.current_device() if index is None else index)
+
+
+def _encode(name: str, text: str | None, most_bytes: int) -> bytes | None:
+    if text is None:
+        return None
+    _checks.instance(name, text, str)
+    encoded = os.fsencode(text)
+    if len(encoded) > most_bytes or b"\0" in encoded:
+        raise ValueError(
+            f"{name} has {len(encoded)} bytes; it must have no NUL, and {most_bytes} at most"
+        )
+    return encoded
+
+
+def _check_timeout(timeout: float | None) -> None:
+    if timeout is None:
+        return
+    if isinstance(timeout, bool) or not isinstance(timeout, int | float):
+        raise TypeError(f"timeout is of type {type(timeout).__name__}; it must be seconds")
+    if not 0 < timeout <= _MAX_TIMEOUT:
+        raise ValueError(f"timeout is {timeout}; it must be over 0, and {_MAX_TIMEOUT:.0f} at most")
+
+
+class Membership:
+    """It leaves once it is closed and no tensor points into its memory any more."""
+
+    def __init__(
+        self,
+        peers: Peers,
+        device: torch.device,
+        heap_size: int,
+        *,
+        name: str | None = None,
+        path: str | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        _check_timeout(timeout)
+        self.rank, self.world, self.device = peers.rank, peers.world, device
+        self.pointer = 0
+        self._boxed = ctypes.c_void_p()  # the same, as ctypes takes it fastest
+        self.is_on_one_node = False
+        self._pid = os.getpid()
+        self._meeting = Meeting(peers, timeout)
+        self._callback = self._meeting.callback()
+        self._share: int | None = None
+        self._why_ended: str | None = None
+        self._is_closed = False
+        # These change by single appends and pops, which need no lock.
+        self._calls: list[None] = []
+        self._loans: list[None] = []
+        self._leaving = threading.Lock()
+        names = (
+            _encode(
+                "name", name if name is not None else os.environ.get("EPD_JOB"), MAX_NAME_BYTES
+            ),
+            _encode("path", path, MAX_NAME_BYTES),
+        )
+        for postponed in list(_memberships):
+            postponed._leave_if_unused()
+        try:
+            interruptibly(
+                lambda: self._join(heap_size, *names, timeout), self.interrupt, may_abandon=True
+            )
+        except BaseException:
+            self.drop()
+            raise
+        if device.type == "cuda":
+            _ctrl_c.watch(_free_the_gpus)
+        # A lone rank waits for nothing, unless it reaches itself through the daemon.
+        self._kernels_block = device.type == "cpu" and (
+            self.world > 1 or self.path_to(0) != "store"
+        )
+
+    def _join(
+        self, heap_size: int, name: bytes | None, path: bytes | None, timeout: float | None
+    ) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.set_device(self.device)
+        name, socket, self.is_on_one_node = self._meeting.greet(name)
+        platform = b"cpu" if self.device.type == "cpu" else b"hip" if torch.version.hip else b"cuda"
+        # One queue for each peer: MoE and the collectives use the shared context, and no atomics.
+        contexts = _structs.contexts_options(_QUEUE_DEPTH, 0, 0, 0, 0, False, True)
+        options = _structs.join_options(
+            *map(_address_of, (name, socket, platform, path)),
+            self.rank,
+            self.world,
+            self.device.index or 0,
+            0,
+            heap_size,
+            max(1, round(timeout * 1e9)) if timeout else 0,
+            _address_of(self._callback),
+            0,
+            _address_of(contexts),
+            0,
+            0,
+        )
+        share = _daemon.take_share(socket) if socket else None
+        try:
+            self._meeting.check(lib.epd_join(options, self._boxed))
+        except BaseException:
+            _give_up(share)
+            raise
+        self._share = share
+        self.pointer = self._meeting.job = self._boxed.value or 0
+        _memberships.add(self)
+
+    def path_to(self, peer: int) -> str:
+        self.check_open()
+        return str(lib.epd_peer_path(self.pointer, peer).decode())
+
+    def check_open(self) -> None:
+        if self._why_ended:
+            raise Error(self._why_ended, -errno.EINVAL)
+
+    def call(self, function: Function, *arguments: object) -> None:
+        """A call on the host, which may wait for the daemon or the other ranks."""
+        self.check_open()
+        interruptibly(lambda: self._meet(function, arguments), self.interrupt, may_abandon=True)
+
+    def create(self, function: Function, *arguments: object) -> int:
+        """The same for one that takes the job first, and gives a pointer last."""
+        made = ctypes.c_void_p()
+        self.call(function, self.pointer, *arguments, made)
+        return made.value or 0
+
+    def destroy(self, function: Function, pointer: int) -> None:
+        """For what `create` made. A job that has ended frees that as it leaves."""
+        if pointer and not self._why_ended:
+            self.wait_for_device()
+            self.call(function, pointer)
+
+    def _meet(self, function: Function, arguments: tuple[object, ...]) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.set_device(self.device)
+        self._calls.append(None)
+        try:
+            self.check_open()
+            self._meeting.check(function(*arguments))
+        finally:
+            self._calls.pop()
+
+    def launch(self, function: Function, *arguments: object) -> None:
+        """A call that launches kernels. On the CPU they run at once, and may wait for peers."""
+        if self._kernels_block and threading.current_thread() is threading.main_thread():
+            interruptibly(
+                lambda: self.launch(function, *arguments), self.interrupt, may_abandon=False
+            )
+            return
+        self._calls.append(None)
+        try:
+            if self._why_ended:
+                self.check_open()
+            status = function(*arguments)
+        finally:
+            self._calls.pop()
+        if status:
+            check(status)
+
+    def has_own_fault(self) -> bool:
+        """One that the peers know nothing of."""
+        return -lib.epd_fault_get(self.pointer, None) in (errno.EINVAL, errno.ERANGE)
+
+    def raise_fault(self) -> None:
+        """Raises, once, what a kernel found wrong. Callers first enqueue what their peers await."""
+        if not quick_fault_get(self._boxed, None):
+            return
+        self.check_open()
+        record = (ctypes.c_uint64 * _RECORD_WORDS)()
+        status = lib.epd_fault_get(self.pointer, record)
+        error = error_of(status, last_error(), record[_RECORD_PEER])
+        if not is_capturing(self.device):
+            self.wait_for_device()
+            check(lib.epd_fault_clear(self.pointer))
+        raise error
+
+    def enqueue(self, function: Function, *arguments: object) -> None:
+        self.launch(function, *arguments)
+        self.raise_fault()
+
+    def wait_for_stream(self, stream: Stream | None) -> None:
+        """Without the change of threads, which would leave the GPU idle for longer."""
+        if stream is None:
+            return
+        try:
+            poll(stream.query)
+        except BaseException:
+            self.interrupt()
+            raise
+
+    def wait_for_device(self, patience: float = float("inf")) -> None:
+        """For all of it, since graphs replay calls on streams of their own."""
+        if self.device.type == "cuda":
+            interruptibly(
+                lambda: torch.cuda.synchronize(self.device),
+                self.interrupt,
+                may_abandon=True,
+                patience=patience,
+            )
+
+    def interrupt(self) -> None:
+        self._why_ended = self._why_ended or "the job was interrupted; close it, and join another"
+        self._meeting.is_cancelled = True
+        self._calls.append(None)  # so that no other thread leaves meanwhile
+        lib.epd_interrupt(self.pointer)
+        self._calls.pop()
+
+    def lend(self, borrower: object) -> None:
+        """Keeps the job's memory while `borrower` lives."""
+        self._loans.append(None)
+        _after(borrower, self._take_back)
+
+    def _take_back(self) -> None:
+        self._loans.pop()
+        if self._is_closed:
+            self.drop()
+
+    def close_with(self, owner: object) -> None:
+        _after(owner, self.drop)
+
+    def close(self) -> None:
+        """Raises a fault that has not been raised yet, or a loss of what was still to be sent."""
+        if self._is_closed or self._pid != os.getpid():
+            return
+        if is_capturing(self.device):
+            raise Error("a job cannot be closed while a graph is captured", -errno.EINVAL)
+        try:
+            if not self._why_ended:
+                self.wait_for_device()
+                self.raise_fault()
+        finally:
+            self._end()
+            status = self._leave_if_unused()
+        check(status)
+
+    def drop(self) -> None:
+        """Closes where nobody could catch an error."""
+        self._end()
+        self._leave_if_unused()
+
+    def _end(self) -> None:
+        self._why_ended = "the job is closed"
+        self._is_closed = True
+
+    def _leave_if_unused(self) -> int:
+        """If it cannot leave now, the next join tries again, and so does the exit."""
+        if not self._is_closed or self._loans or self._calls or self._pid != os.getpid():
+            return 0
+        if is_capturing(self.device) or not self.pointer or not self._leaving.acquire(False):
+            return 0
+        self.wait_for_device(_PARTING_SECONDS)
+        pointer, self.pointer, self._boxed.value = self.pointer, 0, None
+        _memberships.discard(self)
+        status: int = lib.epd_leave(pointer)
+        _give_up(self._share)
+        return status
+
+    def leave_at_exit(self) -> None:
+        if self._pid != os.getpid() or not self._leaving.acquire(False):
+            return
+        if self._calls:  # of a daemon thread
+            self.interrupt()
+            return
+        self.wait_for_device(_PARTING_SECONDS)
+        # Only after Python has ended, since until then its tensors can be used.
+        at_exit = libc["__cxa_atexit"]
+        at_exit(lib.epd_leave, ctypes.c_void_p(self.pointer), None)
+
+
+def _after(owner: object, action: Callable[[], None]) -> None:
+    """Not at exit, which has its own way to leave."""
+    finalizer: Any = weakref.finalize(owner, action)
+    finalizer.atexit = False
+
+
+def _address_of(thing: Any) -> int:
+    return ctypes.cast(thing, ctypes.c_void_p).value or 0
+
+
+def _give_up(share: int | None) -> None:
+    if share is not None:
+        os.close(share)
+
+
+# All that have not left.
+_memberships: set[Membership] = set()
+
+
+def _free_the_gpus() -> None:
+    for membership in list(_memberships):
+        membership.wait_for_device(_CTRL_C_SECONDS)
+
+
+@atexit.register
+def _leave_all() -> None:
+    for membership in list(_memberships):
+        membership.leave_at_exit()

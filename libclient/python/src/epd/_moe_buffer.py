@@ -1,0 +1,98 @@
+"""libepd's MoE buffer: its size, its masks, and the checks that both modes share."""
+
+import errno
+
+import torch
+
+from . import _checks, _structs
+from ._library import lib, size_from
+from ._membership import Function, Membership
+from ._streams import Order, Stream
+from .errors import Error
+
+MAX_RANKS = 2048
+MAX_EXPERTS = 2048
+MAX_TOPK = 32
+MAX_TOKENS = 1_000_000
+MAX_HIDDEN = 1 << 20
+MAX_BLOCKS = 128
+HIDDEN_MULTIPLE = 8
+ROW_ALIGNMENT = 16
+RANKS_A_NODE = 8  # for sizes. Nodes of another size get by with the same buffer
+
+
+def check_hidden(name: str, hidden: int) -> int:
+    hidden = _checks.integer(name, hidden, HIDDEN_MULTIPLE, MAX_HIDDEN)
+    if hidden % HIDDEN_MULTIPLE:
+        raise ValueError(f"{name} is {hidden}; it must be a multiple of {HIDDEN_MULTIPLE}")
+    return hidden
+
+
+def low_latency_bytes(
+    hidden: int, experts: int, topk: int, cap: int, world: int, shrink: bool
+) -> int:
+    shape = _structs.moe_shape(hidden, experts, topk, cap)
+    return size_from(lib.epd_moe_ll_bytes, shape, world, shrink)
+
+
+def high_throughput_bytes(
+    hidden: int, experts: int, topk: int, world: int, blocks: int, shrink: bool
+) -> int:
+    shape = _structs.moe_shape(hidden, experts, topk, 0)
+    return size_from(lib.epd_moe_ht_bytes, shape, world, RANKS_A_NODE, blocks, shrink)
+
+
+class MoeBuffer:
+    def __init__(self, membership: Membership, size: int, shrink: bool, remedy: str) -> None:
+        """`remedy` says how to get a larger one."""
+        self.membership = membership
+        self.rank, self.world, self.device = membership.rank, membership.world, membership.device
+        self.order = Order(self.device)
+        self._shrink = shrink
+        self._remedy = remedy
+        options = _structs.moe_options(size, 0, 0, 0, 0, shrink)
+        self.pointer = membership.create(lib.epd_moe_create, options)
+        # To libepd, ranks that are forced onto queues are each a node.
+        self.nodes: int = 1 if membership.is_on_one_node else lib.epd_moe_nodes(self.pointer)
+        self.multiprocessors: int = lib.epd_multiprocessors(membership.pointer)
+        is_fnuz = lib.epd_moe_fp8_is_fnuz(self.pointer)
+        self.fp8 = torch.float8_e4m3fnuz if is_fnuz else torch.float8_e4m3fn
+
+    def launch(self, function: Function, stream: Stream | None, *arguments: object) -> None:
+        try:
+            self.membership.launch(function, self.pointer, *arguments, self.order.enter(stream))
+        except Error as error:
+            raise self.reworded(error) from None
+
+    def reworded(self, error: Error) -> Error:
+        """Where libepd's words are those of its C API."""
+        if not self.pointer:
+            return Error("the MoE buffer is closed", error.status)
+        if error.status == -errno.ENOMEM:
+            return Error(f"{str(error).partition(';')[0]}; {self._remedy}", error.status)
+        return error
+
+    def enqueue(self, function: Function, stream: Stream | None, *arguments: object) -> None:
+        self.launch(function, stream, *arguments)
+        self.membership.raise_fault()
+
+    def set_mask(self, name: str, rank: int, masked: bool) -> None:
+        rank = _checks.integer(name, rank, 0, self.world - 1)
+        if masked and not self._shrink:
+            raise ValueError(
+                f"{name} is {rank}; to mask a rank the buffer must be made with shrink"
+            )
+        if masked and rank == self.rank:
+            raise ValueError(f"{name} is {rank}; it must be another rank than this one")
+        self.launch(lib.epd_moe_mask_set, None, rank, bool(masked))
+
+    def get_masks(self, name: str, masks: torch.Tensor) -> None:
+        address = _checks.address(name, masks, torch.int32, (self.world,), self.device)
+        self.launch(lib.epd_moe_mask_get, None, address)
+
+    def clear_masks(self) -> None:
+        self.launch(lib.epd_moe_mask_clear, None)
+
+    def close(self) -> None:
+        pointer, self.pointer = self.pointer, 0
+        self.membership.destroy(lib.epd_moe_destroy, pointer)

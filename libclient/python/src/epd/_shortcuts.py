@@ -1,0 +1,33 @@
+"""What torch's own generated code calls, where the public way is several times slower.
+
+A torch that lacks one of these gets the public way.
+"""
+
+import functools
+from collections.abc import Callable
+
+import torch
+
+# Shape, strides and type
+Layout = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]
+Allocate = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]
+
+current_device: Callable[[], int] = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
+current_stream_pointer: Callable[[int], int] = getattr(
+    torch._C,
+    "_cuda_getCurrentRawStream",
+    lambda index: torch.cuda.current_stream(index).cuda_stream,
+)
+
+
+def _allocate_on(
+    device: torch.device, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype
+) -> torch.Tensor:
+    return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+
+def allocators(device: torch.device) -> tuple[Allocate, Allocate]:
+    """One for while a GPU is the current one, and one for any time."""
+    anywhere = functools.partial(_allocate_on, device)
+    guards = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
+    return getattr(guards, f"_empty_strided_{device.type}", anywhere), anywhere

@@ -1,0 +1,124 @@
+"""Streams. On the CPU there are none: a call has finished when it returns."""
+
+import collections
+import contextlib
+from collections.abc import Iterable, Iterator
+
+import torch
+
+from ._shortcuts import current_stream_pointer
+
+Stream = torch.cuda.Stream
+
+# By device. Making either takes longer than a launch.
+_known_streams: dict[tuple[int, int], Stream] = {}
+_spare_events: dict[int, collections.deque[torch.cuda.Event]] = collections.defaultdict(
+    lambda: collections.deque(maxlen=64)
+)
+
+
+def current_stream(index: int) -> Stream:
+    key = index, current_stream_pointer(index)
+    if key not in _known_streams:
+        _known_streams[key] = torch.cuda.current_stream(index)
+    return _known_streams[key]
+
+
+def is_capturing(device: torch.device) -> bool:
+    return device.type == "cuda" and _captures(current_stream(device.index))
+
+
+def _captures(stream: Stream) -> bool:
+    with torch.cuda.stream(stream):
+        return torch.cuda.is_current_stream_capturing()
+
+
+class Mark:
+    """The present end of a stream."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._index = stream.device_index
+        self._spares = _spare_events[self._index]
+        try:
+            self.event = self._spares.pop()
+        except IndexError:
+            self.event = torch.cuda.Event()
+        self.event.record(stream)
+
+    def hold_up_current_stream(self) -> None:
+        self.event.wait(current_stream(self._index))
+
+    def __del__(self) -> None:
+        # A wait holds for the event as it was recorded then.
+        self._spares.append(self.event)
+
+
+class Order:
+    """libepd wants an object's calls ordered with each other, whichever streams they are on."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._index = device.index if device.type == "cuda" else None
+        self._pointer = -1
+        self.last: Stream | None = None
+        # For calls that run beside the caller's work. Its blocks go first.
+        self.side = None if self._index is None else Stream(self._index, priority=-1)
+        self._turn = None if self._index is None else torch.cuda.Event()
+
+    def enter(self, stream: Stream | None = None) -> int:
+        """The pointer of the next call's stream, which by default is torch's current one."""
+        if self._index is None:
+            return 0
+        pointer = current_stream_pointer(self._index) if stream is None else stream.cuda_stream
+        if pointer != self._pointer:
+            if stream is None:
+                stream = current_stream(self._index)
+            # A graph can neither wait for work outside it, nor be waited for.
+            if self.last is not None and _captures(self.last) == _captures(stream):
+                self._hand_over(self.last, stream)
+            self.last, self._pointer = stream, pointer
+        return pointer
+
+    def _hand_over(self, first: Stream, then: Stream) -> None:
+        assert self._turn is not None
+        self._turn.record(first)
+        self._turn.wait(then)
+
+    def fork(self, after: Mark | None = None) -> Stream | None:
+        """Gives the side stream, which now waits for `after` or else for the current stream."""
+        if self.side is None or self._index is None:
+            return None
+        if after is None:
+            self._hand_over(current_stream(self._index), self.side)
+        else:
+            after.event.wait(self.side)
+        return self.side
+
+    def rejoin(self) -> None:
+        """The current stream waits for the side stream."""
+        if self.side is not None and self._index is not None:
+            self._hand_over(self.side, current_stream(self._index))
+
+    def mark_side(self) -> Mark | None:
+        return None if self.side is None else Mark(self.side)
+
+    @contextlib.contextmanager
+    def aside(self, after: Mark | None, allocate_there: bool) -> Iterator[Stream | None]:
+        """Forks, for calls that allocate as they go."""
+        side = self.fork(after)
+        # In deterministic mode torch fills new tensors, on the stream that they belong to.
+        allocate_there |= torch.are_deterministic_algorithms_enabled()
+        switches = allocate_there and side is not None
+        try:
+            with torch.cuda.stream(side) if switches else contextlib.nullcontext():
+                yield side
+        except Exception:
+            self.rejoin()  # a graph must not end with a loose branch
+            raise
+
+    def share(self, tensors: Iterable[torch.Tensor]) -> None:
+        """Keeps the allocator from reusing these until both streams have finished with them."""
+        if self.side is not None and self._index is not None:
+            current = current_stream(self._index)
+            for tensor in tensors:
+                tensor.record_stream(self.side)
+                tensor.record_stream(current)

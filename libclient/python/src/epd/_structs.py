@@ -1,0 +1,43 @@
+"""libepd's argument structs, field by field as in its headers.
+
+Packing one takes a third of the time that filling a ctypes.Structure does.
+"""
+
+import functools
+import struct
+from collections.abc import Callable
+
+import torch
+
+_SHAPE = "IIII"  # hidden, experts, topk, token_cap
+_SPLIT = "PQPP"  # data, rows, counts, offsets
+
+
+def _sized(fields: str) -> Callable[..., bytes]:
+    """Packs the struct's size, then these fields."""
+    layout = struct.Struct(f"@N {fields} 0Q")
+    return functools.partial(layout.pack, layout.size)
+
+
+join_options = _sized("PPPP iii I QQ PPP PP")
+contexts_options = _sized("IIII P ??")
+coll_options = _sized("QQ PP II")
+coll_args = _sized("PP Q II PPQ QQ ?")
+alltoallv_args = _sized(f"{_SPLIT} {_SPLIT} Q II ?")
+
+moe_shape = struct.Struct(_SHAPE).pack
+moe_options = _sized("QQ PP I ?")
+ll_dispatch_args = _sized(f"{_SHAPE} IIII PP PPPP PPPP")
+ll_combine_args = _sized(f"{_SHAPE} II ?? PQ PPP PP")
+layout_args = _sized("IIII P PPPP")
+ht_plan_args = _sized("IIII PP PPP")
+ht_dispatch_args = _sized(f"{_SHAPE} IIIIII PPP QQ PP PPPPP")
+ht_combine_args = _sized("IIIIII PPPP PP PP")
+
+# enum epd_type. Any other type travels as bytes.
+SUMMED_TYPES = {torch.float32: 0, torch.bfloat16: 1, torch.float16: 2}
+BYTE = 4
+
+# enum epd_moe_index, and enum epd_moe_format
+INDEX_TYPES = {torch.int64: 0, torch.int32: 1}
+BF16, FP8, FP8_ROUNDED, FP8_UE8M0 = range(4)

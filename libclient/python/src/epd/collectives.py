@@ -1,0 +1,202 @@
+"""Collectives that take the arguments of torch.distributed's.
+
+`group` may also be a Job. A process group gets a job of its own at its first call.
+"""
+
+import array
+import datetime
+import errno
+import time
+import weakref
+from collections.abc import Sequence
+
+import torch
+import torch.distributed as dist
+
+from . import _checks, _structs
+from ._communicator import arguments, elements
+from ._library import lib
+from ._membership import Function, choose_device
+from ._peers import group_or_default
+from ._streams import Mark
+from ._waiting import poll
+from .errors import DeadlineError
+from .job import Job
+
+Group = dist.ProcessGroup | Job | None
+ReduceOp = dist.ReduceOp | dist.ReduceOp.RedOpType
+
+# Room for a communicator's default size.
+_HEAP_BYTES, _HEAP_BYTES_A_RANK = 17 << 20, 160 << 10
+
+_jobs: weakref.WeakKeyDictionary[dist.ProcessGroup, dict[torch.device, Job]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+class Work:
+    """A call with async_op=True."""
+
+    def __init__(self, job: Job, done: Mark | None) -> None:
+        self._job = job
+        self._done = done
+
+    def is_completed(self) -> bool:
+        return self._done is None or bool(self._done.event.query())
+
+    def wait(self, timeout: datetime.timedelta | None = None) -> bool:
+        """The current stream waits for the call. With a `timeout` the host does too."""
+        if timeout:
+            deadline = time.monotonic() + timeout.total_seconds()
+            poll(lambda: self.is_completed() or time.monotonic() > deadline)
+            if not self.is_completed():
+                raise DeadlineError(f"the call has not ended within {timeout}", -errno.ETIMEDOUT)
+        if self._done is not None:
+            self._done.hold_up_current_stream()
+        self._job._membership.check_open()
+        self._job._membership.raise_fault()
+        return True
+
+
+class _Call:
+    """Checks come first, since a group's first call joins, which is collective."""
+
+    def __init__(
+        self, group: Group, send: tuple[str, torch.Tensor], recv: tuple[str, torch.Tensor]
+    ) -> None:
+        for name, tensor in (send, recv):
+            _checks.instance(name, tensor, torch.Tensor)
+        self._tensors = send[1], recv[1]
+        self._group = group if isinstance(group, Job) else group_or_default(group)
+        if isinstance(self._group, Job):
+            self.world, self._device = self._group.world, self._group.device
+        else:
+            self.world, self._device = self._group.size(), choose_device(send[1].device)
+        self.dtype = send[1].dtype
+        self.send, self.recv = (
+            _checks.address(name, tensor, self.dtype, tensor.shape, self._device)
+            for name, tensor in (send, recv)
+        )
+
+    def _job(self) -> Job:
+        if isinstance(self._group, Job):
+            return self._group
+        jobs = _jobs.setdefault(self._group, {})
+        if self._device not in jobs:
+            heap_size = max(_HEAP_BYTES, _HEAP_BYTES_A_RANK * self.world)
+            jobs[self._device] = Job(self._group, heap_size=heap_size, device=self._device)
+        return jobs[self._device]
+
+    def make(self, function: Function, packed: bytes, async_op: bool) -> Work | None:
+        job = self._job()
+        if async_op:
+            return Work(job, job._communicator().start(function, packed, *self._tensors))
+        job._communicator().run(function, packed)
+        return None
+
+
+def _check_whole(name: str, whole: torch.Tensor, shard: torch.Tensor, world: int) -> None:
+    if whole.numel() != world * shard.numel():
+        raise ValueError(
+            f"{name} has shape {list(whole.shape)}; it must have {world * shard.numel()} "
+            f"elements, which is {world} ranks times {list(shard.shape)}"
+        )
+
+
+def _averages(op: ReduceOp, name: str, tensor: torch.Tensor) -> bool:
+    _checks.dtype_of(name, tensor, _structs.SUMMED_TYPES)
+    if isinstance(op, ReduceOp):
+        for wanted in (dist.ReduceOp.SUM, dist.ReduceOp.AVG):
+            if op == wanted:
+                return wanted == dist.ReduceOp.AVG
+    raise ValueError(f"op is {getattr(op, 'op', op)}; it must be ReduceOp.SUM or ReduceOp.AVG")
+
+
+def _parts(name: str, tensor: torch.Tensor, sizes: Sequence[int] | None, world: int) -> list[int]:
+    """Each rank's elements."""
+    if not tensor.dim():
+        raise ValueError(f"{name} has shape []; it must have rows")
+    rows = len(tensor)
+    if sizes is None or not len(sizes):
+        if rows % world:
+            raise ValueError(
+                f"{name} has {rows} rows; without {name}_split_sizes it must have a multiple of "
+                f"the {world} ranks"
+            )
+        return [tensor.numel() // world] * world
+    sizes = [_checks.integer(f"a size in {name}_split_sizes", size, 0, rows) for size in sizes]
+    if len(sizes) != world or sum(sizes) != rows:
+        raise ValueError(
+            f"{name}_split_sizes has {len(sizes)} sizes that sum to {sum(sizes)}; it must have "
+            f"{world} that sum to {name}'s {rows} rows"
+        )
+    return [size and size * (tensor.numel() // rows) for size in sizes]
+
+
+def all_to_all_single(
+    output: torch.Tensor,
+    input: torch.Tensor,
+    output_split_sizes: Sequence[int] | None = None,
+    input_split_sizes: Sequence[int] | None = None,
+    group: Group = None,
+    async_op: bool = False,
+) -> Work | None:
+    """Either every rank gives split sizes, or none does."""
+    call = _Call(group, ("input", input), ("output", output))
+    sent = _parts("input", input, input_split_sizes, call.world)
+    received = _parts("output", output, output_split_sizes, call.world)
+    if all(sizes is None or not len(sizes) for sizes in (input_split_sizes, output_split_sizes)):
+        if sent != received:
+            raise ValueError(
+                f"output has shape {list(output.shape)}; it must have as many elements as input, "
+                f"{list(input.shape)}"
+            )
+        packed = arguments(call.send, call.recv, call.dtype, sent[0])
+        return call.make(lib.epd_coll_alltoall, packed, async_op)
+    counts = array.array("q", sent), array.array("q", received)
+    packed = _structs.alltoallv_args(
+        *(call.send, input.numel(), counts[0].buffer_info()[0], 0),
+        *(call.recv, output.numel(), counts[1].buffer_info()[0], 0),
+        *elements(call.dtype, 1),
+        0,
+        False,
+    )
+    return call.make(lib.epd_coll_alltoallv, packed, async_op)
+
+
+def all_gather_into_tensor(
+    output_tensor: torch.Tensor,
+    input_tensor: torch.Tensor,
+    group: Group = None,
+    async_op: bool = False,
+) -> Work | None:
+    call = _Call(group, ("input_tensor", input_tensor), ("output_tensor", output_tensor))
+    _check_whole("output_tensor", output_tensor, input_tensor, call.world)
+    packed = arguments(call.send, call.recv, call.dtype, input_tensor.numel())
+    return call.make(lib.epd_coll_allgather, packed, async_op)
+
+
+def reduce_scatter_tensor(
+    output: torch.Tensor,
+    input: torch.Tensor,
+    op: ReduceOp = dist.ReduceOp.SUM,
+    group: Group = None,
+    async_op: bool = False,
+) -> Work | None:
+    average = _averages(op, "input", input)
+    call = _Call(group, ("input", input), ("output", output))
+    _check_whole("input", input, output, call.world)
+    packed = arguments(call.send, call.recv, call.dtype, output.numel(), average=average)
+    return call.make(lib.epd_coll_reduce_scatter, packed, async_op)
+
+
+def all_reduce(
+    tensor: torch.Tensor,
+    op: ReduceOp = dist.ReduceOp.SUM,
+    group: Group = None,
+    async_op: bool = False,
+) -> Work | None:
+    average = _averages(op, "tensor", tensor)
+    call = _Call(group, ("tensor", tensor), ("tensor", tensor))
+    packed = arguments(call.send, call.recv, call.dtype, tensor.numel(), average=average)
+    return call.make(lib.epd_coll_allreduce, packed, async_op)

@@ -1,0 +1,36 @@
+"""A route as DeepEP's high-throughput handle. Items that describe its channels are empty."""
+
+import torch
+
+from .._high_throughput import Route, check_route
+from .._moe_buffer import MoeBuffer
+
+Handle = tuple[torch.Tensor, ...]
+
+# By the tuple's length: the places of a route's fields.
+_ON_ONE_NODE, _ACROSS_NODES = 6, 10
+_PLACES = {
+    _ON_ONE_NODE: {"rank_prefix": 0, "source_tokens": 3, "token_in_rank": 4, "plan": 5},
+    _ACROSS_NODES: {"token_in_rank": 0, "source_tokens": 7, "rank_prefix": 8, "plan": 9},
+}
+_RUNNING_COUNT_PLACE = 6  # across nodes
+
+
+def handle_of(route: Route, buffer: MoeBuffer) -> Handle:
+    length = _ON_ONE_NODE if buffer.nodes == 1 else _ACROSS_NODES
+    items = [route.source_tokens[:0]] * length
+    for field, place in _PLACES[length].items():
+        items[place] = getattr(route, field)
+    if length == _ACROSS_NODES:
+        items[_RUNNING_COUNT_PLACE] = route.rank_prefix[:, buffer.rank]
+    return tuple(items)
+
+
+def route_of(handle: Handle, buffer: MoeBuffer) -> Route:
+    if not isinstance(handle, tuple | list) or len(handle) not in _PLACES:
+        raise TypeError(
+            f"handle is a {type(handle).__name__} of something else; it must be what dispatch gave"
+        )
+    route = Route(**{field: handle[place] for field, place in _PLACES[len(handle)].items()})
+    check_route("handle", route, buffer)
+    return route

@@ -1,0 +1,388 @@
+"""DeepEP's Buffer. Each is a job of its own, whose heap is the buffer."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
+
+import torch
+import torch.distributed as dist
+
+from .. import _checks, _structs
+from .._high_throughput import HighThroughput, Rows
+from .._low_latency import Handle as LowLatencyHandle
+from .._low_latency import Hook, LowLatency, Names
+from .._membership import MAX_BYTES, Membership, choose_device
+from .._moe_buffer import (
+    HIDDEN_MULTIPLE,
+    MAX_BLOCKS,
+    MAX_EXPERTS,
+    MAX_RANKS,
+    MAX_TOKENS,
+    MAX_TOPK,
+    MoeBuffer,
+    check_hidden,
+    high_throughput_bytes,
+    low_latency_bytes,
+)
+from .._peers import GroupPeers, MpiPeers, Peers, group_or_default
+from .._streams import Stream
+from ._handles import Handle, handle_of, route_of
+from .config import MAX_SETTING, Config
+from .utils import EventHandle, EventOverlap
+
+Tensor = torch.Tensor
+
+_NAMES = Names(
+    "num_max_dispatch_tokens_per_rank",
+    "num_experts",
+    "cumulative_local_expert_recv_stats",
+    "dispatch_wait_recv_cost_stats",
+    "combine_wait_recv_cost_stats",
+)
+_REMEDY = "raise num_nvl_bytes or num_rdma_bytes to the size hint for this shape"
+_MAX_ALIGNMENT = 1 << 20
+_BIASES = 2
+
+
+def _tensors_in(*things: object) -> Iterator[Tensor]:
+    for thing in things:
+        if isinstance(thing, Tensor):
+            yield thing
+        elif isinstance(thing, tuple | list):
+            yield from _tensors_in(*thing)
+
+
+def _check_low_latency_shape(cap: int, hidden: int, experts: int) -> tuple[int, int, int]:
+    return (
+        _checks.integer(_NAMES.cap, cap, 1, MAX_TOKENS),
+        check_hidden("hidden", hidden),
+        _checks.integer(_NAMES.experts, experts, 1, MAX_EXPERTS),
+    )
+
+
+class Buffer:
+    """Collective. It uses the current GPU, or the CPU where there is none.
+
+    Both modes share one buffer, of the larger of the two sizes. `allow_mnnvl` has no effect, and
+    `num_qps_per_rank` is an upper bound: a rank has at most one queue for each peer.
+    """
+
+    num_sms: ClassVar[int] = 20
+
+    def __init__(
+        self,
+        group: dist.ProcessGroup | None,
+        num_nvl_bytes: int = 0,
+        num_rdma_bytes: int = 0,
+        low_latency_mode: bool = False,
+        num_qps_per_rank: int = 24,
+        allow_nvlink_for_low_latency_mode: bool = True,
+        allow_mnnvl: bool = False,
+        explicitly_destroy: bool = False,
+        enable_shrink: bool = False,
+        comm: Any = None,
+    ) -> None:
+        if (group is None) == (comm is None):
+            raise ValueError("group and comm are both None, or both given; give one of them")
+        device = choose_device(None)
+        peers: Peers = (
+            MpiPeers(comm) if group is None else GroupPeers(group_or_default(group), device)
+        )
+        self.group = comm if group is None else group
+        self.rank, self.group_size = peers.rank, peers.world
+        self.num_nvl_bytes = _checks.integer("num_nvl_bytes", num_nvl_bytes, 0, MAX_BYTES)
+        self.num_rdma_bytes = _checks.integer("num_rdma_bytes", num_rdma_bytes, 0, MAX_BYTES)
+        self.low_latency_mode = low_latency_mode
+        self.explicitly_destroy = explicitly_destroy
+        self.enable_shrink = enable_shrink
+        uses_rdma = bool(low_latency_mode or num_rdma_bytes)
+        _checks.integer("num_qps_per_rank", num_qps_per_rank, int(uses_rdma), MAX_SETTING)
+        least = high_throughput_bytes(HIDDEN_MULTIPLE, MAX_EXPERTS, 1, peers.world, 1, True)
+        size = max(self.num_nvl_bytes, self.num_rdma_bytes, least)
+        path = "queue" if low_latency_mode and not allow_nvlink_for_low_latency_mode else None
+        self._membership = Membership(peers, device, size, path=path)
+        try:
+            self._buffer = MoeBuffer(self._membership, size, bool(enable_shrink), _REMEDY)
+        except BaseException:
+            self._membership.drop()
+            raise
+        if not explicitly_destroy:
+            self._membership.close_with(self)
+        self._low_latency = LowLatency(self._buffer, _NAMES)
+        self._exposed: dict[bool, Tensor] = {}
+
+    def destroy(self) -> None:
+        """Waits for the device, and needs no other rank."""
+        try:
+            self._membership.close()
+        finally:
+            self._low_latency.forget()
+            self._exposed.clear()
+
+    @staticmethod
+    def is_sm90_compiled() -> bool:
+        """Callers ask this to learn whether there is FP8, which every platform has here."""
+        return True
+
+    @staticmethod
+    def set_num_sms(new_num_sms: int) -> None:
+        count = _checks.integer("new_num_sms", new_num_sms, 2, MAX_SETTING)
+        if count % 2:
+            raise ValueError(f"new_num_sms is {count}; it must be even")
+        Buffer.num_sms = count
+
+    @staticmethod
+    def capture() -> EventOverlap:
+        return EventOverlap(EventHandle())
+
+    @staticmethod
+    def get_low_latency_rdma_size_hint(
+        num_max_dispatch_tokens_per_rank: int, hidden: int, num_ranks: int, num_experts: int
+    ) -> int:
+        """For any top-k, with or without shrink."""
+        cap, hidden, experts = _check_low_latency_shape(
+            num_max_dispatch_tokens_per_rank, hidden, num_experts
+        )
+        world = _checks.integer("num_ranks", num_ranks, 1, MAX_RANKS)
+        return max(
+            low_latency_bytes(hidden, experts, MAX_TOPK, cap, world, shrink)
+            for shrink in (False, True)
+        )
+
+    @staticmethod
+    def get_dispatch_config(num_ranks: int) -> Config:
+        _checks.integer("num_ranks", num_ranks, 1, MAX_RANKS)
+        return Config(Buffer.num_sms)
+
+    @staticmethod
+    def get_combine_config(num_ranks: int) -> Config:
+        return Buffer.get_dispatch_config(num_ranks)
+
+    def get_comm_stream(self) -> Stream | torch.cpu.Stream:
+        side = self._buffer.order.side
+        return torch.cpu.current_stream() if side is None else side
+
+    def get_local_buffer_tensor(
+        self,
+        dtype: torch.dtype,
+        size: Sequence[int] | None = None,
+        offset: int = 0,
+        use_rdma_buffer: bool = False,
+    ) -> Tensor:
+        """Memory of that size, allocated on first use. No call uses it, so writing it is safe."""
+        self._membership.check_open()
+        _checks.instance("dtype", dtype, torch.dtype)
+        is_rdma = bool(use_rdma_buffer)
+        total = self.num_rdma_bytes if is_rdma else self.num_nvl_bytes
+        count = total // dtype.itemsize
+        offset = _checks.integer("offset", offset, 0, count)
+        if size is not None:
+            _checks.instance("size", size, Sequence)
+            size = [_checks.integer("an item of size", each, 0, MAX_BYTES) for each in size]
+            if math.prod(size) > count - offset:
+                raise ValueError(
+                    f"size is {size}; it must have at most the {count - offset} elements that "
+                    "follow the offset"
+                )
+        if is_rdma not in self._exposed:
+            with torch.inference_mode(False):
+                self._exposed[is_rdma] = torch.zeros(
+                    total, dtype=torch.uint8, device=self._buffer.device
+                )
+        rest = self._exposed[is_rdma][: count * dtype.itemsize].view(dtype)[offset:]
+        return rest if size is None else rest[: math.prod(size)].view(size)
+
+    # ---- High throughput ----
+
+    @contextlib.contextmanager
+    def _on_comm_stream(
+        self, config: Config | None, previous_event: EventOverlap | None, allocate_there: bool
+    ) -> Iterator[HighThroughput]:
+        if config is not None:
+            _checks.instance("config", config, Config)
+        if previous_event is not None:
+            _checks.instance("previous_event", previous_event, EventOverlap)
+        after = previous_event.event._mark if previous_event and previous_event.event else None
+        blocks = min(Buffer.num_sms if config is None else config.num_sms, MAX_BLOCKS)
+        with self._buffer.order.aside(after, bool(allocate_there)) as stream:
+            yield HighThroughput(self._buffer, stream, blocks)
+
+    def _finish(self, async_finish: bool, *used: object) -> EventOverlap:
+        order = self._buffer.order
+        order.share(_tensors_in(*used))
+        if async_finish:
+            return EventOverlap(EventHandle._of(order.mark_side()))
+        order.rejoin()
+        return EventOverlap()
+
+    def get_dispatch_layout(
+        self,
+        topk_idx: Tensor,
+        num_experts: int,
+        previous_event: EventOverlap | None = None,
+        async_finish: bool = False,
+        allocate_on_comm_stream: bool = False,
+    ) -> tuple[Tensor, Tensor | None, Tensor, Tensor, EventOverlap]:
+        """Tokens by rank, by node (None on one) and by expert; is_token_in_rank; the event."""
+        experts = _checks.integer("num_experts", num_experts, 1, MAX_EXPERTS)
+        with self._on_comm_stream(None, previous_event, allocate_on_comm_stream) as calls:
+            layout = calls.layout(topk_idx, experts)
+        return *layout, self._finish(async_finish, topk_idx, layout)
+
+    def dispatch(
+        self,
+        x: Rows,
+        handle: Handle | None = None,
+        num_tokens_per_rank: Tensor | None = None,
+        num_tokens_per_rdma_rank: Tensor | None = None,
+        is_token_in_rank: Tensor | None = None,
+        num_tokens_per_expert: Tensor | None = None,
+        topk_idx: Tensor | None = None,
+        topk_weights: Tensor | None = None,
+        expert_alignment: int = 1,
+        num_worst_tokens: int = 0,
+        config: Config | None = None,
+        previous_event: EventOverlap | None = None,
+        async_finish: bool = False,
+        allocate_on_comm_stream: bool = False,
+    ) -> tuple[Rows, Tensor | None, Tensor | None, list[int] | None, Handle | None, EventOverlap]:
+        """Rows, their local indices and weights, each expert's count, a handle and the event.
+
+        With `handle` it replays that routing, and the four in the middle are None.
+        """
+        alignment = _checks.integer("expert_alignment", expert_alignment, 1, _MAX_ALIGNMENT)
+        worst_rows = _checks.integer("num_worst_tokens", num_worst_tokens, 0, MAX_SETTING)
+        if handle is not None:
+            for name, given in (("topk_idx", topk_idx), ("topk_weights", topk_weights)):
+                if given is not None:
+                    raise ValueError(f"{name} is given; with a handle it must be None")
+            route = route_of(handle, self._buffer)
+            with self._on_comm_stream(config, previous_event, allocate_on_comm_stream) as calls:
+                rows = calls.replay(x, route)
+            return rows, None, None, None, None, self._finish(async_finish, x, route, rows)
+
+        if num_tokens_per_rank is None or is_token_in_rank is None or num_tokens_per_expert is None:
+            raise ValueError(
+                "num_tokens_per_rank, is_token_in_rank or num_tokens_per_expert is None; without "
+                "a handle they must be what get_dispatch_layout gave"
+            )
+        # These two follow from is_token_in_rank, which is what the kernels count.
+        for name, counts, length in (
+            ("num_tokens_per_rank", num_tokens_per_rank, self.group_size),
+            ("num_tokens_per_rdma_rank", num_tokens_per_rdma_rank, None),
+        ):
+            if counts is not None:
+                shape = _checks.shape_of(name, counts, "ranks" if length else "nodes")
+                _checks.address(
+                    name, counts, torch.int32, (length or shape[0],), self._buffer.device
+                )
+        inputs = (x, is_token_in_rank, num_tokens_per_expert, topk_idx, topk_weights)
+        with self._on_comm_stream(config, previous_event, allocate_on_comm_stream) as calls:
+            received = calls.dispatch(*inputs, alignment, worst_rows)
+        event = self._finish(async_finish, inputs, received[:3], received.route)
+        return *received[:4], handle_of(received.route, self._buffer), event
+
+    def combine(
+        self,
+        x: Tensor,
+        handle: Handle,
+        topk_weights: Tensor | None = None,
+        bias: Tensor | tuple[Tensor | None, Tensor | None] | None = None,
+        config: Config | None = None,
+        previous_event: EventOverlap | None = None,
+        async_finish: bool = False,
+        allocate_on_comm_stream: bool = False,
+    ) -> tuple[Tensor, Tensor | None, EventOverlap]:
+        """The unweighted sums of x and of `topk_weights`, and the event."""
+        route = route_of(handle, self._buffer)
+        biases = bias if isinstance(bias, tuple | list) else (bias, None)
+        if len(biases) != _BIASES:
+            raise ValueError(f"bias has {len(biases)} items; it must be a tensor or a pair")
+        with self._on_comm_stream(config, previous_event, allocate_on_comm_stream) as calls:
+            sums = calls.combine(x, route, topk_weights, biases)
+        return *sums, self._finish(async_finish, x, route, topk_weights, biases, sums)
+
+    # ---- Low latency ----
+
+    def clean_low_latency_buffer(
+        self, num_max_dispatch_tokens_per_rank: int, hidden: int, num_experts: int
+    ) -> None:
+        """Has no effect, since neither mode leaves anything for the other to clean."""
+        self._membership.check_open()
+        _check_low_latency_shape(num_max_dispatch_tokens_per_rank, hidden, num_experts)
+
+    def low_latency_dispatch(
+        self,
+        x: Tensor,
+        topk_idx: Tensor,
+        num_max_dispatch_tokens_per_rank: int,
+        num_experts: int,
+        cumulative_local_expert_recv_stats: Tensor | None = None,
+        dispatch_wait_recv_cost_stats: Tensor | None = None,
+        use_fp8: bool = True,
+        round_scale: bool = False,
+        use_ue8m0: bool = False,
+        async_finish: bool = False,
+        return_recv_hook: bool = False,
+    ) -> tuple[Rows, Tensor, LowLatencyHandle, EventOverlap, Hook | None]:
+        """Rows by expert, with their scales if FP8; their counts; a handle; the event; the hook."""
+        if use_ue8m0 and not round_scale:
+            raise ValueError("use_ue8m0 is set and round_scale is not; it must be set too")
+        if not use_fp8:
+            format = _structs.BF16
+        elif round_scale:
+            format = _structs.FP8_UE8M0 if use_ue8m0 else _structs.FP8_ROUNDED
+        else:
+            format = _structs.FP8
+        totals, waits = cumulative_local_expert_recv_stats, dispatch_wait_recv_cost_stats
+        rows, counts, handle, hook = self._low_latency.dispatch(
+            x, topk_idx, num_max_dispatch_tokens_per_rank, num_experts, format, totals, waits,
+            return_recv_hook, async_finish,
+        )  # fmt: skip
+        if not async_finish:
+            return rows, counts, handle, EventOverlap(), hook
+        event = self._end_of(x, topk_idx, totals, waits, rows, counts, handle)
+        return rows, counts, handle, event, None
+
+    def low_latency_combine(
+        self,
+        x: Tensor,
+        topk_idx: Tensor,
+        topk_weights: Tensor,
+        handle: LowLatencyHandle,
+        use_logfmt: bool = False,
+        zero_copy: bool = False,
+        async_finish: bool = False,
+        return_recv_hook: bool = False,
+        out: Tensor | None = None,
+        combine_wait_recv_cost_stats: Tensor | None = None,
+    ) -> tuple[Tensor, EventOverlap, Hook | None]:
+        """The weighted sum, the event and the hook."""
+        waits = combine_wait_recv_cost_stats
+        combined, hook = self._low_latency.combine(
+            x, topk_idx, topk_weights, handle, use_logfmt, zero_copy, out, waits,
+            return_recv_hook, async_finish,
+        )  # fmt: skip
+        if not async_finish:
+            return combined, EventOverlap(), hook
+        return combined, self._end_of(x, topk_idx, topk_weights, handle, waits, combined), None
+
+    def _end_of(self, *used: object) -> EventOverlap:
+        return EventOverlap(EventHandle._of(self._buffer.order.mark_side()), used)
+
+    def get_next_low_latency_combine_buffer(self, handle: LowLatencyHandle) -> Tensor:
+        """To fill for a combine with zero_copy. It is allocated and registered on first use."""
+        self._membership.check_open()
+        return self._low_latency.zero_copy_rows(handle)
+
+    def low_latency_update_mask_buffer(self, rank_to_mask: int, mask: bool = False) -> None:
+        self._buffer.set_mask("rank_to_mask", rank_to_mask, mask)
+
+    def low_latency_query_mask_buffer(self, mask_status: Tensor) -> None:
+        self._buffer.get_masks("mask_status", mask_status)
+
+    def low_latency_clean_mask_buffer(self) -> None:
+        """Also finishes the calls that a failed step has left, and passes over those it skipped."""
+        self._low_latency.finish_all()
+        self._buffer.clear_masks()

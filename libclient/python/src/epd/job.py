@@ -1,0 +1,96 @@
+"""A job: the ranks of a process group, each with a heap that the others can reach."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.distributed as dist
+
+from . import _checks
+from ._communicator import Communicator
+from ._meeting import peer_state
+from ._membership import MAX_BYTES, Membership, choose_device
+from ._memory import Heap
+from ._peers import GroupPeers, group_or_default
+
+
+class Job:
+    """Joins; collective over `group`, which by default is the whole world.
+
+    `device` is by default the current GPU, or the CPU where there is none. `timeout` is the
+    deadline of every wait, in seconds. It, `path` and `name` default to EPD_TIMEOUT, EPD_PATH and
+    EPD_JOB.
+    """
+
+    def __init__(
+        self,
+        group: dist.ProcessGroup | None = None,
+        *,
+        heap_size: int = 256 << 20,
+        device: torch.device | str | int | None = None,
+        timeout: float | None = None,
+        path: str | None = None,
+        name: str | None = None,
+    ) -> None:
+        heap_size = _checks.integer("heap_size", heap_size, 1, MAX_BYTES)
+        self.device = choose_device(device)
+        peers = GroupPeers(group_or_default(group), self.device)
+        self.rank = peers.rank
+        self.world = peers.world
+        self._membership = Membership(
+            peers, self.device, heap_size, name=name, path=path, timeout=timeout
+        )
+        self._membership.close_with(self)
+        self._heap = Heap(self._membership)
+        self._made_communicator: Communicator | None = None
+
+    def zeros(self, shape: int | Sequence[int], dtype: torch.dtype | None = None) -> torch.Tensor:
+        """Collective. A tensor in the heap, which transfers use in place.
+
+        Its memory is reused once no rank has it or a view of it.
+        """
+        dtype = torch.get_default_dtype() if dtype is None else dtype
+        _checks.instance("dtype", dtype, torch.dtype)
+        sizes = [
+            _checks.integer("a size in shape", size, 0, MAX_BYTES)
+            for size in (shape if isinstance(shape, Sequence) else [shape])
+        ]
+        size = _checks.integer("shape's bytes", math.prod(sizes) * dtype.itemsize, 0, MAX_BYTES)
+        return self._heap.allocate(size).view(dtype).view(sizes).detach()
+
+    def path_to(self, peer: int) -> str:
+        """Such as "store" or "relay"."""
+        return self._membership.path_to(_checks.integer("peer", peer, 0, self.world - 1))
+
+    def peer_state(self, peer: int) -> str:
+        """One of "alive", "left", "died", "unreachable" and "cut off". It never waits."""
+        self._membership.check_open()
+        return peer_state(
+            self._membership.pointer, _checks.integer("peer", peer, 0, self.world - 1)
+        )
+
+    def synchronize(self) -> None:
+        """Waits for the device, and raises what its kernels found wrong."""
+        self._membership.check_open()
+        self._membership.wait_for_device()
+        self._membership.raise_fault()
+
+    def close(self) -> None:
+        """Synchronizes and leaves, which needs no other rank. Heap tensors stay valid."""
+        self._membership.close()
+
+    def __enter__(self) -> "Job":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind:
+            self._membership.drop()  # the peers may never come to what is enqueued
+        else:
+            self.close()
+
+    def _communicator(self) -> Communicator:
+        """Collective, the first time."""
+        if self._made_communicator is None:
+            self._heap.reclaim()
+            self._made_communicator = Communicator(self._membership)
+        return self._made_communicator

@@ -1,0 +1,188 @@
+"""Tensor parallelism's two products, each with its collective running beside it."""
+
+import contextlib
+import errno
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.autograd.function import once_differentiable
+
+from . import _checks, _structs
+from ._communicator import arguments
+from ._library import lib
+from ._membership import MAX_BYTES, Function
+from ._streams import Order
+from .errors import Error
+from .job import Job
+
+_MAX_BLOCKS = 128
+_MAX_PIECES = 1024
+_PIECE_ALIGNMENT = 64  # columns, which keeps GEMMs and transfers on their fast paths
+
+
+class Overlap:
+    """Collective. Takes `size` bytes of the job's heap, for what is gathered or to be scattered.
+
+    `pieces` is how many parts a product is scattered in. `blocks` caps the SMs of a transfer.
+    """
+
+    def __init__(self, job: Job, size: int, *, pieces: int = 4, blocks: int | None = None) -> None:
+        _checks.instance("job", job, Job)
+        size = _checks.integer("size", size, 0, MAX_BYTES)
+        blocks = 0 if blocks is None else _checks.integer("blocks", blocks, 1, _MAX_BLOCKS)
+        self.job = job
+        self._pieces = _checks.integer("pieces", pieces, 1, _MAX_PIECES)
+        self._order = Order(job.device)
+        self._buffer = job._heap.allocate(size)
+        self._pointer = job._membership.create(
+            lib.epd_overlap_create, 0, _structs.coll_options(0, 0, 0, 0, blocks, 0)
+        )
+
+    def all_gather_matmul(self, x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        """All ranks' x [rows, K], in order, times weight [K, N]. Gives [ranks * rows, N]."""
+        self._check(x, weight)
+        self._check_room("the gathered x", self.job.world * x.numel(), x.dtype)
+        product: torch.Tensor = _AllGatherMatmul.apply(x, weight, self)
+        return product
+
+    def matmul_reduce_scatter(self, x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        """Sums x [ranks * rows, K] times weight [K, N] over the ranks. Gives ours: [rows, N]."""
+        self._check(x, weight)
+        if len(x) % self.job.world:
+            raise ValueError(
+                f"x has {len(x)} rows; it must have a multiple of the {self.job.world} ranks"
+            )
+        self._check_room("the product", len(x) * weight.shape[1], x.dtype)
+        shard: torch.Tensor = _MatmulReduceScatter.apply(x, weight, self)
+        return shard
+
+    def close(self) -> None:
+        """Every rank does this before the job next allocates. Closing the job does it too."""
+        pointer, self._pointer = self._pointer, 0
+        self._buffer = self._buffer.new_empty(0)
+        self.job._membership.destroy(lib.epd_overlap_destroy, pointer)
+
+    def _check(self, x: torch.Tensor, weight: torch.Tensor) -> None:
+        dtype = _checks.dtype_of("x", x, _structs.SUMMED_TYPES)
+        shape = _checks.shape_of("x", x, "rows", "K")
+        _checks.kind("x", x, dtype, shape, self.job.device)
+        columns = _checks.shape_of("weight", weight, "K", "N")[1]
+        _checks.kind("weight", weight, dtype, (shape[1], columns), self.job.device)
+
+    def _check_open(self) -> None:
+        if not self._pointer:
+            raise Error("the overlap is closed", -errno.EINVAL)
+
+    def _check_room(self, what: str, count: int, dtype: torch.dtype) -> None:
+        self._check_open()
+        if count * dtype.itemsize > len(self._buffer):
+            raise ValueError(
+                f"{what} has {count * dtype.itemsize} bytes; the overlap's size must be at least "
+                f"that, and is {len(self._buffer)}"
+            )
+
+    def _in_buffer(self, dtype: torch.dtype, rows: int, columns: int, at: int = 0) -> torch.Tensor:
+        start = at * dtype.itemsize
+        return (
+            self._buffer[start : start + rows * columns * dtype.itemsize]
+            .view(dtype)
+            .view(rows, columns)
+        )
+
+    @contextlib.contextmanager
+    def _transfers(self) -> Iterator[None]:
+        """The current stream waits for all of them at the end."""
+        self._check_open()
+        stream = self._order.enter()
+        with torch.autocast(self.job.device.type, enabled=False):
+            try:
+                yield
+            except BaseException:
+                with contextlib.suppress(Error):
+                    self.job._membership.launch(lib.epd_overlap_end, self._pointer, stream)
+                raise
+        self.job._membership.enqueue(lib.epd_overlap_end, self._pointer, stream)
+
+    def _start(self, function: Function, argument: object) -> None:
+        self.job._membership.launch(function, self._pointer, argument, self._order.enter())
+
+    def _ring(self, shard: torch.Tensor, weight: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Gives the product, and the gathered rows, which last until the buffer's next use."""
+        shard, rank, world = shard.contiguous(), self.job.rank, self.job.world
+        rows, columns = shard.shape
+        product = shard.new_empty(world * rows, weight.shape[1])
+        with self._transfers():
+            gathered = self._in_buffer(shard.dtype, world * rows, columns)
+            self._start(lib.epd_overlap_ring, _moving(shard, gathered, shard.numel()))
+            for chunk in range(world):
+                first = (rank - chunk) % world * rows
+                if chunk:
+                    self._start(lib.epd_overlap_wait, chunk)
+                part = gathered[first : first + rows] if chunk else shard
+                torch.mm(part, weight, out=product[first : first + rows])
+        return product, gathered
+
+    def _pipeline(self, x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        rows, columns = len(x) // self.job.world, weight.shape[1]
+        shard = x.new_empty(rows, columns)
+        width = -(-columns // (self._pieces * _PIECE_ALIGNMENT)) * _PIECE_ALIGNMENT or 1
+        with self._transfers():
+            for first in range(0, columns, width):
+                part = weight[:, first : first + width]
+                count = part.shape[1]
+                piece = self._in_buffer(x.dtype, len(x), count, at=len(x) * first)
+                torch.mm(x, part, out=piece)
+                self._start(
+                    lib.epd_overlap_reduce_scatter,
+                    _moving(
+                        piece, shard[:, first:], rows * count, row_count=count, row_stride=columns
+                    ),
+                )
+        return shard
+
+    def _ring_backward(
+        self, x: torch.Tensor, weight: torch.Tensor, grad: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """x is gathered again beside one GEMM, and its gradient is scattered beside the other."""
+        x = x.contiguous()
+        gathered, grad_x = x.new_empty(len(grad), x.shape[1]), torch.empty_like(x)
+        with self._transfers():
+            partial = self._in_buffer(x.dtype, *gathered.shape)
+            self._start(lib.epd_overlap_allgather, _moving(x, gathered, x.numel()))
+            torch.mm(grad, weight.t(), out=partial)
+            self._start(lib.epd_overlap_reduce_scatter, _moving(partial, grad_x, x.numel()))
+            self._start(lib.epd_overlap_wait, 0)
+            return grad_x, gathered.t() @ grad
+
+
+def _moving(send: torch.Tensor, recv: torch.Tensor, count: int, **rows: Any) -> bytes:
+    return arguments(send.data_ptr(), recv.data_ptr(), send.dtype, count, **rows)
+
+
+class _AllGatherMatmul(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: torch.Tensor, weight: torch.Tensor, overlap: Overlap) -> torch.Tensor:
+        ctx.save_for_backward(x, weight)
+        ctx.overlap = overlap
+        return overlap._ring(x, weight)[0]
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        return *ctx.overlap._ring_backward(*ctx.saved_tensors, grad), None
+
+
+class _MatmulReduceScatter(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: torch.Tensor, weight: torch.Tensor, overlap: Overlap) -> torch.Tensor:
+        ctx.save_for_backward(x, weight)
+        ctx.overlap = overlap
+        return overlap._pipeline(x, weight)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        grad_x, gathered = ctx.overlap._ring(grad, weight.t())
+        return grad_x, x.t() @ gathered if ctx.needs_input_grad[1] else None, None

@@ -1,0 +1,197 @@
+"""Dead peers, dead daemons, ranks that disagree, and Ctrl-C."""
+
+import os
+import signal
+import threading
+
+import pytest
+import torch
+
+import epd
+from python.buffers import (
+    dispatch,
+    high_throughput_round,
+    layout_of,
+    low_latency_round,
+    make_buffer,
+    masks_of,
+)
+from python.ranks import Launcher
+from python.reference import Scene
+
+FOREVER = 100000
+
+
+def calls_of(rank):
+    """Each kind of wait, ready to be made. A GPU's faults show once it has been waited for."""
+    job, buffer = epd.Job(), make_buffer(rank)
+    value = rank.put(torch.ones(8, 8))
+    overlap = epd.Overlap(job, 1 << 12)
+    epd.all_reduce(value, group=job)
+
+    def low_latency():
+        scene = Scene(rank)
+        buffer.low_latency_dispatch(*scene.inputs()[:2], 16, scene.experts)
+        buffer.destroy()
+
+    return {
+        "collective": lambda: (epd.all_reduce(value, group=job), job.synchronize()),
+        "overlap": lambda: (overlap.all_gather_matmul(value, value), job.synchronize()),
+        "allocation": lambda: job.zeros(1),
+        "high throughput": lambda: high_throughput_round(buffer, Scene(rank)),
+        "low latency": low_latency,
+        "join": lambda: make_buffer(rank),
+    }
+
+
+KINDS = ["collective", "overlap", "allocation", "high throughput", "low latency"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_dead_peer_is_named(ranks, kind):
+    def work(rank):
+        calls = calls_of(rank)
+        rank.barrier()
+        rank.announce(f"ready{rank.rank}")
+        if rank.rank == 1:
+            rank.await_news("ready0")
+            rank.die()
+        with pytest.raises(epd.PeerDeadError, match="rank 1 has died") as caught:
+            calls[kind]()
+        assert caught.value.rank == 1
+
+    ranks(2, work, dying=[1], EPD_TIMEOUT=FOREVER)
+
+
+def test_with_shrink_a_dead_peer_is_masked(ranks):
+    def work(rank):
+        buffer = make_buffer(rank, enable_shrink=True)
+        low_latency_round(buffer, Scene(rank))
+        rank.barrier()
+        rank.announce(f"ready{rank.rank}")
+        if rank.rank == 1:
+            rank.await_news("ready0")
+            rank.await_news("ready2")
+            rank.die()
+        low_latency_round(buffer, Scene(rank, 1, lost=[1]))
+        assert masks_of(buffer, rank) == [0, 1, 0]
+        buffer.destroy()
+
+    ranks(3, work, dying=[1], EPD_TIMEOUT=FOREVER)
+
+
+def test_a_dead_daemon_is_named(start_daemon, plain, folder, device):
+    ranks = Launcher(start_daemon(plain), folder, device, "soft")
+
+    def work(rank):
+        calls = calls_of(rank)
+        rank.barrier()
+        if rank.rank == 0:
+            os.kill(ranks.daemon.process.pid, signal.SIGKILL)
+        rank.barrier()
+        for kind in ("collective", "high throughput", "low latency", "join"):
+            with pytest.raises(epd.DaemonError, match="daemon"):
+                calls[kind]()
+
+    ranks(2, work, EPD_TIMEOUT=FOREVER)
+
+
+def test_a_socket_that_is_set_is_never_replaced(on_store):
+    def work(rank):
+        with pytest.raises(epd.DaemonError, match=r"no socket at /nonexistent/epd\.sock"):
+            epd.Job()
+
+    on_store(2, work, EPD_SOCKET="/nonexistent/epd.sock")
+
+
+def test_a_late_peer_is_named_at_the_deadline(on_store):
+    def work(rank):
+        job, value = epd.Job(timeout=3), rank.put(torch.ones(1))
+        epd.all_reduce(value, group=job)
+        if rank.rank == 0:
+            with pytest.raises(epd.DeadlineError, match="rank 1"):
+                epd.all_reduce(value, group=job)
+                job.synchronize()
+            rank.announce("over")
+        rank.await_news("over")
+
+    on_store(2, work)
+
+
+def test_ranks_that_disagree_are_told_and_can_go_on(ranks):
+    def work(rank):
+        with pytest.raises(epd.MismatchError, match="heap size"):
+            epd.Job(heap_size=(1 + rank.rank) << 20)
+        job = epd.Job()
+        with pytest.raises(epd.MismatchError, match=f"rank {1 - rank.rank}"):
+            epd.all_reduce(rank.put(torch.ones(1 + rank.rank)), group=job)
+            job.synchronize()
+        rank.barrier()
+        value = rank.put(torch.ones(1))
+        epd.all_reduce(value, group=job)
+        assert value.item() == 2
+
+    ranks(2, work)
+
+
+def test_a_bad_expert_is_raised_on_its_rank_and_costs_the_others_nothing(ranks):
+    def work(rank):
+        buffer, scene = make_buffer(rank), Scene(rank)
+        scene.choices[0][2, 1] = -1
+        x, topk_idx, weights = scene.inputs()
+        if rank.rank == 0:
+            topk_idx[2, 1] = 99
+            with pytest.raises(ValueError, match="token 2 names expert 99"):
+                layout = layout_of(buffer, topk_idx, scene.experts)
+                buffer.dispatch(x, topk_idx=topk_idx, topk_weights=weights, **layout)
+        else:
+            scene.check_received(*dispatch(buffer, scene)[:3])
+        rank.barrier()
+        high_throughput_round(buffer, scene)
+
+    ranks(2, work)
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "join"])
+def test_ctrl_c_ends_a_blocked_call(ranks, kind):
+    def work(rank):
+        calls = calls_of(rank)
+        rank.barrier()
+        if rank.rank == 0:
+            threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+            with pytest.raises(KeyboardInterrupt):
+                calls[kind]()
+            del calls
+            rank.announce("over")
+        rank.await_news("over")
+        rank.die()  # since the group may be left in the middle of a call
+
+    ranks(2, work, dying=[0, 1], EPD_TIMEOUT=FOREVER)
+
+
+@pytest.mark.gpu
+def test_ctrl_c_ends_torchs_own_wait_for_a_blocked_kernel(start_daemon, plain, folder):
+    def work(rank):
+        buffer, scene = make_buffer(rank), Scene(rank)
+        if rank.rank == 0:
+            buffer.low_latency_dispatch(*scene.inputs()[:2], 16, scene.experts)
+            threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+            with pytest.raises(KeyboardInterrupt):
+                torch.cuda.synchronize()
+            rank.announce("over")
+        rank.await_news("over")
+
+    Launcher(start_daemon(plain), folder, "cuda", "store")(2, work, EPD_TIMEOUT=FOREVER)
+
+
+def test_a_handler_that_does_not_raise_lets_the_call_finish(on_store):
+    def work(rank):
+        buffer = make_buffer(rank)
+        if rank.rank == 0:
+            signal.signal(signal.SIGINT, lambda *_: rank.announce("handled"))
+            threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+        else:
+            rank.await_news("handled")
+        high_throughput_round(buffer, Scene(rank))
+
+    on_store(2, work)

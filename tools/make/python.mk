@@ -1,0 +1,18 @@
+# The Python package: its wheels, and the Python in which its tests and its type checks run.
+
+PACKAGE := libclient/python
+TORCH_FOLDER := $(BUILD)/torch-$(TORCH_KIND)
+TORCH_PYTHON ?= $(TORCH_FOLDER)/bin/python
+
+.PHONY: torch wheels
+
+torch: $(if $(filter $(TORCH_FOLDER)/%,$(TORCH_PYTHON)),$(TORCH_FOLDER)/ready)
+$(TORCH_FOLDER)/ready: tools/scripts/torch-env.sh
+	@PYTHON=$(PYTHON) $< $(@D) $(TORCH_KIND)
+
+wheels:
+	@$(INSTALL_MISSING) build test
+	+@$(SUBMAKE) -s all $(VENV)
+	@EPD_PREFIX=$(abspath $(BUILD)) $(VENV) -m pip wheel -q --no-deps -w $(BUILD)/wheels \
+		$(PACKAGE) $(PACKAGE)/deep_ep
+	@ls $(BUILD)/wheels/*.whl
