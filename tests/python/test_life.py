@@ -64,8 +64,10 @@ def test_heap_tensors_are_reused_only_once_no_rank_has_them(ranks):
     ranks(2, work)
 
 
-def holdings(rank):
+def holdings(rank, daemon):
     gc.collect()
+    rank.barrier()
+    wait_until(lambda: not daemon.ask("jobs"), "the jobs to end")
     maps = Path("/proc/self/maps").read_text()
     held = {
         "fds": len(os.listdir("/proc/self/fd")),
@@ -78,9 +80,8 @@ def holdings(rank):
         ),
     }
     if rank.device.type == "cuda":
-        rank.barrier()
         held["free on the GPU"] = torch.cuda.mem_get_info()[0]
-        rank.barrier()
+    rank.barrier()
     return held
 
 
@@ -102,12 +103,10 @@ def test_200_buffers_leak_nothing(ranks):
         gc.collect()
         gc.freeze()
         cycle(0)
-        before = holdings(rank)
+        before = holdings(rank, ranks.daemon)
         for number in range(200):
             cycle(number)
-        assert holdings(rank) == before
-        rank.barrier()
-        wait_until(lambda: not ranks.daemon.ask("jobs"), "the jobs to end")
+        assert holdings(rank, ranks.daemon) == before
 
     ranks(2, work)
 

@@ -27,6 +27,13 @@ def report(what: str, samples: list[float], unit: str) -> None:
         )
 
 
+def pin_to_a_core() -> None:
+    """Far from the other ranks', since two threads of one core each run at half the speed."""
+    cores = sorted(os.sched_getaffinity(0))
+    share = max(1, len(cores) // (2 * int(os.environ["LOCAL_WORLD_SIZE"])))
+    os.sched_setaffinity(0, [cores[int(os.environ["LOCAL_RANK"]) * share % len(cores)]])
+
+
 def settle() -> None:
     torch.cuda.synchronize()
     dist.barrier()
@@ -112,6 +119,8 @@ if __name__ == "__main__":
     dist.init_process_group("gloo")
     torch.zeros(1, device="cuda")
     measure_builds()
-    measure_calls(build())
+    buffer = build()
+    pin_to_a_core()
+    measure_calls(buffer)
     settle()
     dist.destroy_process_group()

@@ -15,6 +15,8 @@ from _epd_programs import prefix
 from .errors import DaemonError
 
 DEFAULT_SOCKET = b"/run/epd/epd.sock"
+# The job does not wait for a second Python to start.
+_ANSWER_AND_KEEP = 'printf "%s\\n" "$EPD_SOCKET" && exec "$0" "$@"'
 
 
 def _is_absent(path: bytes) -> bool:
@@ -35,7 +37,16 @@ class _Private:
         try:
             # In a session of its own, so that it outlives ranks that are ended as a group.
             self._epctl = subprocess.Popen(
-                [prefix() / "bin/epctl", "run", "--private", "--", *keeper],
+                [
+                    prefix() / "bin/epctl",
+                    "run",
+                    "--private",
+                    "--",
+                    "sh",
+                    "-c",
+                    _ANSWER_AND_KEEP,
+                    *keeper,
+                ],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 start_new_session=True,

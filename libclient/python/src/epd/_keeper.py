@@ -5,8 +5,6 @@ import os
 import sys
 
 if __name__ == "__main__":
-    socket = os.environb[b"EPD_SOCKET"]
-    folder = os.open(os.path.dirname(socket), os.O_RDONLY)
-    os.write(sys.stdout.fileno(), socket + b"\n")
+    folder = os.open(os.path.dirname(os.environ["EPD_SOCKET"]), os.O_RDONLY)
     sys.stdin.read()  # until the process that started it has gone
     fcntl.flock(folder, fcntl.LOCK_EX)  # and every rank that has a share in the folder

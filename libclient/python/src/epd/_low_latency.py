@@ -22,13 +22,14 @@ from ._moe_buffer import (
     MoeBuffer,
     check_hidden,
 )
-from ._shortcuts import Allocate, Layout, allocators, current_device
+from ._shortcuts import Allocate, Layout, allocators, current_device, view_of
 from .errors import Error
 
 _SCALE_BLOCK = 128
 _EXPONENTS_A_WORD = 4
 _CHANNELS_A_SPARE = 64  # of a zero-copy row, as in DeepEP
 _SHAPES_KEPT = 256
+_WORD_BYTES, _VIEW_ALIGNMENT = 4, 256
 
 _BF16, _INT32, _INT64 = torch.bfloat16, torch.int32, torch.int64
 _dispatch, _combine = lib.epd_moe_ll_dispatch, lib.epd_moe_ll_combine
@@ -53,17 +54,24 @@ def _dense(dtype: torch.dtype, *shape: int) -> Layout:
     return shape, tuple(math.prod(shape[place + 1 :]) for place in range(len(shape))), dtype
 
 
+def _words_for(size: int) -> int:
+    return -(-size // _VIEW_ALIGNMENT) * _VIEW_ALIGNMENT // _WORD_BYTES
+
+
 class _Geometry:
     def __init__(self, buffer: MoeBuffer, hidden: int, experts: int, topk: int, cap: int) -> None:
         self.home = world, _ = buffer.world, buffer.device
         local, rows = -(-experts // world), world * cap
         self.fields = (hidden, experts, topk, cap)
         self.rows = (local, rows, hidden)
-        self.counts = _dense(torch.int32, local)
-        self.sources = _dense(torch.int32, local, rows)
         self.ranges = _dense(torch.int64, local, world)
         shape = _structs.moe_shape(*self.fields)
-        self.routes = _dense(torch.uint8, size_from(lib.epd_moe_ll_handle_bytes, shape, world))
+        # One allocation has libepd's handle and these two, since a view takes half the time.
+        counts_at = _words_for(size_from(lib.epd_moe_ll_handle_bytes, shape, world))
+        sources_at = counts_at + _words_for(local * _WORD_BYTES)
+        self.counts = (local,), (1,), counts_at
+        self.sources = (local, rows), (rows, 1), sources_at
+        self.routes = _dense(torch.int32, sources_at + local * rows)
         self.bf16 = _dense(torch.bfloat16, *self.rows)
         self.fp8 = _dense(buffer.fp8, *self.rows)
         blocks = -(-hidden // _SCALE_BLOCK)
@@ -155,8 +163,8 @@ class LowLatency:
         else:
             received = out, scales = empty(*geometry.fp8), empty(*geometry.scales[format])
             scales_at = scales.data_ptr()
-        counts, sources = empty(*geometry.counts), empty(*geometry.sources)
         ranges, routes = empty(*geometry.ranges), empty(*geometry.routes)
+        counts, sources = view_of(routes, *geometry.counts), view_of(routes, *geometry.sources)
         # DeepEP's tuple has no place for libepd's own handle.
         ranges.epd_routing = geometry, tokens, routes  # type: ignore[attr-defined]
         handle = sources, ranges, cap, hidden, experts

@@ -2,11 +2,12 @@
 
 import collections
 import contextlib
+import functools
 from collections.abc import Iterable, Iterator
 
 import torch
 
-from ._shortcuts import current_stream_pointer
+from ._shortcuts import await_event, current_stream_pointer, record_event
 
 Stream = torch.cuda.Stream
 
@@ -19,9 +20,10 @@ _spare_events: dict[int, collections.deque[torch.cuda.Event]] = collections.defa
 
 def current_stream(index: int) -> Stream:
     key = index, current_stream_pointer(index)
-    if key not in _known_streams:
-        _known_streams[key] = torch.cuda.current_stream(index)
-    return _known_streams[key]
+    try:
+        return _known_streams[key]
+    except KeyError:
+        return _known_streams.setdefault(key, torch.cuda.current_stream(index))
 
 
 def is_capturing(device: torch.device) -> bool:
@@ -36,14 +38,16 @@ def _captures(stream: Stream) -> bool:
 class Mark:
     """The present end of a stream."""
 
-    def __init__(self, stream: Stream) -> None:
-        self._index = stream.device_index
-        self._spares = _spare_events[self._index]
+    __slots__ = ("_index", "_spares", "event")
+
+    def __init__(self, stream: Stream, index: int) -> None:
+        self._index = index
+        self._spares = _spare_events[index]
         try:
             self.event = self._spares.pop()
         except IndexError:
             self.event = torch.cuda.Event()
-        self.event.record(stream)
+        record_event(self.event, stream)
 
     def hold_up_current_stream(self) -> None:
         self.event.wait(current_stream(self._index))
@@ -60,9 +64,12 @@ class Order:
         self._index = device.index if device.type == "cuda" else None
         self._pointer = -1
         self.last: Stream | None = None
-        # For calls that run beside the caller's work. Its blocks go first.
-        self.side = None if self._index is None else Stream(self._index, priority=-1)
         self._turn = None if self._index is None else torch.cuda.Event()
+
+    @functools.cached_property
+    def side(self) -> Stream | None:
+        """For calls that run beside the caller's work. Its blocks go first."""
+        return None if self._index is None else Stream(self._index, priority=-1)
 
     def enter(self, stream: Stream | None = None) -> int:
         """The pointer of the next call's stream, which by default is torch's current one."""
@@ -80,8 +87,8 @@ class Order:
 
     def _hand_over(self, first: Stream, then: Stream) -> None:
         assert self._turn is not None
-        self._turn.record(first)
-        self._turn.wait(then)
+        record_event(self._turn, first)
+        await_event(self._turn, then)
 
     def fork(self, after: Mark | None = None) -> Stream | None:
         """Gives the side stream, which now waits for `after` or else for the current stream."""
@@ -99,7 +106,7 @@ class Order:
             self._hand_over(self.side, current_stream(self._index))
 
     def mark_side(self) -> Mark | None:
-        return None if self.side is None else Mark(self.side)
+        return None if self.side is None or self._index is None else Mark(self.side, self._index)
 
     @contextlib.contextmanager
     def aside(self, after: Mark | None, allocate_there: bool) -> Iterator[Stream | None]:

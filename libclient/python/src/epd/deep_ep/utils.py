@@ -11,8 +11,8 @@ class EventHandle:
     """The present end of the current stream."""
 
     def __init__(self) -> None:
-        on_gpu = torch.cuda.is_initialized()
-        self._mark = Mark(current_stream(torch.cuda.current_device())) if on_gpu else None
+        index = torch.cuda.current_device() if torch.cuda.is_initialized() else None
+        self._mark = None if index is None else Mark(current_stream(index), index)
 
     @classmethod
     def _of(cls, mark: Mark | None) -> "EventHandle":
