@@ -32,19 +32,25 @@ EPD_DEVICE void epd_fill_by_wave(struct epd_send_ring ring, uint64_t index, stru
 		epd_fill_segment(ring, index, wqe, segment);
 }
 
-/*
- * Rings, and counts. A GPU need not wait for an atomic whose result is unused. A CPU must, so
- * there a writer who has the lock anyway adds to a word that the lock guards.
- */
+/* Nothing waits for a GPU's count. A CPU's would be waited for, so an owner spares itself that. */
+EPD_DEVICE void epd_tally(uint64_t *counter, uint64_t amount, bool alone)
+{
+	if (EPD_COUNTERS && EPD_WAVE_SIZE == 1 && alone)
+		epd_counter_add(counter, amount, true);
+	else if (EPD_COUNTERS)
+		epd_word_count(counter, amount);
+}
+
+/* On a CPU, a writer who has the lock anyway counts as an owner does, in a word that it guards. */
 EPD_DEVICE void epd_ring_and_count(struct epd_slots *slots, uint64_t bytes)
 {
 	bool under_lock = EPD_WAVE_SIZE == 1 && slots->locked;
 
-	if (EPD_COUNTERS && under_lock)
-		epd_counter_add(&slots->queue->holders_bytes, bytes, true);
+	if (under_lock)
+		epd_tally(&slots->queue->holders_bytes, bytes, true);
 	epd_ring(slots);
-	if (EPD_COUNTERS && !under_lock)
-		epd_counter_add(&slots->queue->bytes, bytes, slots->alone);
+	if (!under_lock)
+		epd_tally(&slots->queue->bytes, bytes, false);
 }
 
 /* Every lane of a wave passes the same message, which is posted once. */
@@ -114,8 +120,7 @@ EPD_DEVICE int epd_post_in_teams(const struct epd_view *view, struct epd_queue *
 			epd_publish(&slots);
 			epd_ring(&slots);
 		}
-		if (EPD_COUNTERS)
-			epd_counter_add(&queue->bytes, message->bytes, false);
+		epd_tally(&queue->bytes, message->bytes, false);
 	} while (epd_lanes_ballot(lanes, status == EPD_PENDING));
 	*end = index + message->count;
 	return status;
@@ -165,9 +170,9 @@ EPD_DEVICE int epd_post(const struct epd_view *view, enum epd_group group, struc
 EPD_DEVICE void epd_count_store(const struct epd_view *view, enum epd_group group,
 				struct epd_queue *queue, uint64_t bytes)
 {
-	if (EPD_COUNTERS && epd_group_index(group) == 0) {
-		epd_counter_add(&queue->stores, 1, epd_is_alone(view, group));
-		epd_counter_add(&queue->bytes, bytes, epd_is_alone(view, group));
+	if (epd_group_index(group) == 0) {
+		epd_tally(&queue->stores, 1, epd_is_alone(view, group));
+		epd_tally(&queue->bytes, bytes, epd_is_alone(view, group));
 	}
 }
 

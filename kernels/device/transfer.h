@@ -24,10 +24,8 @@ EPD_DEVICE void *epd_peer_pointer(const struct epd_view *view, const void *point
 EPD_DEVICE void epd_count_transfers(const struct epd_view *view, uint64_t count, uint64_t bytes,
 				    int peer)
 {
-	if (!EPD_COUNTERS)
-		return;
-	epd_word_count(&view->queues[peer].stores, count);
-	epd_word_count(&view->queues[peer].bytes, bytes);
+	epd_tally(&view->queues[peer].stores, count, false);
+	epd_tally(&view->queues[peer].bytes, bytes, false);
 }
 
 /* A put or a get, and perhaps a signal behind it. The arguments are checked already. */
