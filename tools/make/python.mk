@@ -7,8 +7,8 @@ TORCH_PYTHON ?= $(TORCH_FOLDER)/bin/python
 .PHONY: torch wheels
 
 torch: $(if $(filter $(TORCH_FOLDER)/%,$(TORCH_PYTHON)),$(TORCH_FOLDER)/ready)
-$(TORCH_FOLDER)/ready: tools/scripts/torch-env.sh
-	@PYTHON=$(PYTHON) $< $(@D) $(TORCH_KIND)
+$(TORCH_FOLDER)/ready:
+	@PYTHON=$(PYTHON) tools/scripts/torch-env.sh $(@D) $(TORCH_KIND)
 
 wheels:
 	@$(INSTALL_MISSING) build test

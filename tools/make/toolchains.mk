@@ -38,6 +38,10 @@ COMPILE_CUDA = $(NVCC) -x cu -std=c++17 -O3 -I$(BUILD)/include -I. $(if $(WERROR
 	$(foreach sm,$(CUDA_TARGETS),-gencode=arch=compute_$(sm),code=sm_$(sm)) \
 	-gencode=arch=compute_$(lastword $(CUDA_TARGETS)),code=compute_$(lastword $(CUDA_TARGETS))
 
+ifdef NEWEST_CUDA_ONLY
+$(BUILD)/lib/%.cuda.fatbin: CUDA_TARGETS := $(lastword $(CUDA_TARGETS))
+endif
+
 SUFFIX_cpu := .cpu.so
 SUFFIX_hip := .hip.hsaco
 SUFFIX_cuda := .cuda.fatbin
