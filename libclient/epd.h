@@ -215,6 +215,11 @@ int epd_scratch_free(struct epd_job *job, void *pointer);
 
 /* Loads the file `stem` + ".cpu.so", ".cuda.fatbin" or ".hip.hsaco", until the job is left. */
 int epd_library_load(struct epd_job *job, const char *stem, struct epd_library **library);
+/*
+ * From now on libepd's own kernels stay on a GPU between jobs. Only for a process that holds the
+ * GPU's context itself, as any use of the runtime does, and never resets it.
+ */
+void epd_kernels_keep(void);
 int epd_kernel_find(struct epd_library *library, const char *name,
 		    const struct epd_kernel **kernel);
 /* On the job's stream. On the CPU, it returns when the kernel has finished. */

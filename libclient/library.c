@@ -30,6 +30,7 @@ struct epd_library {
 static struct {
 	pthread_mutex_t lock;
 	LIST_HEAD(, own_code) codes;
+	bool are_kept;
 } loaded = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static int load_file(const struct platform *platform, const char *stem, void **handle)
@@ -73,13 +74,20 @@ static int own_code_take(const struct platform *platform, const char *name, stru
 	return 0;
 }
 
-/* Gives whether that was its last user. */
+void epd_kernels_keep(void)
+{
+	pthread_mutex_lock(&loaded.lock);
+	loaded.are_kept = true;
+	pthread_mutex_unlock(&loaded.lock);
+}
+
+/* Gives whether to unload it. */
 static bool own_code_give_back(struct own_code *code)
 {
 	bool was_last;
 
 	pthread_mutex_lock(&loaded.lock);
-	was_last = !--code->users;
+	was_last = !--code->users && !loaded.are_kept;
 	if (was_last)
 		LIST_REMOVE(code, link);
 	pthread_mutex_unlock(&loaded.lock);
