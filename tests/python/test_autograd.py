@@ -22,9 +22,12 @@ def test_moe_gives_gradients_of_tokens_and_weights(ranks, rows):
         assert len(got.x) == (rows or count)
         # The sum takes in other ranks' slots too, which must get no gradient from here.
         factors = got.topk_weights.sum(1, keepdim=True) * (rank.rank + 1)
-        y = moe.combine((got.x.float() * factors).bfloat16(), got.route)
+        bias = rank.put(torch.zeros(len(got.x), 1)).requires_grad_()
+        y = moe.combine((got.x.float() * factors + bias).bfloat16(), got.route)
         grad = random(7, *y.shape)
+        torch.full_like(got.x, torch.nan)  # which the next allocation is likely to get
         y.backward(rank.put(grad))
+        assert not any(each[count:].any() for each in (got.x, got.topk_weights, bias.grad))
 
         own = scene.xs[rank.rank].float().requires_grad_()
         own_weights = scene.weights[rank.rank].requires_grad_()

@@ -118,6 +118,19 @@ def test_a_late_peer_is_named_at_the_deadline(on_store):
     on_store(2, work)
 
 
+def test_a_rank_that_does_not_come_to_a_join_is_named_and_can_come_to_the_next(on_store):
+    def work(rank):
+        if rank.rank == 0:
+            with pytest.raises(epd.DeadlineError, match="rank 1, 2 has not come") as caught:
+                epd.Job(timeout=0.1)
+            assert caught.value.rank == 1
+            rank.announce("over")
+        rank.await_news("over")
+        assert epd.Job().world == 3
+
+    on_store(3, work)
+
+
 def test_ranks_that_disagree_are_told_and_can_go_on(ranks):
     def work(rank):
         with pytest.raises(epd.MismatchError, match="heap size"):
@@ -161,12 +174,11 @@ def test_ctrl_c_ends_a_blocked_call(ranks, kind):
             threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
             with pytest.raises(KeyboardInterrupt):
                 calls[kind]()
-            del calls
             rank.announce("over")
         rank.await_news("over")
-        rank.die()  # since the group may be left in the middle of a call
+        high_throughput_round(make_buffer(rank), Scene(rank))
 
-    ranks(2, work, dying=[0, 1], EPD_TIMEOUT=FOREVER)
+    ranks(2, work, EPD_TIMEOUT=FOREVER)
 
 
 @pytest.mark.gpu

@@ -7,6 +7,7 @@ import pytest
 import torch
 from deep_ep.utils import EventHandle, EventOverlap
 
+import epd
 from python.buffers import CAP, high_throughput_round, low_latency_round, masks_of
 from python.reference import Scene, assert_rounded, assert_same, quantised
 
@@ -139,6 +140,20 @@ def test_vllm_recovers_from_a_rank_that_broke_off_its_step(ranks, drops_a_hook):
         assert masks_of(buffer, rank) == [0, 0, 0]
 
     ranks(3, work)
+
+
+def test_vllm_is_told_when_it_cannot_recover(on_store):
+    def work(rank):
+        buffer, scene = vllm_buffer(rank, enable_shrink=True), Scene(rank, hidden=HIDDEN)
+        if rank.rank == 1:
+            inputs = scene.inputs()[:2]
+            buffer.low_latency_dispatch(*inputs, CAP, scene.experts, return_recv_hook=True)
+            with pytest.raises(epd.MismatchError, match=r"rank 0 has not sent .* out of step"):
+                vllm_recover(buffer, rank)
+            rank.announce("over")
+        rank.await_news("over")
+
+    on_store(2, work, EPD_TIMEOUT=4)
 
 
 def test_sglang_switches_modes_on_one_buffer(ranks):

@@ -130,6 +130,10 @@ def test_zero_copy_reads_the_registered_rows_of_each_call_in_flight(ranks):
                 registered.copy_(dispatched[0][0]), *dispatched[0][1:], zero_copy=zero_copy
             )
             assert_rounded(combined, scenes[0].weighted_sum())
+        _, event, _ = buffer.low_latency_combine(*dispatched[0], zero_copy=True, async_finish=True)
+        following = buffer.get_next_low_latency_combine_buffer(dispatched[0][-1])
+        assert {registered.data_ptr(), following.data_ptr()} == set(addresses)
+        event.current_stream_wait()
 
     ranks(2, work)
 

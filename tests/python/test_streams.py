@@ -1,5 +1,8 @@
 """Graphs, streams and NCCL, which only a GPU has."""
 
+import logging.handlers
+import queue
+
 import pytest
 import torch
 
@@ -11,6 +14,7 @@ from python.buffers import (
     layout_of,
     low_latency_round,
     make_buffer,
+    masks_of,
 )
 from python.reference import Scene, assert_rounded, assert_same, random
 
@@ -154,11 +158,31 @@ def test_calls_follow_the_current_stream_and_each_other(ranks):
     ranks(2, work)
 
 
+def test_a_death_under_replay_is_logged_and_raised_by_the_next_call(on_store):
+    def work(rank):
+        buffer, scene = make_buffer(rank), Scene(rank)
+        inputs = scene.inputs()[:2]
+        graph, _ = captured(lambda: buffer.low_latency_dispatch(*inputs, CAP, scene.experts))
+        if rank.rank == 1:
+            rank.await_news("captured")
+            rank.die()
+        rank.announce("captured")
+        logged = queue.SimpleQueue()
+        logging.getLogger("epd").addHandler(logging.handlers.QueueHandler(logged))
+        graph.replay()
+        assert "rank 1 has died" in logged.get().getMessage()
+        with pytest.raises(epd.PeerDeadError, match="rank 1 has died"):
+            masks_of(buffer, rank)
+
+    on_store(2, work, dying=[1])
+
+
 def test_a_job_meets_through_nccl(on_store):
     def work(rank):
         high_throughput_round(make_buffer(rank), Scene(rank))
         # A lone rank would never use its group.
         peers = epd._peers.GroupPeers(rank.group, rank.device)
+        peers.call_roll(60, lambda: None)
         assert peers.gather(b"mine", 60, lambda: None) == b"mine"
         with pytest.raises(ValueError, match="needs a gloo group"):
             epd.Job(device="cpu")

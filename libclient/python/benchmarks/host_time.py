@@ -4,7 +4,6 @@ torchrun --nproc-per-node 2 host_time.py
 """
 
 import os
-import statistics
 import time
 from collections.abc import Callable
 from typing import Any
@@ -20,18 +19,10 @@ BATCHES, CALLS, BUILDS = 9, 32, 9
 
 
 def report(what: str, samples: list[float], unit: str) -> None:
+    """The median, and the first and last tenths."""
+    low, middle, high = (sorted(samples)[len(samples) * tenth // 10] for tenth in (1, 5, 9))
     if dist.get_rank() == 0:
-        print(
-            f"{what:36}{statistics.median(samples):8.1f} {unit}",
-            f"({min(samples):.1f} to {max(samples):.1f})",
-        )
-
-
-def pin_to_a_core() -> None:
-    """Far from the other ranks', since two threads of one core each run at half the speed."""
-    cores = sorted(os.sched_getaffinity(0))
-    share = max(1, len(cores) // (2 * int(os.environ["LOCAL_WORLD_SIZE"])))
-    os.sched_setaffinity(0, [cores[int(os.environ["LOCAL_RANK"]) * share % len(cores)]])
+        print(f"{what:36}{middle:8.1f} {unit} ({low:.1f} to {high:.1f})")
 
 
 def settle() -> None:
@@ -44,23 +35,20 @@ def measure(
 ) -> None:
     """`then` finishes a call that only sends, and is timed apart."""
     firsts, seconds = [], []
-    for _ in range(1 + BATCHES):
+    for _ in range(BATCHES):
         settle()
-        first = second = 0
         for _ in range(CALLS):
             started = time.perf_counter_ns()
             result = call()
             between = time.perf_counter_ns()
             if then:
                 then(result)
-            second += time.perf_counter_ns() - between
-            first += between - started
+            seconds.append((time.perf_counter_ns() - between) / 1e3)
+            firsts.append((between - started) / 1e3)
             del result
-        firsts.append(first / CALLS / 1e3)
-        seconds.append(second / CALLS / 1e3)
-    report(what, firsts[1:], "us")
+    report(what, firsts, "us")
     if then:
-        report("  and then", seconds[1:], "us")
+        report("  and then", seconds, "us")
 
 
 def build() -> Buffer:
@@ -119,8 +107,6 @@ if __name__ == "__main__":
     dist.init_process_group("gloo")
     torch.zeros(1, device="cuda")
     measure_builds()
-    buffer = build()
-    pin_to_a_core()
-    measure_calls(buffer)
+    measure_calls(build())
     settle()
     dist.destroy_process_group()

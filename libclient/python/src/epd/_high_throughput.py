@@ -39,6 +39,7 @@ class Route(NamedTuple):
     token_in_rank: Tensor
     source_tokens: Tensor
     rank_prefix: Tensor
+    is_padded: bool = False  # rows past those that came are to be 0
 
 
 class Received(NamedTuple):
@@ -139,6 +140,7 @@ class HighThroughput:
         topk_weights: Tensor | None,
         expert_alignment: int,
         worst_rows: int,
+        is_padded: bool = False,
     ) -> Received:
         """With `worst_rows` the outputs have that many rows, and the host does not wait."""
         tokens = self._check_token_in_rank(token_in_rank)
@@ -162,7 +164,7 @@ class HighThroughput:
             )
         plan, rank_prefix = self._plan(token_in_rank, tokens_per_expert, expert_alignment)
         rows, expert_counts = (worst_rows, []) if worst_rows else self._await_counts(experts)
-        route = Route(plan, token_in_rank, self._empty(torch.int32, rows), rank_prefix)
+        route = Route(plan, token_in_rank, self._empty(torch.int32, rows), rank_prefix, is_padded)
         return Received(*self._send(payload, route, choices, True), expert_counts, route)
 
     def replay(self, x: Rows, route: Route) -> Rows:
@@ -213,6 +215,9 @@ class HighThroughput:
             topk, index = topk_idx.shape[1], _structs.INDEX_TYPES[topk_idx.dtype]
             out_idx = self._empty(topk_idx.dtype, rows, topk)
             out_weights = self._empty(torch.float32, rows, topk)
+        for padded in (out, out_weights) if route.is_padded else ():
+            if padded is not None:
+                padded.zero_()
         packed = _structs.ht_dispatch_args(
             *(hidden, experts, topk, 0),
             *(tokens, rows, index, _structs.BF16 if scales is None else _structs.FP8),

@@ -18,6 +18,7 @@ _ENQUEUE: list[type] = [_HANDLE, _STRUCT, _STREAM]
 _ARGUMENTS: dict[str, list[type]] = {
     "epd_version": [],
     "epd_last_error": [],
+    "epd_kernels_keep": [],
     "epd_join": [_STRUCT, _NEW],
     "epd_leave": [_HANDLE],
     "epd_interrupt": [_HANDLE],
@@ -70,6 +71,7 @@ _RESULTS: dict[str, type | None] = {
     "epd_version": c_char_p,
     "epd_last_error": c_char_p,
     "epd_interrupt": None,
+    "epd_kernels_keep": None,
     "epd_peer_path": c_char_p,
     "epd_region_pointer": c_void_p,
     "epd_moe_fp8_is_fnuz": c_bool,
@@ -92,6 +94,7 @@ def _load() -> ctypes.CDLL:
 
 
 lib = _load()
+lib.epd_kernels_keep()  # torch never lets go of a GPU's context
 libc = ctypes.CDLL(None)
 # It follows every call and never waits, so it keeps the GIL, and converts no arguments.
 quick_fault_get = ctypes.PyDLL(lib._name).epd_fault_get

@@ -1,6 +1,7 @@
 """Low-latency dispatch and combine. Host time counts here, so each shape is worked out once."""
 
 import ctypes
+import errno
 import functools
 import math
 from collections.abc import Callable
@@ -11,6 +12,7 @@ import torch
 from . import _checks, _memory, _structs
 from ._checks import address
 from ._library import lib, size_from
+from ._meeting import peer_state
 from ._membership import Function
 from ._moe_buffer import (
     HIDDEN_MULTIPLE,
@@ -22,14 +24,13 @@ from ._moe_buffer import (
     MoeBuffer,
     check_hidden,
 )
-from ._shortcuts import Allocate, Layout, allocators, current_device, view_of
-from .errors import Error
+from ._shortcuts import Allocate, Layout, allocators, current_device
+from .errors import Error, MismatchError
 
 _SCALE_BLOCK = 128
 _EXPONENTS_A_WORD = 4
 _CHANNELS_A_SPARE = 64  # of a zero-copy row, as in DeepEP
 _SHAPES_KEPT = 256
-_WORD_BYTES, _VIEW_ALIGNMENT = 4, 256
 
 _BF16, _INT32, _INT64 = torch.bfloat16, torch.int32, torch.int64
 _dispatch, _combine = lib.epd_moe_ll_dispatch, lib.epd_moe_ll_combine
@@ -54,24 +55,17 @@ def _dense(dtype: torch.dtype, *shape: int) -> Layout:
     return shape, tuple(math.prod(shape[place + 1 :]) for place in range(len(shape))), dtype
 
 
-def _words_for(size: int) -> int:
-    return -(-size // _VIEW_ALIGNMENT) * _VIEW_ALIGNMENT // _WORD_BYTES
-
-
 class _Geometry:
     def __init__(self, buffer: MoeBuffer, hidden: int, experts: int, topk: int, cap: int) -> None:
         self.home = world, _ = buffer.world, buffer.device
         local, rows = -(-experts // world), world * cap
         self.fields = (hidden, experts, topk, cap)
         self.rows = (local, rows, hidden)
+        self.counts = _dense(torch.int32, local)
+        self.sources = _dense(torch.int32, local, rows)
         self.ranges = _dense(torch.int64, local, world)
         shape = _structs.moe_shape(*self.fields)
-        # One allocation has libepd's handle and these two, since a view takes half the time.
-        counts_at = _words_for(size_from(lib.epd_moe_ll_handle_bytes, shape, world))
-        sources_at = counts_at + _words_for(local * _WORD_BYTES)
-        self.counts = (local,), (1,), counts_at
-        self.sources = (local, rows), (rows, 1), sources_at
-        self.routes = _dense(torch.int32, sources_at + local * rows)
+        self.routes = _dense(torch.uint8, size_from(lib.epd_moe_ll_handle_bytes, shape, world))
         self.bf16 = _dense(torch.bfloat16, *self.rows)
         self.fp8 = _dense(buffer.fp8, *self.rows)
         blocks = -(-hidden // _SCALE_BLOCK)
@@ -99,6 +93,7 @@ class LowLatency:
         self._geometries: dict[tuple[object, ...], _Geometry] = {}
         # By ticket: the tensors that a call's receive will use.
         self._in_flight: dict[int, tuple[Any, ...]] = {}
+        self._read_aside: Tensor | None = None  # by the latest zero-copy combine with an event
         # By shape: the zero-copy tensors, with the one that was handed out last in front.
         self._registered: dict[tuple[int, ...], list[Tensor]] = {}
 
@@ -163,8 +158,8 @@ class LowLatency:
         else:
             received = out, scales = empty(*geometry.fp8), empty(*geometry.scales[format])
             scales_at = scales.data_ptr()
+        counts, sources = empty(*geometry.counts), empty(*geometry.sources)
         ranges, routes = empty(*geometry.ranges), empty(*geometry.routes)
-        counts, sources = view_of(routes, *geometry.counts), view_of(routes, *geometry.sources)
         # DeepEP's tuple has no place for libepd's own handle.
         ranges.epd_routing = geometry, tokens, routes  # type: ignore[attr-defined]
         handle = sources, ranges, cap, hidden, experts
@@ -210,6 +205,7 @@ class LowLatency:
             hidden, experts, topk, cap, tokens, is_32, logfmt, zero_copy,
             x_at, x_stride, topk_idx_at, weights_at, routes.data_ptr(), out_at, waits_at,
         )  # fmt: skip
+        self._read_aside = x if zero_copy and aside else self._read_aside
         used = None
         if with_hook:
             used = x if zero_copy else None, topk_idx, topk_weights, handle, out, waits
@@ -289,15 +285,31 @@ class LowLatency:
 
     def finish_all(self) -> None:
         """Receives the calls whose hooks were dropped, as an exception does."""
+        if not self._in_flight:
+            return
+        membership, before = self._buffer.membership, self._buffer.masks()
         for ticket in list(self._in_flight):
             self._receive(ticket)
+        after = self._buffer.masks()
+        membership.wait_for_device()
+        for rank in (after > before).nonzero().flatten().tolist():
+            if peer_state(membership.pointer, rank) == "alive":
+                # It would take what this rank has sent for the answer to its next call.
+                membership.interrupt()
+                raise MismatchError(
+                    f"rank {rank} has not sent its part of a call whose hook was dropped here, so "
+                    "the ranks are out of step; replace the buffer on all of them",
+                    -errno.EBADE,
+                    rank,
+                )
 
     def zero_copy_rows(self, handle: Handle) -> Tensor:
         """Registered memory for the next combine. There is a second while one is in flight."""
         shape = local, rows, hidden = self._routing_of(handle)[0].rows
         registered = self._registered.setdefault(shape, [])
+        busy = [self._read_aside, *(used[0] for used in self._in_flight.values())]
         for place, tensor in enumerate(registered):
-            if not any(used[0] is tensor for used in self._in_flight.values()):
+            if not any(each is tensor for each in busy):
                 registered.insert(0, registered.pop(place))
                 return tensor.detach()
         spare = -(-hidden // (_CHANNELS_A_SPARE * HIDDEN_MULTIPLE)) * HIDDEN_MULTIPLE
@@ -324,3 +336,4 @@ class LowLatency:
         """Lets go of the job's memory."""
         self._in_flight.clear()
         self._registered.clear()
+        self._read_aside = None

@@ -13,16 +13,16 @@ from pathlib import Path
 from . import _daemon
 from ._library import Allgather, check, lib
 from ._peers import Peers
-from .errors import DaemonError, DeadlineError, Error, error_of
+from .errors import DaemonError, Error, error_of
 
 MAX_NAME_BYTES = 128
 PEER_STATES = ("alive", "left", "died", "unreachable", "cut off")
-DEFAULT_TIMEOUT = 60.0
 
 _GREETING = struct.Struct(f"16s 16s ? {MAX_NAME_BYTES + 1}p")  # host, node, lacks a daemon, job
 _ANSWER = struct.Struct("? 255p")  # whether the daemon runs; its socket, or why not
 # For a peer that has finished a step and left, and for the daemon's news of one that has not.
 _GRACE_SECONDS = 1.0
+_JOIN_SECONDS = 600.0  # unless a deadline is given: ranks that load a model come minutes apart
 
 
 def peer_state(job: int, rank: int) -> str:
@@ -54,11 +54,13 @@ def _timeout_of_environment() -> float | None:
 
 
 class Meeting:
-    def __init__(self, peers: Peers, timeout: float | None) -> None:
+    def __init__(self, peers: Peers, timeout: float | None, usual_timeout: float) -> None:
         self.peers = peers
         self.job = 0
         self.is_cancelled = False
-        self._timeout = timeout or _timeout_of_environment()
+        timeout = timeout or _timeout_of_environment()
+        self._timeout = timeout or usual_timeout
+        self._roll_timeout: float | None = timeout or _JOIN_SECONDS  # None once a call's is over
         self._failure: Exception | None = None
         self._look_at = 0.0
         self._gone: Error | None = None
@@ -68,8 +70,7 @@ class Meeting:
         host = _host()
         node = _digest(host, *(os.environb.get(key, b"") for key in (b"EPD_SOCKET", b"EPD_NODE")))
         mine = _GREETING.pack(host, node, _daemon.is_wanted(), name or _default_name())
-        # Ranks that load a model may come minutes apart, so the default deadline is the group's.
-        greetings = _GREETING.iter_unpack(self._gather(mine, self._timeout))
+        greetings = _GREETING.iter_unpack(self._gather(mine))
         hosts, nodes, lack_daemons, names = zip(*greetings, strict=True)
         is_private = len(set(hosts)) == 1 and all(lack_daemons)
         private_socket = self._agree_on_private_daemon() if is_private else None
@@ -82,7 +83,7 @@ class Meeting:
                 answer = _ANSWER.pack(True, _daemon.private_socket())
             except DaemonError as error:
                 answer = _ANSWER.pack(False, os.fsencode(str(error)))
-        runs, text = _ANSWER.unpack_from(self._gather(answer, self._timeout or DEFAULT_TIMEOUT))
+        runs, text = _ANSWER.unpack_from(self._gather(answer))
         if not runs:
             raise DaemonError(f"on rank 0, {os.fsdecode(text)}", -errno.ECONNREFUSED, 0)
         return bytes(text)
@@ -92,8 +93,7 @@ class Meeting:
 
         def allgather(_: int, mine: int, everyone: int, size: int) -> int:
             try:
-                timeout = self._timeout or DEFAULT_TIMEOUT
-                gathered = self._gather(ctypes.string_at(mine, size), timeout)
+                gathered = self._gather(ctypes.string_at(mine, size))
                 ctypes.memmove(everyone, gathered, size * self.peers.world)
             except Exception as error:
                 self._failure = error
@@ -103,21 +103,26 @@ class Meeting:
         return Allgather(allgather)
 
     def check(self, status: int) -> None:
+        """Ends a call."""
+        self._roll_timeout = self._timeout
         failure, self._failure = self._failure, None
         if status and failure:
             raise failure
         check(status)
 
-    def _gather(self, mine: bytes, timeout: float | None) -> bytes:
+    def _gather(self, mine: bytes) -> bytes:
         self._look_at = time.monotonic() + _GRACE_SECONDS
         self._gone = None
         self._watch()
         if self.peers.world == 1:
             return mine
         try:
-            return self.peers.gather(mine, timeout, self._watch)
+            if self._roll_timeout:
+                self.peers.call_roll(self._roll_timeout, self._watch)
+                self._roll_timeout = None
+            return self.peers.gather(mine, self._timeout, self._watch)
         except Error as error:
-            if self.job and not self.is_cancelled and not isinstance(error, DeadlineError):
+            if self.job and not self.is_cancelled and type(error) is Error:
                 self._blame_a_peer()
             raise
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from . import _checks, _ctrl_c, _daemon, _structs
+from . import _checks, _ctrl_c, _daemon, _fault_log, _structs
 from ._library import check, last_error, lib, libc, quick_fault_get
 from ._meeting import MAX_NAME_BYTES, Meeting
 from ._peers import Peers
@@ -22,7 +22,7 @@ from .errors import Error, error_of
 MAX_BYTES = 1 << 60
 _MAX_TIMEOUT = 1e6
 _QUEUE_DEPTH = 1024
-_PARTING_SECONDS = 5.0  # for which kernels may still wait, when a rank goes without `close`
+_PARTING_SECONDS = 5.0  # for which kernels may still wait, at exit or after an exception
 _CTRL_C_SECONDS = 2.0  # the same, after Ctrl-C
 _RECORD_WORDS, _RECORD_PEER = 8, 2  # of an epd_record
 
@@ -76,14 +76,18 @@ class Membership:
         name: str | None = None,
         path: str | None = None,
         timeout: float | None = None,
+        usual_timeout: float = 60.0,
     ) -> None:
+        """`usual_timeout` holds where there is neither `timeout` nor EPD_TIMEOUT."""
         _check_timeout(timeout)
         self.rank, self.world, self.device = peers.rank, peers.world, device
         self.pointer = 0
         self._boxed = ctypes.c_void_p()  # the same, as ctypes takes it fastest
         self.is_on_one_node = False
         self._pid = os.getpid()
-        self._meeting = Meeting(peers, timeout)
+        self._meeting = Meeting(peers, timeout, usual_timeout)
+        if timeout is None and not os.environ.get("EPD_TIMEOUT"):
+            timeout = usual_timeout
         self._callback = self._meeting.callback()
         self._share: int | None = None
         self._why_ended: str | None = None
@@ -92,6 +96,7 @@ class Membership:
         self._calls: list[None] = []
         self._loans: list[None] = []
         self._leaving = threading.Lock()
+        self._keeping = threading.RLock()  # the pointer valid, for threads that make no call
         names = (
             _encode(
                 "name", name if name is not None else os.environ.get("EPD_JOB"), MAX_NAME_BYTES
@@ -109,6 +114,7 @@ class Membership:
             raise
         if device.type == "cuda":
             _ctrl_c.watch(_free_the_gpus)
+            _fault_log.start(_find_faults)
         # A lone rank waits for nothing, unless it reaches itself through the daemon.
         self._kernels_block = device.type == "cpu" and (
             self.world > 1 or self.path_to(0) != "store"
@@ -216,6 +222,18 @@ class Membership:
             check(lib.epd_fault_clear(self.pointer))
         raise error
 
+    def unraised_fault(self) -> str | None:
+        """An interruption is none, where the caller has had its exception."""
+        with self._keeping:
+            status = lib.epd_fault_get(self._boxed, None) if self._boxed else 0
+            if not status or (status == -errno.EINTR and self.device.type == "cpu"):
+                return None
+            return f"on rank {self.rank}, {last_error()}"
+
+    def _log_fault(self) -> None:
+        if text := self.unraised_fault():
+            _fault_log.log(text)
+
     def enqueue(self, function: Function, *arguments: object) -> None:
         self.launch(function, *arguments)
         self.raise_fault()
@@ -243,9 +261,8 @@ class Membership:
     def interrupt(self) -> None:
         self._why_ended = self._why_ended or "the job was interrupted; close it, and join another"
         self._meeting.is_cancelled = True
-        self._calls.append(None)  # so that no other thread leaves meanwhile
-        lib.epd_interrupt(self.pointer)
-        self._calls.pop()
+        with self._keeping:
+            lib.epd_interrupt(self._boxed)
 
     def lend(self, borrower: object) -> None:
         """Keeps the job's memory while `borrower` lives."""
@@ -280,6 +297,12 @@ class Membership:
         self._end()
         self._leave_if_unused()
 
+    def give_up(self) -> None:
+        """The same after an exception, when the peers may never come to what is enqueued."""
+        if not is_capturing(self.device):
+            self.wait_for_device(_PARTING_SECONDS)
+        self.drop()
+
     def _end(self) -> None:
         self._why_ended = "the job is closed"
         self._is_closed = True
@@ -290,8 +313,10 @@ class Membership:
             return 0
         if is_capturing(self.device) or not self.pointer or not self._leaving.acquire(False):
             return 0
-        self.wait_for_device(_PARTING_SECONDS)
-        pointer, self.pointer, self._boxed.value = self.pointer, 0, None
+        self.wait_for_device()
+        self._log_fault()
+        with self._keeping:
+            pointer, self.pointer, self._boxed.value = self.pointer, 0, None
         _memberships.discard(self)
         status: int = lib.epd_leave(pointer)
         _give_up(self._share)
@@ -304,6 +329,9 @@ class Membership:
             self.interrupt()
             return
         self.wait_for_device(_PARTING_SECONDS)
+        self._log_fault()
+        with self._keeping:
+            self._boxed.value = None
         # Only after Python has ended, since until then its tensors can be used.
         at_exit = libc["__cxa_atexit"]
         at_exit(lib.epd_leave, ctypes.c_void_p(self.pointer), None)
@@ -326,6 +354,10 @@ def _give_up(share: int | None) -> None:
 
 # All that have not left.
 _memberships: set[Membership] = set()
+
+
+def _find_faults() -> set[str]:
+    return {text for each in list(_memberships) if (text := each.unraised_fault())}
 
 
 def _free_the_gpus() -> None:

@@ -88,7 +88,12 @@ class MoeBuffer:
 
     def get_masks(self, name: str, masks: torch.Tensor) -> None:
         address = _checks.address(name, masks, torch.int32, (self.world,), self.device)
-        self.launch(lib.epd_moe_mask_get, None, address)
+        self.enqueue(lib.epd_moe_mask_get, None, address)
+
+    def masks(self) -> torch.Tensor:
+        masks = torch.empty(self.world, dtype=torch.int32, device=self.device)
+        self.get_masks("masks", masks)
+        return masks
 
     def clear_masks(self) -> None:
         self.launch(lib.epd_moe_mask_clear, None)

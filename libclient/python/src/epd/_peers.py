@@ -1,21 +1,20 @@
 """How the ranks of a job swap bytes while they set up: through a process group, or mpi4py."""
 
 import abc
+import contextlib
 import errno
-import logging
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from . import _checks
+from ._roll_call import call_roll
 from ._waiting import poll
 from .errors import Error, error_of
-
-_REMARK_SECONDS = 60.0
 
 
 def group_or_default(group: dist.ProcessGroup | None) -> dist.ProcessGroup:
@@ -34,8 +33,12 @@ class Peers(abc.ABC):
     world: int
 
     @abc.abstractmethod
-    def gather(self, mine: bytes, timeout: float | None, watch: Callable[[], None]) -> bytes:
-        """All ranks' bytes in order. `watch` is called while it waits, and may raise."""
+    def call_roll(self, timeout: float, watch: Callable[[], None]) -> None:
+        """Waits until all have come. `watch` is called meanwhile, and may raise."""
+
+    @abc.abstractmethod
+    def gather(self, mine: bytes, timeout: float, watch: Callable[[], None]) -> bytes:
+        """All ranks' bytes, in order."""
 
 
 class GroupPeers(Peers):
@@ -49,45 +52,44 @@ class GroupPeers(Peers):
             raise ValueError("group takes only GPU tensors; a job on the CPU needs a gloo group")
         self._device = torch.device("cpu") if takes_cpu else device
 
-    def gather(self, mine: bytes, timeout: float | None, watch: Callable[[], None]) -> bytes:
+    @contextlib.contextmanager
+    def _using_the_group(self) -> Iterator[dist.ProcessGroup]:
         group = self._group()
         if group is None:
             raise Error("the job's process group is destroyed, and this call needs it")
-        with torch.inference_mode(False):  # the backend's threads write these tensors
+        try:
+            yield group
+        except Error:
+            raise
+        except RuntimeError as error:
+            raise Error(f"the process group failed while the ranks met: {error}") from error
+
+    def call_roll(self, timeout: float, watch: Callable[[], None]) -> None:
+        with self._using_the_group() as group:
+            call_roll(group, timeout, watch)
+
+    def gather(self, mine: bytes, timeout: float, watch: Callable[[], None]) -> bytes:
+        # The backend's threads write these tensors, and are not in inference mode.
+        with self._using_the_group() as group, torch.inference_mode(False):
             sent = torch.frombuffer(bytearray(mine), dtype=torch.uint8).to(self._device)
             everyone = bytearray(self.world * len(mine))
             on_host = torch.frombuffer(everyone, dtype=torch.uint8).view(self.world, -1)
             received = on_host.to(self._device)
-            try:
-                work = dist.all_gather(list(received), sent, group, async_op=True)
-                _await(work, timeout, watch)
-            except Error:
-                raise
-            except RuntimeError as error:
-                raise Error(f"the process group failed while the ranks met: {error}") from error
+            _await(dist.all_gather(list(received), sent, group, async_op=True), timeout, watch)
             on_host.copy_(received)
         return bytes(everyone)
 
 
-def _await(work: Any, timeout: float | None, watch: Callable[[], None]) -> None:
-    started = time.monotonic()
-    has_remarked = False
+def _await(work: Any, timeout: float, watch: Callable[[], None]) -> None:
+    deadline = time.monotonic() + timeout
 
     def is_done() -> bool:
-        nonlocal has_remarked
         if work.is_completed():
             return True
         watch()
-        waited = time.monotonic() - started
-        if timeout is not None and waited > timeout:
-            raise error_of(
-                -errno.ETIMEDOUT,
-                f"not every rank of the group has made this call within {timeout:g} s; make it on "
-                "all of them, or raise EPD_TIMEOUT",
-            )
-        if waited > _REMARK_SECONDS and not has_remarked:
-            has_remarked = True
-            logging.getLogger("epd").warning("epd: still waiting for the group's other ranks")
+        if time.monotonic() > deadline:
+            text = f"a rank has stood still for {timeout:g} s in the middle of this call"
+            raise error_of(-errno.ETIMEDOUT, text)
         return False
 
     poll(is_done)
@@ -104,5 +106,8 @@ class MpiPeers(Peers):
         self.world = comm.Get_size()
         self._comm = comm
 
-    def gather(self, mine: bytes, timeout: float | None, watch: Callable[[], None]) -> bytes:
+    def call_roll(self, timeout: float, watch: Callable[[], None]) -> None:
+        """The first gather does."""
+
+    def gather(self, mine: bytes, timeout: float, watch: Callable[[], None]) -> bytes:
         return b"".join(self._comm.allgather(mine))

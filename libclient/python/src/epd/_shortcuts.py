@@ -19,20 +19,6 @@ current_stream_pointer: Callable[[int], int] = getattr(
     lambda index: torch.cuda.current_stream(index).cuda_stream,
 )
 
-_guards = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
-# Of a tensor that starts its storage: shape, strides and offset.
-view_of: Callable[[torch.Tensor, tuple[int, ...], tuple[int, ...], int], torch.Tensor] = getattr(
-    _guards, "_reinterpret_tensor", torch.Tensor.as_strided
-)
-# Without the Python methods around them. A torch with no GPU has neither, and calls neither.
-_events = torch.cuda.Event.__mro__[1]
-record_event: Callable[[torch.cuda.Event, torch.cuda.Stream], None] = getattr(
-    _events, "record", torch.cuda.Event.record
-)
-await_event: Callable[[torch.cuda.Event, torch.cuda.Stream], None] = getattr(
-    _events, "wait", torch.cuda.Event.wait
-)
-
 
 def _allocate_on(
     device: torch.device, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype
@@ -43,4 +29,5 @@ def _allocate_on(
 def allocators(device: torch.device) -> tuple[Allocate, Allocate]:
     """One for while a GPU is the current one, and one for any time."""
     anywhere = functools.partial(_allocate_on, device)
-    return getattr(_guards, f"_empty_strided_{device.type}", anywhere), anywhere
+    guards = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
+    return getattr(guards, f"_empty_strided_{device.type}", anywhere), anywhere

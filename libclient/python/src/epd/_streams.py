@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import torch
 
-from ._shortcuts import await_event, current_stream_pointer, record_event
+from ._shortcuts import current_stream_pointer
 
 Stream = torch.cuda.Stream
 
@@ -47,7 +47,7 @@ class Mark:
             self.event = self._spares.pop()
         except IndexError:
             self.event = torch.cuda.Event()
-        record_event(self.event, stream)
+        self.event.record(stream)
 
     def hold_up_current_stream(self) -> None:
         self.event.wait(current_stream(self._index))
@@ -87,8 +87,8 @@ class Order:
 
     def _hand_over(self, first: Stream, then: Stream) -> None:
         assert self._turn is not None
-        record_event(self._turn, first)
-        await_event(self._turn, then)
+        self._turn.record(first)
+        self._turn.wait(then)
 
     def fork(self, after: Mark | None = None) -> Stream | None:
         """Gives the side stream, which now waits for `after` or else for the current stream."""

@@ -8,7 +8,7 @@ import datetime
 import errno
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 
 import torch
 import torch.distributed as dist
@@ -66,6 +66,8 @@ class _Call:
     ) -> None:
         for name, tensor in (send, recv):
             _checks.instance(name, tensor, torch.Tensor)
+            if tensor.is_conj() or tensor.is_neg():
+                raise ValueError(f"{name} is lazily conjugated or negated; it must be resolved")
         self._tensors = send[1], recv[1]
         self._group = group if isinstance(group, Job) else group_or_default(group)
         if isinstance(self._group, Job):
@@ -117,6 +119,8 @@ def _parts(name: str, tensor: torch.Tensor, sizes: Sequence[int] | None, world: 
     if not tensor.dim():
         raise ValueError(f"{name} has shape []; it must have rows")
     rows = len(tensor)
+    if sizes is not None:
+        _checks.instance(f"{name}_split_sizes", sizes, Sized)
     if sizes is None or not len(sizes):
         if rows % world:
             raise ValueError(

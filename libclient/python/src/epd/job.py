@@ -84,7 +84,7 @@ class Job:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if kind:
-            self._membership.drop()  # the peers may never come to what is enqueued
+            self._membership.give_up()
         else:
             self.close()
 

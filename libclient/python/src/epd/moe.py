@@ -79,6 +79,7 @@ class MoE:
         """Sends BF16 x [tokens, hidden] to its experts' ranks. x and the weights get gradients.
 
         The host waits for the counts, unless `rows` gives the outputs room for the worst case.
+        The surplus rows and their gradients are then 0.
         """
         for name, tensor in (("x", x), ("topk_weights", topk_weights)):
             _checks.instance(name, tensor, Tensor)
@@ -124,9 +125,7 @@ class MoE:
 
     def masks(self) -> Tensor:
         """int32 [ranks]: 1 for each that this rank has given up."""
-        masks = torch.empty(self.job.world, dtype=torch.int32, device=self.job.device)
-        self._buffer.get_masks("masks", masks)
-        return masks
+        return self._buffer.masks()
 
     def set_mask(self, rank: int, masked: bool = True) -> None:
         self._buffer.set_mask("rank", rank, masked)
@@ -154,9 +153,8 @@ class _Dispatch(torch.autograd.Function):
     ) -> tuple[Any, ...]:
         calls = moe._high_throughput
         layout = calls.layout(topk_idx, moe.experts)
-        received = calls.dispatch(
-            x, layout.token_in_rank, layout.tokens_per_expert, topk_idx, topk_weights, 1, rows
-        )
+        choices = layout.token_in_rank, layout.tokens_per_expert, topk_idx, topk_weights
+        received = calls.dispatch(x, *choices, 1, rows, is_padded=rows > 0)
         ctx.moe, ctx.route = moe, received.route
         ctx.save_for_backward(received.topk_idx)
         return tuple(received)

@@ -7,20 +7,17 @@ from .._moe_buffer import MoeBuffer
 
 Handle = tuple[torch.Tensor, ...]
 
-# By the tuple's length: the places of a route's fields.
+# By the tuple's length: the places of a route's plan, token_in_rank, source_tokens and rank_prefix.
 _ON_ONE_NODE, _ACROSS_NODES = 6, 10
-_PLACES = {
-    _ON_ONE_NODE: {"rank_prefix": 0, "source_tokens": 3, "token_in_rank": 4, "plan": 5},
-    _ACROSS_NODES: {"token_in_rank": 0, "source_tokens": 7, "rank_prefix": 8, "plan": 9},
-}
+_PLACES = {_ON_ONE_NODE: (5, 4, 3, 0), _ACROSS_NODES: (9, 0, 7, 8)}
 _RUNNING_COUNT_PLACE = 6  # across nodes
 
 
 def handle_of(route: Route, buffer: MoeBuffer) -> Handle:
     length = _ON_ONE_NODE if buffer.nodes == 1 else _ACROSS_NODES
     items = [route.source_tokens[:0]] * length
-    for field, place in _PLACES[length].items():
-        items[place] = getattr(route, field)
+    for place, tensor in zip(_PLACES[length], route[:4], strict=True):
+        items[place] = tensor
     if length == _ACROSS_NODES:
         items[_RUNNING_COUNT_PLACE] = route.rank_prefix[:, buffer.rank]
     return tuple(items)
@@ -31,6 +28,7 @@ def route_of(handle: Handle, buffer: MoeBuffer) -> Route:
         raise TypeError(
             f"handle is a {type(handle).__name__} of something else; it must be what dispatch gave"
         )
-    route = Route(**{field: handle[place] for field, place in _PLACES[len(handle)].items()})
+    plan, token_in_rank, sources, rank_prefix = (handle[place] for place in _PLACES[len(handle)])
+    route = Route(plan, token_in_rank, sources, rank_prefix)
     check_route("handle", route, buffer)
     return route

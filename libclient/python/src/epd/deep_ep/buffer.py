@@ -43,6 +43,7 @@ _NAMES = Names(
 _REMEDY = "raise num_nvl_bytes or num_rdma_bytes to the size hint for this shape"
 _MAX_ALIGNMENT = 1 << 20
 _BIASES = 2
+_TIMEOUT = 100.0  # about DeepEP's
 
 
 def _tensors_in(*things: object) -> Iterator[Tensor]:
@@ -101,7 +102,7 @@ class Buffer:
         least = high_throughput_bytes(HIDDEN_MULTIPLE, MAX_EXPERTS, 1, peers.world, 1, True)
         size = max(self.num_nvl_bytes, self.num_rdma_bytes, least)
         path = "queue" if low_latency_mode and not allow_nvlink_for_low_latency_mode else None
-        self._membership = Membership(peers, device, size, path=path)
+        self._membership = Membership(peers, device, size, path=path, usual_timeout=_TIMEOUT)
         try:
             self._buffer = MoeBuffer(self._membership, size, bool(enable_shrink), _REMEDY)
         except BaseException:
@@ -111,6 +112,9 @@ class Buffer:
             self._membership.close_with(self)
         self._low_latency = LowLatency(self._buffer, _NAMES)
         self._exposed: dict[bool, Tensor] = {}
+        if enable_shrink and device.type == "cuda":
+            # A server asks for it as it recovers, when its cache has taken the free memory.
+            self.get_local_buffer_tensor(torch.uint8, use_rdma_buffer=True)
 
     def destroy(self) -> None:
         """Waits for the device, and needs no other rank."""
@@ -203,6 +207,8 @@ class Buffer:
             _checks.instance("config", config, Config)
         if previous_event is not None:
             _checks.instance("previous_event", previous_event, EventOverlap)
+            if previous_event.event is not None:
+                _checks.instance("previous_event's event", previous_event.event, EventHandle)
         after = previous_event.event._mark if previous_event and previous_event.event else None
         blocks = min(Buffer.num_sms if config is None else config.num_sms, MAX_BLOCKS)
         with self._buffer.order.aside(after, bool(allocate_there)) as stream:
@@ -327,7 +333,7 @@ class Buffer:
         return_recv_hook: bool = False,
     ) -> tuple[Rows, Tensor, LowLatencyHandle, EventOverlap, Hook | None]:
         """Rows by expert, with their scales if FP8; their counts; a handle; the event; the hook."""
-        if use_ue8m0 and not round_scale:
+        if use_fp8 and use_ue8m0 and not round_scale:
             raise ValueError("use_ue8m0 is set and round_scale is not; it must be set too")
         if not use_fp8:
             format = _structs.BF16

@@ -1,0 +1,76 @@
+"""A barrier in a group's store. Unlike a collective it can be given up, and names who is late."""
+
+import contextlib
+import errno
+import logging
+import time
+import weakref
+from collections.abc import Callable
+
+import torch.distributed as dist
+from torch._C._distributed_c10d import Store
+
+from .errors import DeadlineError
+
+_REMARK_SECONDS = 60.0
+_LEAST_NAP, _MOST_NAP = 0.0001, 0.05
+_MOST_NAMED = 8
+
+_passed: weakref.WeakKeyDictionary[dist.ProcessGroup, int] = weakref.WeakKeyDictionary()
+
+
+def _store_of(group: dist.ProcessGroup) -> Store:
+    if hasattr(group, "get_group_store"):
+        return group.get_group_store()
+    return dist.distributed_c10d._get_process_group_store(group)
+
+
+def _key(number: int, what: int | str) -> str:
+    return f"epd/{number}/{what}"
+
+
+def _name(ranks: list[int]) -> str:
+    more = f" and {len(ranks) - _MOST_NAMED} more" if len(ranks) > _MOST_NAMED else ""
+    return f"rank {', '.join(map(str, ranks[:_MOST_NAMED]))}{more}"
+
+
+def _await_all(
+    store: Store, number: int, world: int, timeout: float, watch: Callable[[], None]
+) -> None:
+    started, remark_after = time.monotonic(), _REMARK_SECONDS
+    while store.add(_key(number, "count"), 0) < world:
+        watch()
+        waited = time.monotonic() - started
+        time.sleep(min(max(waited / 8, _LEAST_NAP), _MOST_NAP))
+        if waited < min(timeout, remark_after):
+            continue
+        missing = [rank for rank in range(world) if not store.check([_key(number, rank)])]
+        if missing and waited >= timeout:
+            raise DeadlineError(
+                f"{_name(missing)} has not come to this call within {timeout:g} s, and may be "
+                "dead; make the call on every rank of the group, or raise EPD_TIMEOUT",
+                -errno.ETIMEDOUT,
+                missing[0],
+            )
+        if missing:
+            logging.getLogger("epd").warning("epd: still waiting for %s", _name(missing))
+            remark_after += _REMARK_SECONDS
+
+
+def call_roll(group: dist.ProcessGroup, timeout: float, watch: Callable[[], None]) -> None:
+    """`watch` is called while it waits, and may raise. The rank then counts as not having come."""
+    store, number, rank = _store_of(group), _passed.get(group, 0), group.rank()
+    store.set(_key(number, rank), "")
+    store.add(_key(number, "count"), 1)
+    try:
+        _await_all(store, number, group.size(), timeout, watch)
+    except Exception:
+        with contextlib.suppress(RuntimeError):
+            store.add(_key(number, "count"), -1)
+            store.delete_key(_key(number, rank))
+        raise
+    _passed[group] = number + 1
+    # All have left the one before.
+    store.delete_key(_key(number - 1, rank))
+    if rank == 0:
+        store.delete_key(_key(number - 1, "count"))
