@@ -4,59 +4,33 @@
 #include <string.h>
 
 #include "daemon/pool.h"
+#include "daemon/port_choice.h"
 #include "daemon/port_monitor.h"
-#include "daemon/port_names.h"
 #include "proto/failure.h"
-
-/* Keeps a management or storage NIC out of jobs. At one speed, InfiniBand is the compute fabric. */
-static uint64_t merit_of(const struct port_state *state)
-{
-	return state->is_up
-		       ? 1 + 2 * (uint64_t)state->mbits + (state->address.link == PORT_INFINIBAND)
-		       : 0;
-}
 
 void nics_judge(struct daemon *daemon)
 {
 	uint64_t best = 0;
 
 	for (uint32_t n = 0; n < daemon->n_nics; n++)
-		if (merit_of(&daemon->nics[n]->port.state) > best)
-			best = merit_of(&daemon->nics[n]->port.state);
+		if (port_merit(&daemon->nics[n]->port.state) > best)
+			best = port_merit(&daemon->nics[n]->port.state);
 	for (uint32_t n = 0; n < daemon->n_nics; n++) {
 		struct port_state *state = &daemon->nics[n]->port.state;
 
 		state->address.is_usable =
-			state->is_up && (daemon->options->nics || merit_of(state) == best);
+			state->is_up && (daemon->options->nics || port_merit(state) == best);
 		daemon->nics[n]->was_used |= state->address.is_usable;
 		pool_fill(daemon->nics[n]->pool);
 	}
 }
 
-/* mlx5 if every port that jobs would get now is one. */
-static const struct backend *suiting_backend(const struct options *options,
-					     const struct port *ports, size_t count)
-{
-	uint64_t best = 0;
-
-	for (size_t i = 0; i < count; i++)
-		best = merit_of(&ports[i].state) > best ? merit_of(&ports[i].state) : best;
-	for (size_t i = 0; i < count; i++)
-		if (!ports[i].is_mlx5 && (options->nics || merit_of(&ports[i].state) == best))
-			return &proxy_backend;
-	return count ? &mlx5_backend : &soft_backend;
-}
-
 static int add_nic(struct daemon *daemon, const struct port *port)
 {
 	const struct backend *backend = daemon->backend;
-	struct nic *nic;
+	struct nic *nic = malloc(sizeof(*nic));
 	int status;
 
-	if (daemon->n_nics == EPD_MAX_NICS)
-		return fail(EPD_ERR_LIMIT, "this node has over %d ports; choose some with --nics",
-			    EPD_MAX_NICS);
-	nic = malloc(sizeof(*nic));
 	if (!nic)
 		return fail_no_memory();
 	*nic = (struct nic){.backend = backend,
@@ -91,25 +65,18 @@ static int add_soft_nic(struct daemon *daemon)
 
 static int add_ports(struct daemon *daemon, const struct port *ports, size_t count)
 {
-	const struct options *options = daemon->options;
 	int status = 0;
 
-	daemon->backend = options->backend ?: suiting_backend(options, ports, count);
 	if (daemon->backend == &soft_backend)
 		return add_soft_nic(daemon);
-	for (size_t i = 0; i < count && !status; i++) {
-		if (daemon->backend != &mlx5_backend || ports[i].is_mlx5)
-			status = add_nic(daemon, &ports[i]);
-		else if (options->nics)
-			status = fail(EPD_ERR_NIC, "%s is no mlx5 NIC; use --backend verbs",
-				      ports[i].device);
-	}
-	if (!status && !daemon->n_nics)
+	if (!count)
 		return fail(
 			EPD_ERR_NIC,
 			"backend %s finds no NIC; load its driver and install ibverbs-providers, "
 			"or leave --backend out",
 			daemon->backend->name);
+	for (size_t i = 0; i < count && !status; i++)
+		status = add_nic(daemon, &ports[i]);
 	return status ?: topology_find_gpus(&daemon->gpus, &daemon->n_gpus);
 }
 
@@ -126,8 +93,7 @@ static int find_nics(struct daemon *daemon)
 	int status =
 		discovery_find_ports(options->gid_index, warn_of_skipped_device, &ports, &count);
 
-	if (!status && options->nics)
-		status = ports_keep_named(options->nics, ports, &count);
+	status = status ?: ports_choose(options, ports, &count, &daemon->backend);
 	status = status ?: add_ports(daemon, ports, count);
 	free(ports);
 	return status;

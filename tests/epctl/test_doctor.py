@@ -187,6 +187,10 @@ NIC_FAULTS = {
     ),
     "named_port_absent": (roce(), [], "nics = mlx5_7", "devices", "fail", "names mlx5_7"),
     "backend_without_nic": ([], [], "backend = mlx5", "devices", "fail", "no RDMA device"),
+    "backend_for_other_nics": (
+        roce(foreign=True),
+        *([], "backend = mlx5", "devices", "fail", "is no mlx5 NIC"),
+    ),
     "bad_settings": (roce(), [], "pol = 1", "config", "fail", "did you mean 'pool'"),
     "no_access": (
         roce(),
@@ -230,8 +234,9 @@ def test_a_fault_of_a_gpu_is_named(node, hip, fault):
     examine(tree, **hip | variables).says(*finding)
 
 
-def test_a_slow_port_beside_the_gpu_counts_for_nothing(node, hip):
-    nics = [Nic("mlx5_0", lanes=1, pci=BESIDE_THE_GPU), Nic("mlx5_1")]
+@pytest.mark.parametrize("lesser", [{"lanes": 1}, {"address": "10.0.0.1/24"}], ids=["slow", "roce"])
+def test_a_lesser_port_beside_the_gpu_counts_for_nothing(node, hip, lesser):
+    nics = [Nic("mlx5_0", pci=BESIDE_THE_GPU, **lesser), Nic("mlx5_1")]
     report = examine(node(nics, gpus=[GPU], setup=[f"fail ibv_post_send 1 {errno.EIO}"]), **hip)
     report.says("distance", "warn", "mlx5_1:1, is behind another host bridge")
     assert report.of("loopback") == ["warn", "pass"]
