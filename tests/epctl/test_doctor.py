@@ -271,3 +271,12 @@ def test_a_probe_that_ends_early_is_blamed_on_where_it_was(node, folder, script,
     tree = node([])
     write_script(folder / PROBE, script)
     examine(tree).says(*finding)
+
+
+def test_a_transfer_that_hangs_is_blamed_on_the_time(node, folder, start_daemon, plain):
+    tree = node([])
+    write_script(folder / PROBE)
+    write_script(folder / "bin/epbench", """echo '{"error": "a rank ended"}'""", "exec sleep 60")
+    report = examine(tree, "--timeout", 1, **start_daemon(plain).variables())
+    # On a loaded machine there may be no time left to start it.
+    assert report.of("transfer") != ["pass"] and "raise --timeout" in report.checks[-1]["remedy"]

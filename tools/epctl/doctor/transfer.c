@@ -41,7 +41,8 @@ static void judge(const struct check *check, struct errand *errand, uint64_t dea
 		check_pass(check, "a %s kernel's puts came back intact over path %s",
 			   field_text(report, "platform"), field_text(report, "path"));
 	} else {
-		if (*field_text(report, "error"))
+		/* After the time-out, its error is only that it was ended. */
+		if (status != EPD_ERR_TIMEOUT && *field_text(report, "error"))
 			failure_set("%s", field_text(report, "error"));
 		else if (!status)
 			failure_set("epbench did not verify its data");
