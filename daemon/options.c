@@ -21,6 +21,7 @@ enum {
 	MIN_BYTES_IN_FLIGHT = 4096,
 	FLAG_BYTES = 32,
 	FLAG_COLUMNS = 25,
+	FIRST_FLAG = 256, /* what getopt gives for it: no letter's code */
 };
 
 #define FIELD(kind, name) &kind##_kind, offsetof(struct options, name)
@@ -313,18 +314,22 @@ static int take_flag(struct options *options, int index, const char *text)
 static int read_flags(struct options *options, int argc, char **argv)
 {
 	struct option flags[N_FLAGS + 1] = {0};
-	int status = 0, index, found;
+	int status = 0, found;
 
-	for (size_t i = 0; i < N_OPTIONS; i++)
-		flags[i] = (struct option){table[i].key, table[i].kind->placeholder
-								 ? required_argument
-								 : optional_argument};
-	for (size_t i = 0; i < N_FLAGS - N_OPTIONS; i++)
+	/* Each has a code of its own, or getopt would take "--max" for the first that fits. */
+	for (int i = 0; i < N_OPTIONS; i++)
+		flags[i] = (struct option){table[i].key,
+					   table[i].kind->placeholder ? required_argument
+								      : optional_argument,
+					   .val = FIRST_FLAG + i};
+	for (int i = 0; i < N_FLAGS - N_OPTIONS; i++)
 		flags[N_OPTIONS + i] = (struct option){
-			actions[i].name, actions[i].placeholder ? required_argument : no_argument};
+			actions[i].name, actions[i].placeholder ? required_argument : no_argument,
+			.val = FIRST_FLAG + N_OPTIONS + i};
 	optind = 0;
-	while (!status && (found = getopt_long(argc, argv, ":", flags, &index)) != -1)
-		status = found ? text_bad_flag(found, argv) : take_flag(options, index, optarg);
+	while (!status && (found = getopt_long(argc, argv, ":", flags, NULL)) != -1)
+		status = found < FIRST_FLAG ? text_bad_flag(found, argv)
+					    : take_flag(options, found - FIRST_FLAG, optarg);
 	if (!status && optind < argc && options->purpose == PURPOSE_CHECK && !options->config_path)
 		options->config_path = argv[optind++];
 	if (!status && optind < argc)

@@ -123,6 +123,11 @@ def test_a_flag_beats_the_environment_which_beats_the_file(plain, settings):
     assert "pool must be" in check(plain, settings, "--pool", 1, expect=2).stderr
 
 
+def test_a_flag_that_is_cut_short_must_fit_just_one(plain, settings):
+    assert what_it_sets(plain, settings, "--max-q", 5) == "max-queues = 5\n"
+    assert "no option --max;" in check(plain, settings, "--max", 5, expect=2).stderr
+
+
 def test_a_bad_file_starts_no_daemon(plain, folder, settings):
     settings.write_text("pol = 1\n")
     result = plain.run("bin/epd", expect=2, EPD_CONFIG=settings, EPD_SOCKET=folder / "socket")
