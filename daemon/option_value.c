@@ -130,8 +130,9 @@ static int read_names(const char *what, const char *text, const struct value_ran
 		      void *value)
 {
 	*(const char **)value = strcasecmp(text, AUTO) ? text : NULL;
-	if (!text[strspn(text, ", ")])
-		return fail(EPD_ERR_INVALID, "%s needs names, as in mlx5_0,mlx5_2:1", what);
+	if (!text[strspn(text, ", ")] || strpbrk(text, ";\"'[]"))
+		return fail(EPD_ERR_INVALID, "%s needs names, as in mlx5_0,mlx5_2:1, not '%.64s'",
+			    what, text);
 	return 0;
 }
 

@@ -249,6 +249,14 @@ static const char *nearest_key(const char *typed)
 	return nearest;
 }
 
+/* Those that no such value holds, and that so start a comment even with no space before them. */
+static const char *comment_marks(const struct value_kind *kind)
+{
+	if (kind == &path_kind || kind == &group_kind)
+		return "";
+	return kind == &names_kind ? "#" : "#;";
+}
+
 static int on_setting(void *context, const char *key, const char *value, unsigned line)
 {
 	struct options *options = context;
@@ -266,7 +274,8 @@ static int on_setting(void *context, const char *key, const char *value, unsigne
 		log_warning("%s:%u: %s is set on line %u too; the later one counts",
 			    options->config_path, line, key, source->line);
 	source->line = line;
-	snprintf(source->text, sizeof(source->text), "%s", value);
+	snprintf(source->text, sizeof(source->text), "%.*s",
+		 (int)strcspn(value, comment_marks(table[index].kind)), value);
 	return set(options, index, source->text, ORIGIN_FILE);
 }
 

@@ -11,7 +11,8 @@ _/etc/epd/epd.conf_
 # DESCRIPTION
 
 Each line is _key = value_, in no section or in *[epd]*. A *#* or *;* starts a
-comment, at the start of a line or after a space. A value may be in quotes.
+comment; after a path or a group, and *;* after NICs, only with a space before
+it. A value may be in quotes.
 Letter case does not matter, but for paths and for the names of groups and NICs,
 and a key may have underscores for its hyphens. Of two lines with one key, the
 later counts, with a warning.

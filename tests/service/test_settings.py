@@ -29,6 +29,7 @@ AS_PEOPLE_SAVE_IT = {
     "single_quotes_and_comments": re.sub("= (.*)", r"= ' \1 '# it's ours", CLEAN),
     "pasted_from_a_page": re.sub("= (.*)", "=\u00a0\u201c\\1\u201d", CLEAN),
     "hash_comments": CLEAN.replace("\n", '  # a "note" = 1\n'),
+    "tight_comments": CLEAN.replace("\n", "#note\n").replace("5#", "5;"),
     "semicolon_comments": CLEAN.replace("\n", " ; note\n"),
     "long_comments": CLEAN.replace("\n", " # " + "grace = 9 " * 99 + "\n"),
     "section": "[EPD]\n" + CLEAN,
@@ -49,6 +50,8 @@ FAULTS = {
     "pool =": "pool needs a value; its default is 2",
     'nics = "mlx5_0': "must end with its closing quote",
     "nics = '": "must end with its closing quote",
+    "nics = mlx5_0;mlx5_1": "nics needs names, as in",
+    'nics = "mlx5_0", "mlx5_1"': "nics needs names, as in",
     "max-queues = 1,000": "max-queues must be a whole number from 0 to 4294967295, not '1,000'",
     "max-pinned = 1.5G": "max-pinned must be from 0 to",
     "max-pinned = 101%": "from 0% to 100%",
@@ -78,9 +81,10 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(prefix, settings):
         assert what_it_sets(prefix, settings) == CLEAN, name
 
 
-def test_a_comment_mark_within_a_value_belongs_to_it(plain, settings):
-    settings.write_text("socket = '/run/a #b'\nnics = one;two#three\n")
-    assert what_it_sets(plain, settings) == "socket = /run/a #b\nnics = one;two#three\n"
+def test_a_comment_mark_within_a_path_belongs_to_it(plain, settings):
+    for written, path in (("'/run/a #b'", "/run/a #b"), ("/one;two#three", "/one;two#three")):
+        settings.write_text(f"socket = {written}\n")
+        assert what_it_sets(plain, settings) == f"socket = {path}\n"
 
 
 @plain_and_asan
