@@ -346,6 +346,18 @@ static int read_flags(struct options *options, int argc, char **argv)
 	return status;
 }
 
+/* Here, so that --check-config does not pass a file with which the daemon cannot listen. */
+static int check_socket(const struct options *options)
+{
+	const struct option_source *source = &options->sources[index_of("socket")];
+	struct sockaddr_un address;
+
+	if (source->line && socket_address(source->text, &address))
+		return fail(EPD_ERR_INVALID, "%s:%u: %s", options->config_path, source->line,
+			    failure_text());
+	return 0;
+}
+
 static int check_together(const struct options *options)
 {
 	const struct option_source *nics = &options->sources[index_of("nics")];
@@ -372,7 +384,7 @@ int options_parse(struct options *options, int argc, char **argv)
 	status = status ?: read_flags(options, argc, argv);
 	if (status || options->purpose == PURPOSE_ANSWERED)
 		return status;
-	return read_file(options) ?: check_together(options);
+	return read_file(options) ?: check_socket(options) ?: check_together(options);
 }
 
 static void take_over(struct options *options, const struct options *fresh, size_t index)

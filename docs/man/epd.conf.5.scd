@@ -50,7 +50,8 @@ tenant that is over it, but refuses it more.
 # KEYS THAT NEED A RESTART
 
 *socket* = _PATH_
-	Where to listen, unless systemd passes a socket. The default is
+	Where to listen, unless systemd passes a socket. Jobs and *epctl* do not read
+	this file, so they need another path in *EPD_SOCKET*. The default is
 	/run/epd/epd.sock.
 
 *backend* = auto | mlx5 | verbs | soft

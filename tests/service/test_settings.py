@@ -60,6 +60,7 @@ FAULTS = {
     "routed = maybe": "routed must be yes or no",
     "direct-group = no such group": "there is no group 'no such group'",
     "backend = \x1b[2J%s": r"there is no backend '\x1b[2J%s'",
+    "socket = /" + "s" * 107: "a socket's path has 1 to 107 bytes",
     "nics = " + "n" * 191: "a setting may have 197 bytes, not 198",
     "nics = mlx5_0\nbackend = soft": "backend soft uses no NIC",
 }
