@@ -188,6 +188,12 @@ def test_dump_decodes_each_kind(daemon):
         assert "no queue 0xffffff" in daemon.run("bin/epctl", "dump", "0xffffff", expect=4).stderr
 
 
+def test_a_table_has_a_foreign_name_as_the_locale_allows(daemon):
+    with job(daemon, name="größe"):
+        assert "größe " in text_of(daemon, "queues", LC_ALL="C.UTF-8")
+        assert r"gr\xc3\xb6\xc3\x9fe " in text_of(daemon, "queues", LC_ALL="C")
+
+
 @pytest.mark.parametrize(
     ("name", "shown", "in_json"),
     [
@@ -203,9 +209,7 @@ def test_a_hostile_name_stays_text(daemon, name, shown, in_json):
         assert daemon.ask("jobs")[0]["name"] == in_json
         assert f"'{shown}'" in daemon.log()
         for command, column in (("jobs", 1), ("queues", 0)):
-            cell = table(daemon, command)[1][column]
-            # libsmartcols escapes the backslash of what looks like an escape.
-            assert cell.replace("\\x5c", "\\") == shown
+            assert table(daemon, command)[1][column] == shown
         for command in ("health", "explain", "events", "metrics", "top --interval 0.1", "evict 1"):
             lines = text_of(daemon, *command.split()).split("\n")
             assert all(line.isprintable() for line in lines) and any(

@@ -29,8 +29,7 @@ def test_name_platform_gpu_and_note(daemon, me):
         rank.do("join_with_text", secret)
     as_json = daemon.run("bin/epctl", "jobs", "--json").stdout
     with daemon.spawn("bin/epctl", "jobs") as epctl:
-        # libsmartcols escapes the backslash of what looks like an escape.
-        table = printable_lines(epctl.stdout.buffer.read().replace(b"\\x5c", b"\\"))
+        table = printable_lines(epctl.stdout.buffer.read())
     for rank in ranks:
         rank.kill()
     wait_until(lambda: daemon.log().count(" ends\n") == len(TEXTS), "the jobs to end")

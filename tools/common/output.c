@@ -1,5 +1,6 @@
 #include "tools/common/output.h"
 
+#include <langinfo.h>
 #include <libsmartcols/libsmartcols.h>
 #include <stdarg.h>
 #include <string.h>
@@ -195,6 +196,19 @@ static void format_cell(const json_t *value, enum column_style style, char *cell
 			 json_integer_value(value));
 }
 
+/* libsmartcols never finishes measuring a cell whose bytes are no text in the locale. */
+static int set_cell(struct libscols_line *line, size_t column, const char *cell)
+{
+	char ascii[TEXT_ESCAPED_BYTES(CELL_BYTES)], *to = ascii;
+
+	if (!strcmp(nl_langinfo(CODESET), "UTF-8"))
+		return scols_line_set_data(line, column, cell);
+	for (const unsigned char *byte = (const unsigned char *)cell; *byte; byte++)
+		to += snprintf(to, TEXT_ESCAPED_BYTES(1), *byte <= '~' ? "%c" : "\\x%02x", *byte);
+	*to = '\0';
+	return scols_line_set_data(line, column, ascii);
+}
+
 static bool column_is_used(const struct column *column, const json_t *rows)
 {
 	const json_t *row;
@@ -228,7 +242,7 @@ static bool fill_table(struct libscols_table *table, const struct column *column
 
 			format_cell(json_object_get(row, columns[n].key), columns[n].style, cell,
 				    sizeof(cell));
-			if (!line || scols_line_set_data(line, n, cell))
+			if (!line || set_cell(line, n, cell))
 				return false;
 		}
 	}
@@ -252,6 +266,8 @@ int output_table_to(FILE *stream, const struct column *columns, const json_t *ro
 		scols_table_set_column_separator(table, "  ");
 		/* Or a narrow terminal would lose columns without a word. */
 		scols_table_set_termforce(table, SCOLS_TERMFORCE_NEVER);
+		/* The cells are escaped, and it would escape their backslashes again. */
+		scols_table_enable_noencoding(table, true);
 		scols_table_set_stream(table, stream);
 		scols_print_table(table);
 	}
