@@ -13,8 +13,9 @@ epctl - look into epd and its jobs, and say why one is stuck
 # DESCRIPTION
 
 *epctl* asks the node's daemon. A user sees their own jobs; the host's root and
-the daemon's user see all. _JOB_ is a job's name, id or key. A value that cannot
-be seen is shown as unknown, and never as zero.
+the daemon's user see all. _JOB_ is a job's name, id or key, and *id:*_N_ is only
+ever an id. A value that cannot be seen is shown as unknown, and never as
+zero.
 
 # COMMANDS
 

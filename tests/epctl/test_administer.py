@@ -44,6 +44,7 @@ def test_a_word_that_fits_two_jobs_evicts_neither(node):
     with planted(node, IDLE), planted(node, IDLE, EPD_JOB="1"):
         assert "several jobs fit" in node.run("bin/epctl", "evict", 1, expect=1).stderr
         assert node.ask("status")["jobs"] == 2
+        assert json_of(node, "evict", "id:1")["name"] == "train"
 
 
 def test_config_gives_each_value_and_its_origin(start_daemon, prefix, folder):

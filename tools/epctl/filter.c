@@ -6,6 +6,8 @@
 #include "tools/epctl/stalls.h"
 
 #define KEY_FORMAT "%08x"
+/* Tenants choose names and keys, so only this is sure to fit just one job. */
+#define ONLY_ID "id:"
 
 enum {
 	NUMBER_TEXT_BYTES = 24
@@ -22,6 +24,8 @@ bool job_is_called(const char *word, const char *name, uint64_t id, uint32_t key
 
 	snprintf(id_text, sizeof(id_text), "%ju", (uintmax_t)id);
 	snprintf(key_text, sizeof(key_text), KEY_FORMAT, key);
+	if (!strncmp(word, ONLY_ID, strlen(ONLY_ID)))
+		return !strcmp(word + strlen(ONLY_ID), id_text);
 	return !strcmp(word, name) || !strcmp(word, id_text) || !strcmp(word, key_text);
 }
 
@@ -44,7 +48,7 @@ int filter_one_job(const Wire__Listing *listing, const char *word, const Wire__J
 {
 	size_t found = 0;
 
-	failure_set("several jobs fit; name one by its key:");
+	failure_set("several jobs fit; name one by its key, or as " ONLY_ID "N:");
 	for (size_t i = 0; i < listing->n_jobs; i++) {
 		if (!is_meant(word, listing->jobs[i]))
 			continue;

@@ -38,7 +38,7 @@ static const char help[] =
 	"  config         the daemon's settings, and where each came from\n"
 	"  run            runs a command against the node's daemon, or else a private one\n"
 	"\n"
-	"JOB is a job's name, id or key.\n"
+	"JOB is a job's name, id or key; id:N is only ever an id.\n"
 	"\n"
 	"  --json                print JSON\n"
 	"  --socket PATH         the daemon's ($EPD_SOCKET, or " DEFAULT_SOCKET_PATH ")\n"
