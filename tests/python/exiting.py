@@ -16,7 +16,8 @@ buffers = [
     deep_ep.Buffer(dist.group.WORLD, 0, 1 << 20, True, explicitly_destroy=bool(n)) for n in range(2)
 ]
 if job.rank == 0:
-    # On a GPU this leaves a kernel that waits for rank 1, which never comes.
+    # On a GPU this leaves a kernel that waits for rank 1, which never comes. It is interrupted,
+    # and to rank 1 that is a death.
     x = torch.ones(1, 8, dtype=torch.bfloat16, device=job.device)
     topk_idx = torch.ones(1, 1, dtype=torch.int64, device=job.device)
     buffers[1].low_latency_dispatch(x, topk_idx, 1, 2, return_recv_hook=job.device.type == "cpu")

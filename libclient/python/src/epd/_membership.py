@@ -248,12 +248,12 @@ class Membership:
             self.interrupt()
             raise
 
-    def wait_for_device(self, patience: float = float("inf")) -> None:
+    def wait_for_device(self, patience: float = float("inf"), is_final: bool = False) -> None:
         """For all of it, since graphs replay calls on streams of their own."""
         if self.device.type == "cuda":
             interruptibly(
                 lambda: torch.cuda.synchronize(self.device),
-                self.interrupt,
+                self._interrupt_all_on_device if is_final else self.interrupt,
                 may_abandon=True,
                 patience=patience,
             )
@@ -263,6 +263,12 @@ class Membership:
         self._meeting.is_cancelled = True
         with self._keeping:
             lib.epd_interrupt(self._boxed)
+
+    def _interrupt_all_on_device(self) -> None:
+        """Nothing tells whose kernel holds it up."""
+        for each in list(_memberships):
+            if each.device == self.device:
+                each.interrupt()
 
     def lend(self, borrower: object) -> None:
         """Keeps the job's memory while `borrower` lives."""
@@ -328,7 +334,7 @@ class Membership:
         if self._calls:  # of a daemon thread
             self.interrupt()
             return
-        self.wait_for_device(_PARTING_SECONDS)
+        self.wait_for_device(_PARTING_SECONDS, is_final=True)
         self._log_fault()
         with self._keeping:
             self._boxed.value = None
@@ -362,7 +368,7 @@ def _find_faults() -> set[str]:
 
 def _free_the_gpus() -> None:
     for membership in list(_memberships):
-        membership.wait_for_device(_CTRL_C_SECONDS)
+        membership.wait_for_device(_CTRL_C_SECONDS, is_final=True)
 
 
 @atexit.register
