@@ -11,7 +11,12 @@ from support.rig import Daemon, Prefix
 TESTS = Path(__file__).parent
 SANITIZED_BUILDS = ["asan", "tsan"]
 # Each shares a costly fixture, and so stays on one worker. They are long, so they start first.
-GROUPS = ["guest/test_systemd.py", "guest", "ordering/test_disassembly.py", "python/test_installed.py"]
+GROUPS = [
+    "guest/test_systemd.py",
+    "guest",
+    "ordering/test_disassembly.py",
+    "python/test_installed.py",
+]
 
 
 def pytest_addoption(parser):
