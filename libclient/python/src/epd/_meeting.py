@@ -13,9 +13,9 @@ from pathlib import Path
 from . import _daemon
 from ._library import Allgather, check, lib
 from ._peers import Peers
+from ._settings import MAX_NAME_BYTES
 from .errors import DaemonError, Error, error_of
 
-MAX_NAME_BYTES = 128
 PEER_STATES = ("alive", "left", "died", "unreachable", "cut off")
 
 _GREETING = struct.Struct(f"16s 16s ? {MAX_NAME_BYTES + 1}p")  # host, node, lacks a daemon, job

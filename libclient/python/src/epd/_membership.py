@@ -11,57 +11,20 @@ from typing import Any
 
 import torch
 
-from . import _checks, _ctrl_c, _daemon, _fault_log, _structs
+from . import _ctrl_c, _daemon, _fault_log, _settings, _structs
 from ._library import check, last_error, lib, libc, quick_fault_get
-from ._meeting import MAX_NAME_BYTES, Meeting
+from ._meeting import Meeting
 from ._peers import Peers
 from ._streams import Stream, is_capturing
 from ._waiting import interruptibly, poll
 from .errors import Error, error_of
 
-MAX_BYTES = 1 << 60
-_MAX_TIMEOUT = 1e6
 _QUEUE_DEPTH = 1024
 _PARTING_SECONDS = 5.0  # for which kernels may still wait, at exit or after an exception
 _CTRL_C_SECONDS = 2.0  # the same, after Ctrl-C
 _RECORD_WORDS, _RECORD_PEER = 8, 2  # of an epd_record
 
 Function = Callable[..., int]
-
-
-def choose_device(device: torch.device | str | int | None) -> torch.device:
-    if device is None:
-        on_gpu = os.environ.get("EPD_PLATFORM") != "cpu" and torch.cuda.is_available()
-        device = "cuda" if on_gpu else "cpu"
-    chosen = torch.device(device)
-    if chosen.type == "cpu":
-        return torch.device("cpu")
-    if chosen.type != "cuda" or not torch.cuda.is_available():
-        raise ValueError(f"device is {chosen}; it must be the CPU, or a GPU that torch has")
-    torch.cuda.init()
-    index: int | None = chosen.index
-    return torch.device("cuda", torch.cuda.current_device() if index is None else index)
-
-
-def _encode(name: str, text: str | None, most_bytes: int) -> bytes | None:
-    if text is None:
-        return None
-    _checks.instance(name, text, str)
-    encoded = os.fsencode(text)
-    if len(encoded) > most_bytes or b"\0" in encoded:
-        raise ValueError(
-            f"{name} has {len(encoded)} bytes; it must have no NUL, and {most_bytes} at most"
-        )
-    return encoded
-
-
-def _check_timeout(timeout: float | None) -> None:
-    if timeout is None:
-        return
-    if isinstance(timeout, bool) or not isinstance(timeout, int | float):
-        raise TypeError(f"timeout is of type {type(timeout).__name__}; it must be seconds")
-    if not 0 < timeout <= _MAX_TIMEOUT:
-        raise ValueError(f"timeout is {timeout}; it must be over 0, and {_MAX_TIMEOUT:.0f} at most")
 
 
 class Membership:
@@ -79,7 +42,7 @@ class Membership:
         usual_timeout: float = 60.0,
     ) -> None:
         """`usual_timeout` holds where there is neither `timeout` nor EPD_TIMEOUT."""
-        _check_timeout(timeout)
+        _settings.check_timeout(timeout)
         self.rank, self.world, self.device = peers.rank, peers.world, device
         self.pointer = 0
         self._boxed = ctypes.c_void_p()  # the same, as ctypes takes it fastest
@@ -97,12 +60,8 @@ class Membership:
         self._loans: list[None] = []
         self._leaving = threading.Lock()
         self._keeping = threading.RLock()  # the pointer valid, for threads that make no call
-        names = (
-            _encode(
-                "name", name if name is not None else os.environ.get("EPD_JOB"), MAX_NAME_BYTES
-            ),
-            _encode("path", path, MAX_NAME_BYTES),
-        )
+        name = os.environ.get("EPD_JOB") if name is None else name
+        names = _settings.encode("name", name), _settings.encode("path", path)
         for postponed in list(_memberships):
             postponed._leave_if_unused()
         try:
@@ -147,7 +106,7 @@ class Membership:
         try:
             self._meeting.check(lib.epd_join(options, self._boxed))
         except BaseException:
-            _give_up(share)
+            _close_share(share)
             raise
         self._share = share
         self.pointer = self._meeting.job = self._boxed.value or 0
@@ -325,7 +284,7 @@ class Membership:
             pointer, self.pointer, self._boxed.value = self.pointer, 0, None
         _memberships.discard(self)
         status: int = lib.epd_leave(pointer)
-        _give_up(self._share)
+        _close_share(self._share)
         return status
 
     def leave_at_exit(self) -> None:
@@ -336,8 +295,6 @@ class Membership:
             return
         self.wait_for_device(_PARTING_SECONDS, is_final=True)
         self._log_fault()
-        with self._keeping:
-            self._boxed.value = None
         # Only after Python has ended, since until then its tensors can be used.
         at_exit = libc["__cxa_atexit"]
         at_exit(lib.epd_leave, ctypes.c_void_p(self.pointer), None)
@@ -353,7 +310,7 @@ def _address_of(thing: Any) -> int:
     return ctypes.cast(thing, ctypes.c_void_p).value or 0
 
 
-def _give_up(share: int | None) -> None:
+def _close_share(share: int | None) -> None:
     if share is not None:
         os.close(share)
 

@@ -16,8 +16,9 @@ import torch.distributed as dist
 from . import _checks, _structs
 from ._communicator import arguments, elements
 from ._library import lib
-from ._membership import Function, choose_device
+from ._membership import Function
 from ._peers import group_or_default
+from ._settings import choose_device
 from ._streams import Mark
 from ._waiting import poll
 from .errors import DeadlineError

@@ -9,9 +9,10 @@ import torch.distributed as dist
 from . import _checks
 from ._communicator import Communicator
 from ._meeting import peer_state
-from ._membership import MAX_BYTES, Membership, choose_device
+from ._membership import Membership
 from ._memory import Heap
 from ._peers import GroupPeers, group_or_default
+from ._settings import MAX_BYTES, choose_device
 
 
 class Job:

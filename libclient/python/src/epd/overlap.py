@@ -11,7 +11,8 @@ from torch.autograd.function import once_differentiable
 from . import _checks, _structs
 from ._communicator import arguments
 from ._library import lib
-from ._membership import MAX_BYTES, Function
+from ._membership import Function
+from ._settings import MAX_BYTES
 from ._streams import Order
 from .errors import Error
 from .job import Job

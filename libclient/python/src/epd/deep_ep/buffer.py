@@ -12,7 +12,7 @@ from .. import _checks, _structs
 from .._high_throughput import HighThroughput, Rows
 from .._low_latency import Handle as LowLatencyHandle
 from .._low_latency import Hook, LowLatency, Names
-from .._membership import MAX_BYTES, Membership, choose_device
+from .._membership import Membership
 from .._moe_buffer import (
     HIDDEN_MULTIPLE,
     MAX_BLOCKS,
@@ -26,6 +26,7 @@ from .._moe_buffer import (
     low_latency_bytes,
 )
 from .._peers import GroupPeers, MpiPeers, Peers, group_or_default
+from .._settings import MAX_BYTES, choose_device
 from .._streams import Stream
 from ._handles import Handle, handle_of, route_of
 from .config import MAX_SETTING, Config

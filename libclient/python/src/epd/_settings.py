@@ -1,0 +1,46 @@
+"""What a caller may choose for a job."""
+
+import os
+
+import torch
+
+from . import _checks
+
+MAX_BYTES = 1 << 60
+MAX_NAME_BYTES = 128
+_MAX_TIMEOUT = 1e6
+
+
+def choose_device(device: torch.device | str | int | None) -> torch.device:
+    if device is None:
+        on_gpu = os.environ.get("EPD_PLATFORM") != "cpu" and torch.cuda.is_available()
+        device = "cuda" if on_gpu else "cpu"
+    chosen = torch.device(device)
+    if chosen.type == "cpu":
+        return torch.device("cpu")
+    if chosen.type != "cuda" or not torch.cuda.is_available():
+        raise ValueError(f"device is {chosen}; it must be the CPU, or a GPU that torch has")
+    torch.cuda.init()
+    index: int | None = chosen.index
+    return torch.device("cuda", torch.cuda.current_device() if index is None else index)
+
+
+def encode(name: str, text: str | None) -> bytes | None:
+    if text is None:
+        return None
+    _checks.instance(name, text, str)
+    encoded = os.fsencode(text)
+    if len(encoded) > MAX_NAME_BYTES or b"\0" in encoded:
+        raise ValueError(
+            f"{name} has {len(encoded)} bytes; it must have no NUL, and {MAX_NAME_BYTES} at most"
+        )
+    return encoded
+
+
+def check_timeout(timeout: float | None) -> None:
+    if timeout is None:
+        return
+    if isinstance(timeout, bool) or not isinstance(timeout, int | float):
+        raise TypeError(f"timeout is of type {type(timeout).__name__}; it must be seconds")
+    if not 0 < timeout <= _MAX_TIMEOUT:
+        raise ValueError(f"timeout is {timeout}; it must be over 0, and {_MAX_TIMEOUT:.0f} at most")
