@@ -269,7 +269,7 @@ int epd_leave(struct epd_job *job)
 	for (int id = 0; id < EPD_MAX_SETS && !job_is_interrupted(job); id++)
 		if (job->sets[id])
 			status = contexts_drain(job->sets[id], deadline) ?: status;
-	report_last_counters(job);
+	status = report_last_counters(job) ?: status;
 	/* Only so that the others see "left" and not "died", so it may fail. */
 	if (!status && !job_is_interrupted(job))
 		(void)connection_call(&job->connection, &PACKET_OF(LEAVE, leave, &nothing), -1,

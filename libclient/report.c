@@ -37,7 +37,7 @@ static void show_backlogs(const struct epd_job *job, const struct backlogs *back
 }
 
 /* If this fails, the daemon shows the old counters and says that they are stale. */
-static bool copy_counters(struct epd_job *job)
+static int copy_counters(struct epd_job *job)
 {
 	struct epd_peer_report *peers = EPD_REPORT_PEERS(job_report(job));
 	size_t bytes = (size_t)job->world * sizeof(struct traffic);
@@ -46,7 +46,7 @@ static bool copy_counters(struct epd_job *job)
 	int status = 0;
 
 	if (!totals)
-		return false;
+		return fail_no_memory();
 	pthread_mutex_lock(&job->tables);
 	memcpy(totals, job->past_traffic, bytes);
 	for (int id = 0; id < EPD_MAX_SETS && !status; id++)
@@ -60,12 +60,12 @@ static bool copy_counters(struct epd_job *job)
 		show_backlogs(job, &backlogs);
 	pthread_mutex_unlock(&job->tables);
 	free(totals);
-	return !status;
+	return status;
 }
 
-void report_last_counters(struct epd_job *job)
+int report_last_counters(struct epd_job *job)
 {
-	(void)copy_counters(job);
+	return copy_counters(job);
 }
 
 static void show_span(const struct epd_job *job, size_t *used, enum span_user user,
@@ -104,7 +104,7 @@ void report_on_news(void *context, bool lost)
 	uint64_t request = shared_load(&status->report_wanted);
 
 	fates_copy(job, lost);
-	if (!lost && request != shared_load(&job_report(job)->report_given) && copy_counters(job))
+	if (!lost && request != shared_load(&job_report(job)->report_given) && !copy_counters(job))
 		shared_store(&job_report(job)->report_given, request);
 }
 

@@ -11,7 +11,7 @@ void report_on_news(void *context, bool lost);
 /* NULL before the rank has joined, and under a daemon that leaves no room for one. */
 struct annex *report_annex(const struct epd_job *job);
 /* Copies the counters now, so that the daemon's totals have all that a rank sent before it left. */
-void report_last_counters(struct epd_job *job);
+int report_last_counters(struct epd_job *job);
 /* Says where MoE buffers and communicators keep their signals. The caller holds `changing`. */
 void report_spans(const struct epd_job *job);
 
