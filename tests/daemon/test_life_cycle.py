@@ -127,9 +127,12 @@ def cpu_use(daemon):
 
 def test_no_client_means_no_cpu(start_daemon, plain):
     def stands_still():
-        before = cpu_use(daemon)
-        time.sleep(QUIET_SECONDS)
-        return cpu_use(daemon) == before
+        try:
+            before = cpu_use(daemon)
+            time.sleep(QUIET_SECONDS)
+            return cpu_use(daemon) == before
+        except (FileNotFoundError, ProcessLookupError):  # a thread has ended meanwhile
+            return False
 
     daemon = start_daemon(plain)
     with busy_job(daemon):

@@ -30,6 +30,7 @@ static uint64_t job_bytes(struct rank *rank)
 		CHECK_OK(epd_copy(rank->job, &queue, &view.queues[i], sizeof(queue)));
 		if (queue.path == EPD_PATH_STORE)
 			continue;
+		queue.bytes += queue.holders_bytes;
 		EXPECT(rank, queue.peer != rank->rank || queue.bytes < EXTRA_BYTES_A_PAIR,
 		       "its own rows went through a queue");
 		own += queue.bytes;
