@@ -9,8 +9,8 @@
 VERSION := 0.1.0
 BUILD ?= build
 JOBS ?= $(shell nproc)
-# Of pytest, with one to spare since tests often wait. With 0, they run in pytest's own process.
-WORKERS ?= $(shell echo $$(($(JOBS) < 8 ? $(JOBS) + 1 : 8)))
+# Of pytest, with two to spare since tests often wait. With 0, they run in pytest's own process.
+WORKERS ?= $(shell echo $$(($(JOBS) < 7 ? $(JOBS) + 2 : 8)))
 
 # Python is the system's, since that is where the packages put pytest.
 PYTHON ?= /usr/bin/python3

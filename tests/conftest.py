@@ -1,6 +1,8 @@
 """Chooses the tests of a run, and gives them a build and a daemon. Each folder is a suite."""
 
 import os
+import platform
+import sys
 import tempfile
 from pathlib import Path
 
@@ -12,7 +14,6 @@ TESTS = Path(__file__).parent
 SANITIZED_BUILDS = ["asan", "tsan"]
 # Each shares a costly fixture, and so stays on one worker. They are long, so they start first.
 GROUPS = [
-    "guest/test_systemd.py",
     "guest",
     "ordering/test_disassembly.py",
     "python/test_installed.py",
@@ -38,6 +39,11 @@ def pytest_ignore_collect(collection_path, config):
     """So that only a run of the `python` suite needs torch."""
     is_suite = collection_path.parent == TESTS and collection_path.is_dir()
     return (is_suite and config.getoption("only") not in (None, collection_path.name)) or None
+
+
+def pytest_collectreport():
+    """pytest has put the suite of that name in its place, and torch imports it."""
+    sys.modules["platform"] = platform
 
 
 def tier_of(item):

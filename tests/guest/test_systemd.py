@@ -13,6 +13,8 @@ from guest.machine import HANG_SECONDS, Guest, cable
 
 from support.make import make
 
+pytestmark = pytest.mark.long
+
 USER = 4321
 AS_USER = ["setpriv", "--reuid", USER, "--regid", USER, "--clear-groups"]
 PATIENTLY = ["--timeout", HANG_SECONDS // 2]
