@@ -38,6 +38,8 @@ def summed(parts, average=False):
 )
 def test_the_arguments_are_torchs(name, arguments):
     ours, theirs = (inspect.signature(getattr(each, name)).parameters for each in (epd, dist))
+    # Newer ones add keywords for their own backends.
+    theirs = {key: each for key, each in theirs.items() if each.kind != each.KEYWORD_ONLY}
     assert list(ours) == list(theirs) == arguments.split()
     assert [each.default for each in ours.values()] == [each.default for each in theirs.values()]
 
