@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -19,12 +20,21 @@ GROUPS = [
     "python/test_installed.py",
 ]
 
+# Those of `make test` that cost most for what they add. CI has no time for them.
+COSTLY = re.compile(
+    r"guest/test_(failures|links|two_guests)\.py"
+    r"|device/.*(test_floods_past_the_16_bit_wrap\[2]|test_wide_waves_under_sanitizers.*tsan)"
+    r"|epbench/.*\[.*[at]san"
+    r"|python/.*test_200_buffers_leak_nothing\[soft"
+)
+
 
 def pytest_addoption(parser):
     parser.addoption("--build", default="build", help="the prefix that make built")
     parser.addoption("--tier", default="ci", choices=["ci", "gpu", "long"])
     parser.addoption("--only", help="one suite")
     parser.addoption("--no-sanitizers", action="store_true", help="use only the plain build")
+    parser.addoption("--quick", action="store_true", help="leave out the costliest tests")
 
 
 def pytest_configure(config):
@@ -61,6 +71,8 @@ def pytest_collection_modifyitems(config, items):
         if flavour in SANITIZED_BUILDS and (
             config.getoption("no_sanitizers") or tier_of(item) != "ci"
         ):
+            return False
+        if config.getoption("quick") and COSTLY.match(item.nodeid):
             return False
         in_suite = config.getoption("only") in (None, item.path.parent.name)
         return in_suite and tier_of(item) == config.getoption("tier")
