@@ -43,6 +43,11 @@ int args_copy_sized(const void *given, void *options, size_t known, const char *
 
 int args_take(const void *given, void *args, size_t known)
 {
-	return given ? args_copy_sized(given, args, known, ARGS_SIZE_REMEDY)
+	return args_take_grown(given, args, known, known);
+}
+
+int args_take_grown(const void *given, void *args, size_t least, size_t known)
+{
+	return given ? args_copy_grown(given, args, least, known, ARGS_SIZE_REMEDY)
 		     : fail(EPD_ERR_INVALID, "args is NULL");
 }

@@ -38,5 +38,7 @@ int args_copy_grown(const void *given, void *options, size_t least, size_t known
 
 /* Copies the caller's arguments, which start with their size. */
 int args_take(const void *given, void *args, size_t known);
+/* The same, with `least` as for args_copy_grown. */
+int args_take_grown(const void *given, void *args, size_t least, size_t known);
 
 #endif

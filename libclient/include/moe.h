@@ -2,7 +2,8 @@
  * Expert-parallel dispatch and combine. docs/moe.md is the manual.
  *
  * R = ranks, E = experts, L = E / R rounded up (rank r owns experts r * L and up), K = top-k,
- * T = this rank's tokens, M = the token cap, H = the hidden size, N = rows received.
+ * T = this rank's tokens, M = the token cap, H = the hidden size, N = tokens received,
+ * S = a row's scales, A = the experts' alignment.
  *
  * Pointers are those that kernels use. Rows are aligned to 16 bytes, or to 8 where their length is
  * no multiple of 16. An array with no elements may be NULL. Each struct starts with its own size.
@@ -42,11 +43,50 @@ enum epd_moe_index {
 	EPD_MOE_INT32,
 };
 
+/* What a dispatch sends. Only low latency casts, from BF16; docs/moe.md has the encodings. */
 enum epd_moe_format {
 	EPD_MOE_BF16,
-	EPD_MOE_FP8,
-	EPD_MOE_FP8_ROUNDED, /* scales are powers of two */
+	EPD_MOE_FP8,	     /* low latency casts; high throughput takes FP8 as it is */
+	EPD_MOE_FP8_ROUNDED, /* a cast whose scales are powers of two */
 	EPD_MOE_FP8_UE8M0,   /* and only their exponents are kept, four to an int32 */
+	EPD_MOE_MXFP8,	     /* a cast with an exponent for each 32 values, four to an int32 */
+	EPD_MOE_NVFP4,	     /* a cast with an FP8 scale for each 16 values, four to an int32 */
+	/* Values of any type with so many bits, as they are. With 4, H is a multiple of 16. */
+	EPD_MOE_BITS4,
+	EPD_MOE_BITS8,
+	EPD_MOE_BITS16,
+	EPD_MOE_BITS32,
+};
+
+/* The rows of a dispatch's output. Within a group they go by source rank, and then by token. */
+enum epd_moe_rows {
+	EPD_MOE_DEFAULT_ROWS, /* low latency: PADDED. High throughput: PLAIN */
+	EPD_MOE_PADDED,	      /* [L, R * M]: a group for each expert. Only in low latency */
+	EPD_MOE_PLAIN,	      /* one group, with a row for each token that has an expert here */
+	EPD_MOE_GROUPED,      /* a group for each expert, which starts at a multiple of A */
+};
+
+/* The partial sums that an unweighted combine makes and rounds, which decide the result's bits. */
+enum epd_moe_sums {
+	EPD_MOE_DEFAULT_SUMS, /* low latency: NO_SUMS. High throughput: by rank number */
+	EPD_MOE_NO_SUMS,
+	EPD_MOE_SUMS_BY_RANK,
+	EPD_MOE_SUMS_BY_NODE, /* by rank, and then by node if the job has several */
+};
+
+/* Of a combine's rows, biases and output. */
+enum epd_moe_type {
+	EPD_MOE_TYPE_BF16,
+	EPD_MOE_TYPE_FP16,
+	EPD_MOE_TYPE_FP32,
+};
+
+/* A lossy encoding of the rows that a low-latency combine returns. */
+enum epd_moe_wire {
+	EPD_MOE_WIRE_EXACT,
+	EPD_MOE_WIRE_FP8,	 /* a plain cast, with no scale */
+	EPD_MOE_WIRE_FP8_BLOCKS, /* with a scale for each block of values */
+	EPD_MOE_WIRE_FP4_BLOCKS,
 };
 
 struct epd_moe_shape {
@@ -68,9 +108,10 @@ struct epd_moe_options {
 	uint32_t ll_blocks;
 	bool shrink; /* mask a rank that is dead or past the deadline, rather than fail */
 	uint8_t unused[3];
+	uint64_t in_place_bytes; /* taken from the heap too, for epd_moe_in_place_rows */
 };
 
-/* The heap that low-latency calls of this shape need, in any format and on any path. */
+/* The heap for low-latency calls of this shape, with padded rows of BF16 or a cast, on any path. */
 int epd_moe_ll_bytes(const struct epd_moe_shape *shape, uint32_t ranks, bool shrink,
 		     uint64_t *bytes);
 /*
@@ -126,22 +167,57 @@ struct epd_moe_ll_dispatch_args {
 	uint32_t tokens;
 	enum epd_moe_index index;
 	enum epd_moe_format format;
-	uint32_t unused;
-	const void *x;	      /* BF16 [T, H] */
-	const void *topk_idx; /* [T, K]; -1 is no expert. An expert named twice gets one row */
+	enum epd_moe_rows layout;
+	const void *x; /* [T, H]: BF16 for a cast, and otherwise as the format says */
+	/* [T, K]; -1 is no expert. An expert named twice gets one row, or is a fault if GROUPED. */
+	const void *topk_idx;
 
-	void *out; /* [L, R * M, H], of which an expert's first `counts` rows are written */
-	/* FP8: [L, S, R * M]. S is H / 128 floats, or for UE8M0 H / 512 int32, both rounded up. */
+	void *out; /* [rows, H]. PADDED: [L, R * M, H], with an expert's first `counts` written */
+	/* [rows, S]. PADDED: [L, S, R * M]. A cast's S is in 4-byte words, rounded up. */
 	void *out_scales;
-	int32_t *counts; /* [L] */
+	int32_t *counts; /* [L]: each expert's tokens */
 	void *handle;	 /* aligned to 16 bytes */
 
 	/* The outputs below may be NULL. */
-	int32_t *source_tokens; /* [L, R * M]: each row's token on its source rank */
-	int64_t *ranges;	/* [L, R]: each source's first row << 32 | its count */
-	int32_t *total_counts;	/* [L]; `counts` are added */
-	int64_t *wait_ns;	/* [R]; the time spent waiting for each rank is added */
+	int32_t *source_tokens; /* for each row, its token on its source rank */
+	int64_t *ranges; /* [L, R]: each source's first place in the group << 32 | its count */
+	int32_t *total_counts; /* [L]; `counts` are added */
+	int64_t *wait_ns;      /* [R]; the time spent waiting for each rank is added */
+
+	/* Scales that travel with rows that are not cast. Strides count scales. */
+	const void *scales;	   /* [T, S] */
+	uint32_t scale_words;	   /* S. May be 0 */
+	uint32_t scale_width;	   /* the bytes of each: 1, 2 or 4. 0: 4 */
+	uint64_t scale_strides[2]; /* of tokens and of a token's scales. Both 0: S and 1 */
+	/* The same for `out_scales`, within each expert if PADDED. Both 0: as shown there. */
+	uint64_t out_scale_strides[2];
+	const float *global_scale; /* one value, for EPD_MOE_NVFP4. NULL: 1 */
+	bool tiled_scales;	   /* `out_scales` are tiles of 128 rows, for block-scaled GEMMs */
+	bool acquires;		   /* the receive also does what epd_moe_in_place_acquire does */
+
+	/* The rest is for PLAIN and GROUPED. Unused rows are not written. */
+	bool has_weights;    /* the same on all ranks */
+	bool global_indices; /* `out_idx` has the sender's own indices */
+	bool zero_padding;   /* GROUPED: zeroes rows, scales and weights up to each group's end */
+	uint8_t unused[3];
+	uint32_t rows;		   /* that the outputs have room for. See epd_moe_ll_most_rows */
+	uint32_t expert_alignment; /* A. 0: 1 */
+	const float *topk_weights; /* [T, K], with `has_weights` */
+	float *out_weights; /* likewise. PLAIN: [rows, K], all of the sender's. GROUPED: [rows] */
+	/* The outputs below may be NULL. */
+	void *out_idx; /* PLAIN: [rows, K]: local experts, else -1 */
+	/* [L]. PLAIN: running sums of aligned counts. GROUPED: a group's first row plus its count.
+	 */
+	int32_t *expert_ends;
+	int32_t *source_ends; /* [R]: running counts of tokens by source. The last is N */
+	/* [R * M, 2 + K], for each token: its source * M + its number, 0, and each choice's row or
+	 * -1 */
+	int32_t *token_rows;
 };
+
+/* The rows that a PLAIN or GROUPED dispatch fills at most, whatever the routing. */
+int epd_moe_ll_most_rows(const struct epd_moe_shape *shape, uint32_t ranks,
+			 enum epd_moe_rows layout, uint32_t expert_alignment, uint32_t *rows);
 
 struct epd_moe_ll_combine_args {
 	size_t size;
@@ -149,20 +225,60 @@ struct epd_moe_ll_combine_args {
 	uint32_t tokens;
 	enum epd_moe_index index;
 	bool logfmt; /* 10 bits a value on the wire, where a block's magnitudes are below 1 */
-	/*
-	 * x lies in the heap or a region, and stays as it is until the receive. Excludes `logfmt`
-	 */
+	/* x lies in the heap or a region, and stays as it is until the receive. */
 	bool zero_copy;
-	uint8_t unused[6];
-	const void *x;		   /* BF16 [L, R * M, H], with rows as in the dispatch's `out` */
-	uint64_t x_stride;	   /* elements from row to row, a multiple of 8. 0: H */
+	/* x lies in epd_moe_in_place_rows, on all ranks, and the ranks of its node read it there.
+	 */
+	bool in_place;
+	bool has_weights; /* `row_weights` travel back, on all ranks */
+	uint8_t unused[4];
+	const void *x;	   /* with rows as in the dispatch's `out` */
+	uint64_t x_stride; /* elements from row to row, a multiple of 8. 0: H */
+	/* These two are for PADDED, whose sum is weighted. The other layouts' is not. */
 	const void *topk_idx;	   /* [T, K]: -1, or experts that the token was dispatched to */
 	const float *topk_weights; /* [T, K] */
 	const void *handle;
 
-	void *out;	  /* BF16 [T, H]: the weighted sum */
+	void *out;	  /* [T, H] */
 	int64_t *wait_ns; /* as for dispatch */
+
+	enum epd_moe_rows layout; /* as in the dispatch */
+	enum epd_moe_sums sums;
+	enum epd_moe_type type;
+	enum epd_moe_wire wire; /* it and `logfmt` exclude each other, `zero_copy` and `in_place` */
+	uint32_t rows;		/* of x, unless PADDED */
+	uint32_t blocks;	/* the most to use. 0: the buffer's `ll_blocks` */
+	const void *biases[2];	/* [T, H], or NULL */
+	const float *row_weights; /* as the dispatch's `out_weights` */
+	float *out_weights;	  /* [T, K]: from the owner of each choice, or 0 for -1 */
+
+	/*
+	 * NULL, or [L, signals_per_expert], for a kernel that is still writing x. Row i of an
+	 * expert is read once signal i / `signal_rows` has reached `signal_value`. Experts go in
+	 * order.
+	 */
+	const uint32_t *signals;
+	uint32_t signals_per_expert;
+	uint32_t signal_rows; /* 0: one signal stands for all of an expert's rows */
+	uint32_t signal_value;
+	uint32_t unused_too;
 };
+
+/*
+ * The heap that these calls need, on nodes of `ranks_per_node`. Either may be NULL. Only their
+ * shapes, formats and options count, and not their arrays.
+ */
+int epd_moe_ll_bytes_for(const struct epd_moe_ll_dispatch_args *dispatch,
+			 const struct epd_moe_ll_combine_args *combine, uint32_t ranks,
+			 uint32_t ranks_per_node, bool shrink, uint64_t *bytes);
+
+/* The buffer's `in_place_bytes`, for the experts to write their output in. NULL if it has none. */
+void *epd_moe_in_place_rows(const struct epd_moe *moe);
+/*
+ * Waits on the stream until all ranks have finished each combine that this rank has received. Only
+ * then may the rows of those combines be written again.
+ */
+int epd_moe_in_place_acquire(struct epd_moe *moe, void *stream);
 
 /*
  * With `ticket` NULL these send and receive. Otherwise they only send, and epd_moe_ll_receive

@@ -91,7 +91,8 @@ static int prepare(struct epd_moe *moe, const struct epd_moe_options *given,
 
 	if (!given)
 		return fail(EPD_ERR_INVALID, "epd_moe_create: options is NULL");
-	TRY(args_copy_sized(given, options, sizeof(*options), ARGS_SIZE_REMEDY));
+	TRY(args_take_grown(given, options, offsetof(struct epd_moe_options, in_place_bytes),
+			    sizeof(*options)));
 	TRY(workspace_check_not_recording(&moe->workspace, "created"));
 	TRY(moe_space_of(options->bytes, (uint32_t)moe->workspace.job->world, options->shrink,
 			 &moe->space));

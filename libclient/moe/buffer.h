@@ -2,7 +2,8 @@
 #ifndef EPD_CLIENT_MOE_BUFFER_H
 #define EPD_CLIENT_MOE_BUFFER_H
 
-#include "libclient/moe/geometry.h"
+#include "libclient/moe/ht_geometry.h"
+#include "libclient/moe/ll_geometry.h"
 #include "libclient/workspace.h"
 
 /* Each kernel, and the struct that it takes. */

@@ -1,11 +1,13 @@
-/*
- * How each kind of call lays out a half of the buffer, and so how large a buffer has to be.
- * kernels/moe/ll/common.h and kernels/moe/ht/channel.h draw the layouts.
- */
+/* The room that calls have in a buffer. ll_geometry.h and ht_geometry.h lay each call out in it. */
 #ifndef EPD_CLIENT_MOE_GEOMETRY_H
 #define EPD_CLIENT_MOE_GEOMETRY_H
 
 #include "libclient/moe/kernel_abi.h"
+
+enum {
+	SECTOR_BYTES = 32, /* the least that a GPU's cache moves */
+	UNIT_BYTES = 16,
+};
 
 struct moe_ranks_shape {
 	uint32_t count;
@@ -35,16 +37,32 @@ static inline uint64_t least_of(uint64_t one, uint64_t other)
 	return one < other ? one : other;
 }
 
+static inline uint64_t most_of(uint64_t one, uint64_t other)
+{
+	return one > other ? one : other;
+}
+
+static inline uint64_t round_up(uint64_t amount, uint64_t unit)
+{
+	return ceil_div(amount, unit) * unit;
+}
+
 int moe_space_of(uint64_t bytes, uint32_t ranks, bool shrink, struct moe_space *space);
 
-/* Each moe_lay_out function reads the shape from the parameters, and fails if it does not fit. */
-int moe_lay_out_ll_dispatch(const struct moe_space *space, struct moe_ll_dispatch_args *args);
-/* Sets `*token_slots` to the number of rows that the outbox holds. */
-int moe_lay_out_ll_combine(const struct moe_space *space, struct moe_ll_combine_args *args,
-			   uint64_t *token_slots);
-int moe_lay_out_plan(const struct moe_space *space, struct moe_plan_args *args);
-/* Picks the largest chunk that fits, and lowers the blocks in the parameters if none does. */
-int moe_lay_out_ht(const struct moe_space *space, struct moe_ht *ht);
+/* The bytes that a call needs in a half. */
+struct moe_need {
+	uint64_t segment; /* for each source; with shrink, the room for that */
+	uint64_t inbox;	  /* for all sources together, without shrink */
+	uint64_t outbox;
+};
+
+/* Returns the size of a buffer that has just enough room. */
+uint64_t moe_bytes_for(const struct moe_space *space, struct moe_need need);
+bool moe_fits(const struct moe_space *space, struct moe_need need);
+/* Gives a segment's size and the outbox's offset. `hint` names the function for a size that fits.
+ */
+int moe_fit(const struct moe_space *space, struct moe_need need, const char *hint,
+	    uint64_t *segment, uint64_t *outbox);
 
 static inline struct moe_params moe_params_of(enum moe_kind kind, const struct epd_moe_shape *shape,
 					      uint32_t format)

@@ -32,16 +32,17 @@ enum {
 	MOE_LEAST_TOPK_SHIFT = 3, /* a wave takes a token's choices 8 at a time, with no branch */
 };
 
-static_assert((int)MOE_FORMAT_BF16 == (int)EPD_MOE_BF16 &&
-		      (int)MOE_FORMAT_FP8 == (int)EPD_MOE_FP8 &&
-		      (int)MOE_FORMAT_FP8_ROUNDED == (int)EPD_MOE_FP8_ROUNDED &&
-		      (int)MOE_FORMAT_FP8_UE8M0 == (int)EPD_MOE_FP8_UE8M0,
+static_assert((int)MOE_FORMAT_BITS32 == (int)EPD_MOE_BITS32,
 	      "a call's format is sent as it is given");
 
 /* The parameters on which all ranks of a call must agree, by moe_param. */
 struct moe_params {
 	uint32_t of[MOE_PARAMS];
 };
+
+/* Reads one moe_option of the parameters, and makes the bits that set one. */
+#define MOE_OPTION(params, option) MOE_OPTION_IN((params).of[MOE_PARAM_OPTIONS], option)
+#define MOE_OPTION_BITS_OF(option, value) ((uint32_t)(value) << MOE_OPTION_BITS * (option))
 
 /* Divides numbers below 2^31 by two multiplications. A GPU's division takes ten times as long. */
 struct moe_divisor {
@@ -198,185 +199,6 @@ struct moe_fill_args {
 	struct moe_buffer buffer;
 	struct moe_output outputs[MOE_MOST_OUTPUTS];
 	uint32_t follows_send; /* whose outputs come only with its receive */
-};
-
-/* ---- Low latency ---- */
-
-/* One row of a dispatch, as its source lists it. */
-struct moe_entry {
-	uint32_t token;
-	uint32_t slot;	   /* where combine returns the row */
-	uint32_t position; /* among the source's rows for the expert */
-	uint32_t expert;   /* local */
-} __attribute__((aligned(16)));
-
-/*
- * The start of a handle. It is followed by [M, K] choices, [R, most_entries] routes, and [R] counts
- * of routes, with -1 for an absent source.
- */
-struct moe_ll_handle {
-	uint32_t key;	     /* a digest of all that its layout depends on. Never all ones */
-	uint32_t routing_id; /* the buffer's id plus the number of the call that made it */
-};
-
-/* In a handle: one of a token's choices, as this rank sent it. */
-struct moe_choice {
-	uint32_t expert;
-	uint32_t slot;
-} __attribute__((aligned(8)));
-
-/* In a handle: a row that this rank received, and the slot that combine returns it to. */
-struct moe_route {
-	uint32_t row;
-	uint32_t slot;
-} __attribute__((aligned(8)));
-
-/*
- * How waves share the rows of all sources. Each source gets `per_source` work slices, and slice i
- * handles parts i, i + per_source, ... of that source's rows. So a wave finds its work without the
- * other sources' counts.
- */
-struct moe_work_slices {
-	struct moe_divisor by_ranks;
-	uint32_t count;
-	uint32_t waves; /* that take part */
-	uint32_t per_source;
-	uint32_t part_shift; /* a row has 1 << this many parts */
-	uint32_t part_bytes;
-};
-
-/* What low-latency dispatch and combine share. kernels/moe/ll/common.h draws the half. */
-struct moe_ll {
-	struct moe_buffer buffer;
-	struct moe_params params;
-	uint32_t params_hash;
-	uint32_t key;
-	uint32_t which;
-	uint32_t tokens;
-	uint32_t local_experts;
-	uint32_t most_entries; /* from one source */
-	uint32_t index_is_32;
-	uint32_t topk_shift;	   /* threads take a token's choices in groups of 1 << this */
-	uint32_t list_shift;	   /* topk_shift with no minimum, for the routing block */
-	uint32_t block_tokens;	   /* the most that one block takes, in kernels that go by tokens */
-	uint32_t token_blocks;	   /* block b takes tokens b, b + token_blocks, ... */
-	uint32_t token_slot_bytes; /* of a row on the wire */
-	struct moe_divisor by_local_experts;
-	struct moe_work_slices work_slices;
-	uint64_t segment_bytes; /* 0 if the sources share one, as slots then keep them apart */
-	uint64_t outbox;
-	const void *x;
-	const void *topk_idx;
-	struct moe_ll_handle *handle;
-	void *out;
-	int64_t *wait_ns;
-};
-
-struct moe_ll_dispatch_args {
-	struct moe_ll ll;
-	uint32_t entries_at;
-	uint32_t routing_bytes;
-	uint32_t row_bytes;
-	uint32_t scales_at; /* in a token slot */
-	uint32_t scale_words;
-	uint32_t row_blocks; /* of 128 channels; with UE8M0, enough to fill the last word */
-	uint32_t *out_scales;
-	int32_t *counts;
-	int32_t *source_tokens;
-	int64_t *ranges;
-	int32_t *total_counts;
-};
-
-struct moe_ll_combine_args {
-	struct moe_ll ll;
-	uint32_t x_stride_bytes;
-	uint32_t rows; /* of x */
-	uint32_t slots;
-	uint32_t wave_slots; /* of the outbox, for each wave */
-	uint32_t zero_copy;
-	uint32_t sum_shift; /* 1 << this many blocks share the sum of a token's row */
-	uint32_t sum_units; /* and each takes this many units of it */
-	const float *topk_weights;
-};
-
-/* ---- High throughput ---- */
-
-struct moe_layout_args {
-	struct moe_buffer buffer;
-	struct epd_moe_layout_args given;
-	const uint32_t *node_of;
-	uint32_t nodes;
-};
-
-/*
- * The start of a plan (kernels/moe/ht/plan.h). It is followed by [R + 1] first rows by source, [R]
- * tokens sent by rank, and [R, T] positions or -1.
- */
-struct moe_plan {
-	uint32_t routing_id; /* as a low-latency handle's */
-	uint32_t tokens;
-	uint32_t ranks;
-	uint32_t rank;
-};
-
-struct moe_plan_args {
-	struct moe_buffer buffer;
-	struct moe_params params;
-	uint32_t params_hash;
-	struct epd_moe_ht_plan_args given;
-	uint32_t local_experts;
-	uint32_t routing_bytes;
-	uint64_t segment_bytes;
-	struct moe_counts *counts;
-};
-
-/*
- * What high-throughput dispatch and combine share. kernels/moe/ht/channel.h draws the half, and
- * `staging` and `outbox` are offsets in it.
- */
-struct moe_ht {
-	struct moe_buffer buffer;
-	struct moe_params params;
-	uint32_t params_hash;
-	struct moe_nodes nodes;
-	uint32_t tokens;
-	uint32_t rows;
-	uint32_t chunk; /* the most tokens in a chunk */
-	uint32_t row_bytes;
-	uint32_t table_bytes;
-	uint32_t extras_at; /* in a token slot */
-	uint32_t token_slot_bytes;
-	uint32_t staging_bufs; /* for each channel and barrier */
-	uint32_t outbox_bufs;  /* for each channel */
-	uint32_t x_in_heap;    /* so members and queues may read x where it lies */
-	uint64_t chunk_buf_bytes;
-	uint64_t inbox_bytes;
-	uint64_t staging;
-	uint64_t outbox;
-	const struct moe_plan *plan;
-	const char *x;
-	const float *topk_weights;
-	char *out;
-	float *out_weights;
-};
-
-struct moe_ht_dispatch_args {
-	struct moe_ht ht;
-	uint32_t local_experts;
-	uint32_t index_is_32;
-	uint32_t out_in_heap; /* so peers may write rows straight into it */
-	const uint32_t *scales;
-	uint64_t scale_strides[2];
-	const void *topk_idx;
-	uint32_t *out_scales;
-	void *out_idx;
-	int32_t *source_tokens;
-};
-
-struct moe_ht_combine_args {
-	struct moe_ht ht;
-	const int32_t *source_tokens;
-	const char *biases[2];
 };
 
 #endif

@@ -9,7 +9,6 @@ enum {
 	LONE_BLOCK_TOKENS = 1,
 	LEAST_SUM_UNITS = 64, /* of a token's row, for one block */
 	MOST_PART_SHIFT = 4,
-	UNIT_BYTES = 16,
 	STRIDE_MULTIPLE = 8,
 };
 
@@ -240,7 +239,8 @@ static int prepare_dispatch(struct epd_moe *moe, const void *args, struct moe_ca
 {
 	struct epd_moe_ll_dispatch_args given = {0};
 
-	TRY(args_take(args, &given, sizeof(given)));
+	TRY(args_take_grown(args, &given, offsetof(struct epd_moe_ll_dispatch_args, scales),
+			    sizeof(given)));
 	call->inflight = moe_next_inflight(moe);
 	return build_dispatch(moe, &given, &call->launch, call->inflight);
 }
@@ -256,7 +256,8 @@ static int prepare_combine(struct epd_moe *moe, const void *args, struct moe_cal
 {
 	struct epd_moe_ll_combine_args given = {0};
 
-	TRY(args_take(args, &given, sizeof(given)));
+	TRY(args_take_grown(args, &given, offsetof(struct epd_moe_ll_combine_args, layout),
+			    sizeof(given)));
 	call->inflight = moe_next_inflight(moe);
 	return build_combine(moe, &given, &call->launch, call->inflight);
 }

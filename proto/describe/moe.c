@@ -25,6 +25,32 @@ const char *mask_cause_words(uint64_t cause)
 	return NAME_IN(words, cause);
 }
 
+/* Names the first option that differs. */
+static void describe_option(const struct epd_record *record, char *text, size_t size)
+{
+	static const struct {
+		const char *name;
+		const char *values[1 << MOE_OPTION_BITS];
+	} options[MOE_OPTIONS] = {
+		[MOE_OPTION_LAYOUT] = {"the layout", {"unset", "padded", "plain", "grouped"}},
+		[MOE_OPTION_SUMS] = {"`sums`", {"the default", "none", "by rank", "by node"}},
+		[MOE_OPTION_TYPE] = {"the type", {"BF16", "FP16", "FP32"}},
+		[MOE_OPTION_SCALE_WIDTH] = {"the scales' width", {"0", "1", "2", "3", "4"}},
+		[MOE_OPTION_WEIGHTS] = {"`has_weights`", {"off", "on"}},
+		[MOE_OPTION_IN_PLACE] = {"`in_place`", {"off", "on"}},
+	};
+	uint32_t option = 0;
+
+	while (option + 1 < MOE_OPTIONS && !MOE_OPTION_IN(record->wanted ^ record->found, option))
+		option++;
+	snprintf(text, size,
+		 "in a MoE call, %s is %s on rank %d and %s on this rank; make them the same",
+		 options[option].name,
+		 options[option].values[MOE_OPTION_IN(record->found, option)] ?: "unknown",
+		 (int)record->peer,
+		 options[option].values[MOE_OPTION_IN(record->wanted, option)] ?: "unknown");
+}
+
 static void describe_param(const struct epd_record *record, char *text, size_t size)
 {
 	static const char *const kinds[] = {
@@ -40,7 +66,16 @@ static void describe_param(const struct epd_record *record, char *text, size_t s
 		[MOE_FORMAT_FP8] = "FP8",
 		[MOE_FORMAT_FP8_ROUNDED] = "FP8 with rounded scales",
 		[MOE_FORMAT_FP8_UE8M0] = "FP8 with UE8M0 scales",
+		[MOE_FORMAT_MXFP8] = "MXFP8",
+		[MOE_FORMAT_NVFP4] = "NVFP4",
+		[MOE_FORMAT_BITS4] = "values of 4 bits",
+		[MOE_FORMAT_BITS8] = "values of 8 bits",
+		[MOE_FORMAT_BITS16] = "values of 16 bits",
+		[MOE_FORMAT_BITS32] = "values of 32 bits",
 		[MOE_LOGFMT] = "LogFMT",
+		[MOE_WIRE_FP8] = "FP8 with no scales",
+		[MOE_WIRE_FP8_BLOCKS] = "FP8 in blocks",
+		[MOE_WIRE_FP4_BLOCKS] = "FP4 in blocks",
 	};
 	static const char *const params[] = {
 		[MOE_PARAM_HIDDEN] = "the hidden size",
@@ -72,6 +107,8 @@ static void describe_param(const struct epd_record *record, char *text, size_t s
 			 "rank %d's handle or plan comes from another call or buffer than this "
 			 "rank's; pass those of one call",
 			 peer);
+	else if (record->place == MOE_PARAM_OPTIONS)
+		describe_option(record, text, size);
 	else if (record->place == MOE_PARAM_FORMAT)
 		snprintf(text, size,
 			 "in a MoE call, %s is %s on rank %d and %s on this rank; make them the "

@@ -26,17 +26,42 @@ enum moe_param {
 	MOE_PARAM_TOKEN_CAP,
 	MOE_PARAM_SCALE_WORDS,
 	MOE_PARAM_BLOCKS,
+	MOE_PARAM_OPTIONS,    /* MOE_OPTION_BITS for each moe_option */
 	MOE_PARAM_ROUTING_ID, /* of the handle or plan; only kernels know it */
 	MOE_PARAMS,
 };
 
-/* The values of enum epd_moe_format, and one more that only combine sends. */
+/* The parameters that have few values. Each is the public one, with its default resolved. */
+enum moe_option {
+	MOE_OPTION_LAYOUT,
+	MOE_OPTION_SUMS,
+	MOE_OPTION_TYPE,
+	MOE_OPTION_SCALE_WIDTH,
+	MOE_OPTION_WEIGHTS,
+	MOE_OPTION_IN_PLACE,
+	MOE_OPTIONS,
+};
+
+#define MOE_OPTION_BITS 4
+#define MOE_OPTION_IN(options, option)                                                             \
+	((options) >> MOE_OPTION_BITS * (option) & ((1U << MOE_OPTION_BITS) - 1))
+
+/* The values of enum epd_moe_format, and then the encodings that only combine sends. */
 enum moe_wire_format {
 	MOE_FORMAT_BF16,
 	MOE_FORMAT_FP8,
 	MOE_FORMAT_FP8_ROUNDED,
 	MOE_FORMAT_FP8_UE8M0,
+	MOE_FORMAT_MXFP8,
+	MOE_FORMAT_NVFP4,
+	MOE_FORMAT_BITS4,
+	MOE_FORMAT_BITS8,
+	MOE_FORMAT_BITS16,
+	MOE_FORMAT_BITS32,
 	MOE_LOGFMT,
+	MOE_WIRE_FP8, /* MOE_LOGFMT + an epd_moe_wire */
+	MOE_WIRE_FP8_BLOCKS,
+	MOE_WIRE_FP4_BLOCKS,
 };
 
 enum {

@@ -86,7 +86,7 @@ $(BUILD)/bin/epbench: $(call objects,$(wildcard tools/epbench/*.c tools/epbench/
 $(eval $(call kernel_rules,$(BUILD)/lib/epd/epbench,tools/epbench/kernels/epbench.hip,$(wildcard tools/epbench/kernels/*.h)))
 
 MOE_SOURCE := kernels/moe/moe.hip
-MOE_HEADERS := $(call files_in,kernels/moe kernels/common,.h) libclient/moe/kernel_abi.h proto/describe/moe.h proto/mask_word.h $(INCLUDE)/moe.h
+MOE_HEADERS := $(call files_in,kernels/moe kernels/common,.h) $(wildcard libclient/moe/*_abi.h) proto/describe/moe.h proto/mask_word.h $(INCLUDE)/moe.h
 $(eval $(call kernel_rules,$(BUILD)/lib/epd/moe,$(MOE_SOURCE),$(MOE_HEADERS)))
 programs: $(call kernel_files,$(BUILD)/lib/epd/moe)
 

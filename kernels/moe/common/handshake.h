@@ -55,6 +55,12 @@ EPD_DEVICE enum moe_peers_ready moe_wait_data_ready(const struct moe_buffer *buf
 	return moe_poll_finish(moe_poll_peers<MOE_DATA_READY>(buffer, which, params_hash, wait_ns));
 }
 
+/* Our own copy of the header for a peer. */
+EPD_DEVICE struct moe_header *moe_header_to(const struct moe_buffer *buffer, uint32_t peer)
+{
+	return &moe_mailbox_of(buffer, peer)->outgoing[moe_parity()];
+}
+
 /*
  * By one thread, for a peer that is not absent. A queue sends from the copy in `outgoing`, since a
  * put's source must lie in the heap.

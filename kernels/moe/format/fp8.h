@@ -3,6 +3,7 @@
 #define EPD_MOE_FORMAT_FP8_H
 
 #include "kernels/moe/format/scale_blocks.h"
+#include "libclient/moe/ll_abi.h"
 
 constexpr float MOE_LEAST_MAGNITUDE = 1e-4F;
 

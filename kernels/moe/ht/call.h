@@ -102,15 +102,13 @@ EPD_DEVICE void moe_ht_send_headers(const struct moe_ht *ht, struct moe_params p
 		uint64_t dst_offset = (uintptr_t)ht->out - (uintptr_t)buffer->view.heap +
 				      (uint64_t)span.first * ht->row_bytes;
 
-		moe_mailbox_of(buffer, peer)->outgoing[moe_parity()] = {
-			params, ht->tokens, span.end - span.first,
-			accepts_direct ? dst_offset : MOE_NO_DST_OFFSET};
+		*moe_header_to(buffer, peer) = {params, ht->tokens, span.end - span.first,
+						accepts_direct ? dst_offset : MOE_NO_DST_OFFSET};
 	}
 	epd_block_sync();
 	MOE_FOR_EACH (peer, moe_world(buffer))
 		if (!moe_absent(peer))
-			moe_send_header(buffer, peer,
-					&moe_mailbox_of(buffer, peer)->outgoing[moe_parity()]);
+			moe_send_header(buffer, peer, moe_header_to(buffer, peer));
 	moe_signal_data_ready(buffer, refused ? 0 : ht->params_hash);
 	epd_block_sync();
 }

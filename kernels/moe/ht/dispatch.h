@@ -205,10 +205,8 @@ EPD_DEVICE char *moe_output_row(const struct moe_ht *ht, uint32_t member, uint32
 			       ? ht->out + (size_t)(rows.first + position) * ht->row_bytes
 			       : NULL;
 	}
-	dst_offset = moe_dst_offset(
-		ht,
-		moe_theirs(buffer, &moe_mailbox_of(buffer, source)->outgoing[moe_parity()], heap),
-		position);
+	dst_offset = moe_dst_offset(ht, moe_theirs(buffer, moe_header_to(buffer, source), heap),
+				    position);
 	if (dst_offset == MOE_NO_DST_OFFSET)
 		return NULL;
 	moe_count(buffer, ht->row_bytes, peer);

@@ -6,6 +6,7 @@
 #define EPD_MOE_HT_LAYOUT_H
 
 #include "kernels/moe/common/experts.h"
+#include "libclient/moe/ht_abi.h"
 
 /* The counts of one block's tokens, laid out as moe_state's `tallies`. */
 struct moe_block_tallies {

@@ -15,6 +15,7 @@
 #define EPD_MOE_HT_PLAN_H
 
 #include "kernels/moe/common/handshake.h"
+#include "libclient/moe/ht_abi.h"
 
 EPD_DEVICE uint32_t *moe_first_rows(const struct moe_plan *plan)
 {

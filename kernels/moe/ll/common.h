@@ -19,6 +19,7 @@
 #include "kernels/moe/common/experts.h"
 #include "kernels/moe/common/handshake.h"
 #include "kernels/moe/common/rows.h"
+#include "libclient/moe/ll_abi.h"
 
 /* The top-k choices that a block prepares at once. */
 constexpr uint32_t MOE_BATCH_CHOICES = 512;
