@@ -76,14 +76,6 @@ int moe_check_indices(const char *name, const void *indices, uint64_t count,
 				index == EPD_MOE_INT32 ? sizeof(int32_t) : sizeof(int64_t));
 }
 
-bool moe_in_heap(const struct epd_moe *moe, const void *start, uint64_t bytes)
-{
-	const struct epd_view *view = &moe->buffer.view;
-
-	return bytes <= view->heap_size &&
-	       (uintptr_t)start - (uintptr_t)view->heap <= view->heap_size - bytes;
-}
-
 /* FNV-1a, a word at a time. */
 uint32_t moe_digest(const uint32_t *words, size_t count)
 {

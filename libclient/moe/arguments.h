@@ -3,7 +3,7 @@
 #define EPD_CLIENT_MOE_ARGUMENTS_H
 
 #include "libclient/base/args.h"
-#include "libclient/moe/buffer.h"
+#include "libclient/moe/kernel_abi.h"
 #include "proto/util/failure.h"
 
 enum {
@@ -22,8 +22,6 @@ int moe_check_ht_shape(const struct epd_moe_shape *shape);
 int moe_check_rows(const char *name, const void *rows, uint64_t count, uint32_t row_bytes);
 int moe_check_indices(const char *name, const void *indices, uint64_t count,
 		      enum epd_moe_index index);
-
-bool moe_in_heap(const struct epd_moe *moe, const void *start, uint64_t bytes);
 
 uint32_t moe_digest(const uint32_t *words, size_t count);
 /* Never returns 0, which stands for a refusal. */

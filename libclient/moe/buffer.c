@@ -13,6 +13,14 @@
 /* A rank that shrink waits for holds up all others, and masking it ends no job. */
 #define SHRINK_TIMEOUT_NS (60 * NS_PER_S)
 
+bool moe_in_heap(const struct epd_moe *moe, const void *start, uint64_t bytes)
+{
+	const struct epd_view *view = &moe->buffer.view;
+
+	return bytes <= view->heap_size &&
+	       (uintptr_t)start - (uintptr_t)view->heap <= view->heap_size - bytes;
+}
+
 int moe_launch(struct epd_moe *moe, void *stream, const struct epd_kernel *kernel, uint32_t blocks,
 	       const void *args, size_t args_size)
 {

@@ -71,6 +71,8 @@ struct epd_moe {
 		REQUIRE_JOB((moe)->workspace.job);                                                 \
 	} while (0)
 
+bool moe_in_heap(const struct epd_moe *moe, const void *start, uint64_t bytes);
+
 int moe_launch(struct epd_moe *moe, void *stream, const struct epd_kernel *kernel, uint32_t blocks,
 	       const void *args, size_t args_size);
 int moe_launch_control(struct epd_moe *moe, void *stream, const struct epd_kernel *kernel,

@@ -12,7 +12,7 @@ struct moe_row_format {
 	uint32_t scales_at;
 	uint32_t scale_count;
 	uint32_t scale_width; /* 4 for a cast, which packs narrower scales into words */
-	uint32_t pieces;      /* that waves cast, one each. 0 if the format casts nothing */
+	uint32_t casts;
 };
 
 /* A combine's row in a slot. */

@@ -204,6 +204,38 @@ EPD_DEVICE struct epd_wide moe_pack(const struct moe_values *values)
 		epd_bf16_pack(of[4], of[5]) | (uint64_t)epd_bf16_pack(of[6], of[7]) << 32};
 }
 
+/* As moe_unpack, for any epd_moe_type. A unit of FP32 has 4 values, and the rest are 0. */
+EPD_DEVICE struct moe_values moe_unpack_as(uint32_t type, struct epd_wide unit)
+{
+	const uint32_t words[] = {(uint32_t)unit.low, (uint32_t)(unit.low >> 32),
+				  (uint32_t)unit.high, (uint32_t)(unit.high >> 32)};
+	struct moe_values values = {};
+
+	if (type == EPD_MOE_TYPE_BF16)
+		return moe_unpack(unit);
+	EPD_UNROLL
+	for (size_t i = 0; i < MOE_UNIT_VALUES / 2; i++) {
+		values.of[2 * i] =
+			type == EPD_MOE_TYPE_FP16 ? epd_fp16_low(words[i]) : epd_float_of(words[i]);
+		values.of[2 * i + 1] = type == EPD_MOE_TYPE_FP16 ? epd_fp16_high(words[i]) : 0;
+	}
+	return values;
+}
+
+EPD_DEVICE struct epd_wide moe_pack_as(uint32_t type, const struct moe_values *values)
+{
+	uint64_t words[MOE_UNIT_VALUES / 2];
+
+	if (type == EPD_MOE_TYPE_BF16)
+		return moe_pack(values);
+	EPD_UNROLL
+	for (size_t i = 0; i < MOE_UNIT_VALUES / 2; i++)
+		words[i] = type == EPD_MOE_TYPE_FP16
+				   ? epd_fp16_pack(values->of[2 * i], values->of[2 * i + 1])
+				   : epd_float_bits(values->of[2 * i]);
+	return {words[0] | words[1] << 32, words[2] | words[3] << 32};
+}
+
 EPD_DEVICE void moe_accumulate(struct moe_values *sum, struct moe_values values, float weight)
 {
 	EPD_UNROLL
