@@ -1,5 +1,6 @@
 /* Setting and reading the masks of peers. They live on the device, where kernels set them too. */
 #include "libclient/moe/arguments.h"
+#include "libclient/moe/buffer.h"
 
 int epd_moe_mask_set(struct epd_moe *moe, int rank, bool masked, void *stream)
 {
