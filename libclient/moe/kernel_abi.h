@@ -28,7 +28,7 @@ enum {
 	MOE_STEP_BITS = 20, /* of a head or a tail; the call's number lies above them */
 	MOE_MAX_STEPS = (1 << MOE_STEP_BITS) - 2 * EPD_MOE_MAX_RANKS, /* then abort codes */
 	MOE_MAX_OUTBOX_BUFS = 4,
-	MOE_MOST_OUTPUTS = 6,	  /* arrays that one call writes */
+	MOE_MOST_OUTPUTS = 12,	  /* arrays that one call writes */
 	MOE_LEAST_TOPK_SHIFT = 3, /* a wave takes a token's choices 8 at a time, with no branch */
 };
 
