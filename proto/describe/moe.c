@@ -149,6 +149,11 @@ void describe_moe_fault(const struct epd_record *record, char *text, size_t size
 		snprintf(text, size, "token %ju names expert %jd; use -1, or one below %ju", place,
 			 (intmax_t)found, wanted);
 		break;
+	case EPD_FAULT_MOE_TWICE:
+		snprintf(text, size,
+			 "token %ju names expert %ju twice; grouped rows need distinct experts",
+			 place, found);
+		break;
 	case EPD_FAULT_MOE_NOT_SENT:
 		snprintf(text, size,
 			 "combine names expert %ju for token %ju, which was not dispatched to it",
