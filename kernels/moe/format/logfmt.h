@@ -126,12 +126,12 @@ EPD_DEVICE void moe_log_store(struct moe_log_slot token_slot, uint32_t bounds, u
 }
 
 /* By a whole wave. Returns the bytes of the token slot that it used. */
-EPD_DEVICE uint32_t moe_log_encode(char *to, const char *row, uint32_t units)
+template <typename Load> EPD_DEVICE uint32_t moe_log_encode(char *to, uint32_t units, Load load)
 {
 	uint32_t blocks = moe_ceil_div(units, MOE_BLOCK_UNITS), overflows = 0;
 
 	MOE_FOR_FROM (piece, 0, moe_ceil_div(blocks, MOE_WAVE_BLOCKS), 1) {
-		struct moe_block_part part = moe_block_load(row, piece, units);
+		struct moe_block_part part = moe_block_gather(piece, units, load);
 		uint32_t bounds = moe_bounds_of(&part, &overflows);
 
 		EPD_UNROLL
@@ -141,6 +141,13 @@ EPD_DEVICE uint32_t moe_log_encode(char *to, const char *row, uint32_t units)
 					      part.units[n]);
 	}
 	return moe_log_slot_bytes(blocks, overflows);
+}
+
+EPD_DEVICE uint32_t moe_log_encode(char *to, const char *row, uint32_t units)
+{
+	return moe_log_encode(to, units, [&](uint32_t unit) {
+		return epd_wide_load((const struct epd_wide *)row + unit);
+	});
 }
 
 EPD_DEVICE struct moe_values moe_log_decode(const char *from, uint32_t blocks, uint32_t unit)

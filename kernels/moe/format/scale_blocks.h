@@ -42,16 +42,23 @@ EPD_DEVICE float moe_block_max(const struct moe_block_part *part, float least, M
 }
 
 /* A piece of a row is MOE_WAVE_BLOCKS blocks. */
-EPD_DEVICE struct moe_block_part moe_block_load(const char *row, uint32_t piece, uint32_t units)
+template <typename Load>
+EPD_DEVICE struct moe_block_part moe_block_gather(uint32_t piece, uint32_t units, Load load)
 {
 	struct moe_block_part part = {{}, (piece * MOE_WAVE + moe_lane()) * MOE_TEAM_HELD};
 
 	EPD_UNROLL
 	for (uint32_t n = 0; n < MOE_TEAM_HELD; n++)
 		if (part.first + n < units)
-			part.units[n] =
-				epd_wide_load((const struct epd_wide *)row + part.first + n);
+			part.units[n] = load(part.first + n);
 	return part;
+}
+
+EPD_DEVICE struct moe_block_part moe_block_load(const char *row, uint32_t piece, uint32_t units)
+{
+	return moe_block_gather(piece, units, [&](uint32_t unit) {
+		return epd_wide_load((const struct epd_wide *)row + unit);
+	});
 }
 
 #endif
