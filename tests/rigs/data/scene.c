@@ -1,10 +1,12 @@
 #include "tests/rigs/data/scene.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <sys/param.h>
 
 #include "tests/rigs/data/random.h"
 #include "tests/rigs/data/reference.h"
+#include "tests/rigs/data/sums.h"
 
 enum stream {
 	STREAM_TOKENS = 100,
@@ -21,6 +23,8 @@ enum {
 	BF16_ONE = EXPONENT_OF_ONE << MANTISSA_BITS,
 	BF16_LARGE = (EXPONENT_OF_ONE + 22) << MANTISSA_BITS,
 	MOST_STEPS = 255,
+	FP16_LARGE = 1024, /* a sum of 32 and two biases is finite */
+	FP32_DIGITS = 24,
 	WEIGHT_STEPS = 512,
 	HOT_EXPERTS = 2, /* more than top-k */
 	MOST_TOKENS = 600,
@@ -247,6 +251,21 @@ static void make_inexact(uint16_t *row, uint32_t hidden, uint64_t shared, uint64
 	}
 }
 
+/* The same for FP16 and FP32, where the small values have all the type's digits. */
+static void fill_inexact(enum epd_moe_type type, void *row, uint32_t hidden, uint64_t shared,
+			 uint64_t own)
+{
+	for (uint32_t i = 0; i < hidden; i++) {
+		uint64_t kind = mix(shared, i) % 8, dice = mix(own, i);
+		float value = ldexpf((float)(dice >> (64 - FP32_DIGITS)),
+				     -FP32_DIGITS - (int)(dice >> 8 & 15));
+
+		if (kind && kind < 4 && dice % 3)
+			value = FP16_LARGE;
+		type_set(type, row, i, !kind ? -0.0F : dice & 1 << 16 ? -value : value);
+	}
+}
+
 void scene_token(const struct scene *scene, int rank, uint32_t token, uint16_t *row)
 {
 	uint64_t seed = token_seed(scene, STREAM_DATA, rank, token);
@@ -261,7 +280,7 @@ void scene_token(const struct scene *scene, int rank, uint32_t token, uint16_t *
 				 !at);
 }
 
-void scene_answer(const struct scene *scene, int maker, int rank, uint32_t token, uint16_t *row)
+void scene_answer(const struct scene *scene, int maker, int rank, uint32_t token, void *row)
 {
 	uint64_t shared = token_seed(scene, STREAM_ANSWERS, rank, token);
 	uint64_t own = mix(shared, (uint64_t)maker + EPD_MOE_MAX_HIDDEN);
@@ -271,14 +290,18 @@ void scene_answer(const struct scene *scene, int maker, int rank, uint32_t token
 		scene_token(scene, rank, token, row);
 		return;
 	}
+	if (scene->type != EPD_MOE_TYPE_BF16) {
+		fill_inexact(scene->type, row, hidden, shared, own);
+		return;
+	}
 	fill_steps(row, hidden, own, MOST_STEPS);
 	if (scene->inexact)
 		make_inexact(row, hidden, shared, own);
 	/* On odd tokens all experts' blocks are of one kind, so that some sums must be exact. */
 	for (uint32_t at = 0; scene->logfmt && !scene->below_one && at < hidden;
 	     at += EPD_MOE_SCALE_BLOCK)
-		harden_block(row + at, MIN(hidden - at, EPD_MOE_SCALE_BLOCK), mix(own, at),
-			     (uint32_t)(mix(token % 2 ? shared : own, at) % 10));
+		harden_block((uint16_t *)row + at, MIN(hidden - at, EPD_MOE_SCALE_BLOCK),
+			     mix(own, at), (uint32_t)(mix(token % 2 ? shared : own, at) % 10));
 }
 
 uint32_t scene_word(const struct scene *scene, int rank, uint32_t token, uint32_t index)

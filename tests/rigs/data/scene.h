@@ -34,7 +34,8 @@ struct scene {
 	enum load load;
 	enum placing placing;
 	enum epd_moe_format format;
-	uint32_t blocks; /* of high-throughput calls */
+	enum epd_moe_type type; /* of the experts' answers. Any but BF16 is always `inexact` */
+	uint32_t blocks;	/* of high-throughput calls */
 	uint32_t
 		twins; /* unless 0, all ranks take their tokens from so many, `token_cap` or more */
 	bool logfmt;
@@ -87,10 +88,10 @@ bool route_names(const struct scene *scene, const struct route *route, int exper
 /* The row that a rank dispatches. No two tokens have the same, even in FP8. */
 void scene_token(const struct scene *scene, int rank, uint32_t token, uint16_t *row);
 /*
- * What `maker`, an expert or a rank, makes of that. Unless the scene is `inexact`, weighted sums of
- * these are exact in FP32.
+ * What `maker`, an expert or a rank, makes of that, in the scene's type. Unless the scene is
+ * `inexact`, weighted sums of these are exact in FP32.
  */
-void scene_answer(const struct scene *scene, int maker, int rank, uint32_t token, uint16_t *row);
+void scene_answer(const struct scene *scene, int maker, int rank, uint32_t token, void *row);
 /* Another value of a token, such as a scale. */
 uint32_t scene_word(const struct scene *scene, int rank, uint32_t token, uint32_t index);
 
