@@ -56,6 +56,7 @@ struct epd_queue {
 	uint64_t ready EPD_OWN_LINE;
 	uint64_t lock_left_at; /* a hint: the lock was left on this slot, with all before it rung */
 	uint64_t holders_bytes; /* adds to `bytes`; written only under the lock */
+	uint64_t doorbells;	/* rung so far; also written only under the lock */
 	uint64_t completed __attribute__((aligned(64))); /* apart, so that it can stay cached */
 	uint64_t failure;				 /* an epd_status; once set, it stays */
 	uint64_t syndrome;				 /* of the CQE behind that, if any */

@@ -4,11 +4,6 @@
 
 #include <epd/device/steps.h>
 
-/* Kernels that are compiled with this at 0 count nothing, and epctl shows no traffic of theirs. */
-#ifndef EPD_COUNTERS
-#define EPD_COUNTERS 1
-#endif
-
 /* One WQE, or a put and its signal, which are reserved together and rung once. */
 struct epd_message {
 	struct epd_wqe first;
@@ -30,18 +25,6 @@ EPD_DEVICE void epd_fill_by_wave(struct epd_send_ring ring, uint64_t index, stru
 	for (uint32_t segment = epd_lane(); segment < EPD_BLOCK_SEGMENTS;
 	     segment += epd_wave_threads())
 		epd_fill_segment(ring, index, wqe, segment);
-}
-
-/*
- * Adds to a traffic counter. A GPU does not wait for the atomic, but a CPU does, so there a sole
- * owner uses a plain add.
- */
-EPD_DEVICE void epd_tally(uint64_t *counter, uint64_t amount, bool alone)
-{
-	if (EPD_COUNTERS && EPD_WAVE_SIZE == 1 && alone)
-		epd_counter_add(counter, amount, true);
-	else if (EPD_COUNTERS)
-		epd_word_count(counter, amount);
 }
 
 /*

@@ -16,6 +16,11 @@
 #include <epd/device/completion.h>
 #include <epd/device/marks.h>
 
+/* Kernels that are compiled with this at 0 count nothing, and epctl shows no traffic of theirs. */
+#ifndef EPD_COUNTERS
+#define EPD_COUNTERS 1
+#endif
+
 /* A reservation: the slots from `first` up to `end`. */
 struct epd_slots {
 	struct epd_queue *queue;
@@ -56,6 +61,18 @@ EPD_DEVICE uint64_t epd_counter_add(uint64_t *counter, uint64_t amount, bool alo
 	old = epd_word_load(counter, EPD_SCOPE_BLOCK);
 	epd_word_store(counter, old + amount, EPD_SCOPE_BLOCK);
 	return old;
+}
+
+/*
+ * Adds to a traffic counter. A GPU does not wait for the atomic, but a CPU does, so there a sole
+ * owner uses a plain add.
+ */
+EPD_DEVICE void epd_tally(uint64_t *counter, uint64_t amount, bool alone)
+{
+	if (EPD_COUNTERS && EPD_WAVE_SIZE == 1 && alone)
+		epd_counter_add(counter, amount, true);
+	else if (EPD_COUNTERS)
+		epd_word_count(counter, amount);
 }
 
 /*
@@ -246,14 +263,17 @@ EPD_DEVICE void epd_ring_by(struct epd_slots *slots, enum epd_ringers ringers)
 {
 	if (slots->alone) {
 		epd_doorbell_ring(slots->doorbell, slots->ready, ringers);
+		epd_tally(&slots->queue->doorbells, 1, true);
 		/* The lock moves on all the same, so that the queue can be shared again later. */
 		epd_word_store(epd_marks_word(slots->marks, slots->ready),
 			       EPD_LOCK_BIT(slots->ready), EPD_SCOPE_DEVICE);
 		return;
 	}
 	while (slots->locked) {
-		if (slots->ready != slots->rung)
+		if (slots->ready != slots->rung) {
 			epd_doorbell_ring(slots->doorbell, slots->ready, ringers);
+			epd_tally(&slots->queue->doorbells, 1, true);
+		}
 		epd_order_doorbell_before_unlock();
 		slots->locked = !epd_lock_pass(slots->queue, slots->marks, slots->ready);
 		if (slots->locked)

@@ -45,6 +45,18 @@ int epd_view_for_layout(const struct epd_contexts *contexts, uint32_t layout_ver
 	return 0;
 }
 
+int epd_peer_counters(struct epd_job *job, int peer, struct epd_counters *counters)
+{
+	REQUIRE_JOB(job);
+	REQUIRE(counters);
+	*counters = (struct epd_counters){0};
+	if (peer < 0 || peer >= job->world)
+		return fail(EPD_ERR_INVALID, "there is no rank %d in a job of %d", peer,
+			    job->world);
+	pthread_mutex_lock(&job->api_lock);
+	return job_unlock(job, contexts_count_posted(&job->transport, peer, counters));
+}
+
 int epd_fault_get(struct epd_job *job, struct epd_record *record)
 {
 	REQUIRE_JOB(job);

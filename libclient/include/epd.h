@@ -161,6 +161,20 @@ const char *epd_peer_path(const struct epd_job *job, int peer);
 /* The port of this node that queues to `peer` use, as in "mlx5_0:1"; "" if there is none. */
 const char *epd_peer_nic(const struct epd_job *job, int peer);
 
+/* What kernels have posted on QPs. Puts and signals on `store` are not counted. */
+struct epd_counters {
+	uint64_t bytes;
+	uint64_t wqes;
+	uint64_t doorbells;
+	uint64_t queues; /* QPs that have had a WQE */
+};
+
+/*
+ * Sums the QPs to `peer` in all the job's present sets of contexts. It does not wait for kernels,
+ * so sync first.
+ */
+int epd_peer_counters(struct epd_job *job, int peer, struct epd_counters *counters);
+
 /* Collective, on the host. With 0 bytes it is a barrier. */
 int epd_allgather(struct epd_job *job, const void *mine, void *all, size_t bytes);
 

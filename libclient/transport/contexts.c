@@ -335,6 +335,15 @@ int contexts_destroy(struct epd_contexts *set, struct faults *faults)
 	return status;
 }
 
+int contexts_count_posted(const struct transport *transport, int peer,
+			  struct epd_counters *counters)
+{
+	for (uint32_t id = 0; id < EPD_MAX_SETS; id++)
+		if (transport->sets[id])
+			TRY(device_state_count_posted(transport->sets[id], peer, counters));
+	return 0;
+}
+
 int contexts_clear_faults(struct transport *transport, struct faults *faults)
 {
 	int status = 0;

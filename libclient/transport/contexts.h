@@ -8,10 +8,12 @@
 #include "libclient/transport/context_set.h"
 #include "libclient/transport/faults.h"
 
-/* The callers of these two hold the job's `api_lock`. */
+/* The callers of these three hold the job's `api_lock`. */
 int contexts_create(struct transport *transport, const struct epd_contexts_options *options,
 		    struct epd_contexts **contexts);
 int contexts_destroy(struct epd_contexts *set, struct faults *faults);
+int contexts_count_posted(const struct transport *transport, int peer,
+			  struct epd_counters *counters);
 /* Lets every set's kernels record a fault again. */
 int contexts_clear_faults(struct transport *transport, struct faults *faults);
 

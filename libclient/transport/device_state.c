@@ -297,3 +297,28 @@ int device_state_count(const struct epd_contexts *set, struct traffic *totals,
 	free(copy);
 	return status;
 }
+
+int device_state_count_posted(const struct epd_contexts *set, int peer,
+			      struct epd_counters *counters)
+{
+	if (set->positions[peer] == NOT_A_PEER || set->positions[peer] == PEER_WITHOUT_QUEUE)
+		return 0;
+	for (size_t entry = (size_t)peer; entry < entry_count(set);
+	     entry += (size_t)set->paths->world) {
+		struct epd_queue queue;
+		uint64_t wqes;
+
+		TRY(PLATFORM_CALL(set->platform, copy, &queue, &set->view.queues[entry],
+				  sizeof(queue)));
+		wqes = queue.reserved - contexts_qp_group_to(set, (size_t)peer)->first_index;
+		/* The QP to a peer on `store` carries only atomics, and `bytes` has the stores too.
+		 */
+		counters->bytes += set->paths->peers[peer].path == EPD_PATH_STORE
+					   ? wqes * sizeof(uint64_t)
+					   : queue.bytes + queue.holders_bytes;
+		counters->wqes += wqes;
+		counters->doorbells += queue.doorbells;
+		counters->queues += wqes != 0;
+	}
+	return 0;
+}

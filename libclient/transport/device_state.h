@@ -29,5 +29,8 @@ struct unrung_list {
  */
 int device_state_count(const struct epd_contexts *set, struct traffic *totals,
 		       struct unrung_list *unrung);
+/* Adds what the set's kernels have posted on its QPs to `peer`. */
+int device_state_count_posted(const struct epd_contexts *set, int peer,
+			      struct epd_counters *counters);
 
 #endif
