@@ -7,6 +7,7 @@
 
 #include <epd/device/atomic.h>
 #include <epd/device/barrier.h>
+#include <epd/device/batch.h>
 #include <epd/device/context.h>
 #include <epd/device/signal.h>
 #include <epd/device/steps.h>

@@ -86,6 +86,9 @@ enum epd_activity {
 	EPD_FAULT_MOE_UNSENT,
 	EPD_FAULT_MOE_FAILED_INPUT, /* a layout or `source_tokens` that a failed call has filled */
 	EPD_FAULT_MOE_TWICE,	    /* -, the expert; `place` is the token */
+	EPD_FAULT_BATCH_ITEM = 56,  /* its length, the longest allowed */
+	EPD_FAULT_BATCH_NULL,	    /* the count of puts, - */
+	EPD_FAULT_TEAM,		    /* its size, the wave's */
 	EPD_FAULT_COLL_LOST = 64,   /* 1 if it was lost before, -; `place` is the operation */
 	EPD_FAULT_COLL_TERM,	    /* this rank's value, the peer's; `place` says of what */
 	EPD_FAULT_COLL_PART,	    /* its rows, the buffer's; `place` is its first */

@@ -83,10 +83,10 @@ EPD_DEVICE int epd_group_status(enum epd_group group, int status)
 
 typedef uint32_t epd_any32 __attribute__((may_alias));
 
-/* Copies in the widest units that both sides allow. It does not sync. */
-EPD_DEVICE void epd_group_copy(enum epd_group group, char *to, const char *from, size_t bytes)
+/* Thread `index` of `threads` copies its share, in the widest units that both sides allow. */
+EPD_DEVICE void epd_copy_share(char *to, const char *from, size_t bytes, size_t index,
+			       size_t threads)
 {
-	size_t index = epd_group_index(group), threads = epd_group_size(group);
 	uintptr_t skew = (uintptr_t)to ^ (uintptr_t)from;
 	size_t unit = skew % sizeof(struct epd_wide) ? sizeof(epd_any32) : sizeof(struct epd_wide);
 	size_t head = -(uintptr_t)to & (unit - 1), body;
@@ -103,6 +103,12 @@ EPD_DEVICE void epd_group_copy(enum epd_group group, char *to, const char *from,
 			      body / sizeof(struct epd_wide), index, threads);
 	EPD_COPY_STRIDED(char, to + head + body, from + head + body, bytes - head - body, index,
 			 threads);
+}
+
+/* It does not sync. */
+EPD_DEVICE void epd_group_copy(enum epd_group group, char *to, const char *from, size_t bytes)
+{
+	epd_copy_share(to, from, bytes, epd_group_index(group), epd_group_size(group));
 }
 
 #endif

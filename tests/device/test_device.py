@@ -7,7 +7,7 @@ import pytest
 from support.rig import cases_in
 
 HERE = Path(__file__).parent
-DATA = cases_in(HERE / "data.c", HERE / "host.c")
+DATA = cases_in(HERE / "data.c", HERE / "host.c", HERE / "batches.c")
 FAILURES = cases_in(HERE / "failures.c")
 QUEUES = cases_in(HERE / "queues.c")
 PATHS = ["store", "soft"]

@@ -10,7 +10,8 @@ struct test_args {
 	uint64_t *source; /* these three are in the heap */
 	uint64_t *target;
 	uint64_t *signals;
-	uint64_t *notes; /* device memory, for what a kernel found */
+	uint64_t *notes;	   /* device memory, for what a kernel found */
+	struct epd_batch *batches; /* device memory too */
 	uint64_t count;
 	uint64_t bytes;
 	uint64_t stride;
