@@ -104,6 +104,10 @@ Its ranks are processes, and its checks share *--seconds*, which is 120.
 *--mode* ll | ht
 	Low latency, or high throughput.
 
+*--method* auto | whole | split | together
+	How ll is timed. whole and split need ranks that share a GPU, where auto is
+	whole; elsewhere it is together.
+
 *--tokens* _N_, *--hidden* _N_, *--experts* _N_, *--topk* _N_
 	A rank's tokens, a token's channels, all experts, and those of a token.
 

@@ -1,6 +1,7 @@
 """`epbench moe`: its shapes, its report, and that its checks can fail."""
 
 import json
+import os
 
 import pytest
 from epbench.spoiler import spoil_heaps
@@ -87,6 +88,12 @@ def test_a_buffer_that_is_too_small_fails(plain_daemon, mode):
     assert "bytes" in result.stderr and "verified" not in result.stdout
 
 
+@pytest.mark.parametrize("method", ["whole", "split"])
+def test_methods_for_one_gpu_are_refused_elsewhere(plain_daemon, method):
+    result = plain_daemon.run("bin/epbench", "moe", "--method", method, expect=EXIT_FAILED)
+    assert f"--method {method} needs ranks that are threads on one GPU" in result.stderr
+
+
 def test_seconds_end_a_run_that_iters_would_not(plain_daemon):
     endless = 1 << 40
     results = moe(plain_daemon, f"--seconds 0.05 --iters {endless}")["results"]
@@ -115,20 +122,26 @@ def test_a_spoiled_row_is_found(plain_daemon):
     assert "wrong data from dispatch, last in row 0" in wait_until(spoil_a_run, "a failed check")
 
 
+def first_visible(vendor):
+    return os.environ.get(f"{vendor}_VISIBLE_DEVICES", "0").split(",")[0]
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("line", "wanted"),
     [
-        ("--mode ll --iters 3", HALVES),
+        ("--iters 3", ["empty kernel"]),
+        ("--iters 3 --method split", HALVES),
+        ("--iters 3 --method together", ["empty kernel"]),
+        ("--iters 1 --ranks 3 --hidden 1024 --path soft", []),
         ("--mode ht --iters 1 --in-heap", ["plain copy", "heap for rows"]),
         ("--mode ht --iters 1 --tokens 300 --hidden 136 --routing skewed --format bf16", []),
-        ("--mode ll --iters 1 --ranks 3 --hidden 1024 --path soft", HALVES + RATES),
+        ("--iters 1 --ranks 3 --hidden 1024 --path soft --method split", HALVES + RATES),
         ("--mode ll --iters 1 --hidden 1024 --processes", ["empty kernel"]),
     ],
 )
 def test_on_a_gpu(plain_daemon, line, wanted):
-    report = moe(plain_daemon, line, EPD_PLATFORM=None)
+    one_gpu = {f"{vendor}_VISIBLE_DEVICES": first_visible(vendor) for vendor in ("CUDA", "HIP")}
+    report = moe(plain_daemon, line, EPD_PLATFORM=None, **one_gpu)
     assert report["platform"] in ("cuda", "hip")
-    if "one graph" not in report["method"]:
-        wanted = set(wanted) - set(HALVES)  # several GPUs
     assert set(wanted) <= set(report["results"])

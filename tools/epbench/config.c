@@ -69,7 +69,8 @@ static const struct command commands[] = {
 	{"post", bench_post, resolve_post, "waves queues sustained", 1, "epbench"},
 	{"setup", bench_setup, resolve_queues, "queues", 2, "epbench"},
 	{"moe", bench_moe, bench_moe_resolve,
-	 "mode tokens hidden experts topk routing format blocks in-heap shrink", 2, "epbench-moe"},
+	 "mode method tokens hidden experts topk routing format blocks in-heap shrink", 2,
+	 "epbench-moe"},
 	{"alltoall", bench_alltoall, bench_sweep_resolve, SWEEP_FLAGS " mpi", 2, "epbench"},
 	{"allgather", bench_allgather, bench_sweep_resolve, SWEEP_FLAGS, 2, "epbench"},
 	{"reducescatter", bench_reduce_scatter, bench_sums_resolve, SWEEP_FLAGS, 2, "epbench"},
@@ -139,6 +140,10 @@ static const struct flag flags[] = {
 	 "ll for low latency, or ht for high throughput (ll).\n"
 	 "As threads on a GPU, ll has 8 ranks and ht has 4",
 	 FLAG_CHOICE, AT(mode), .choices = "ll ht"},
+	{"--method", "NAME",
+	 "how ll is timed: auto, whole, split or together\n"
+	 "(auto: whole where ranks share a GPU, and else together)",
+	 FLAG_CHOICE, AT(method), .choices = "auto whole split together"},
 	{"--tokens", "N", "of each rank (on a GPU 128 for ll and 4096 for ht; on the CPU 16)",
 	 FLAG_NUMBER, AT(tokens), 1, EPD_MOE_MAX_TOKENS},
 	{"--hidden", "N", "channels of a token, a multiple of 8 (7168; on the CPU 256)",

@@ -39,6 +39,13 @@ enum moe_format {
 	MOE_BF16,
 };
 
+enum moe_method {
+	MOE_AUTO, /* whole where ranks share a GPU, and else together */
+	MOE_WHOLE,
+	MOE_SPLIT,
+	MOE_TOGETHER,
+};
+
 struct config {
 	const struct command *command;
 	const char *path;
@@ -59,6 +66,7 @@ struct config {
 	enum moe_mode mode;
 	enum moe_routing routing;
 	enum moe_format format;
+	enum moe_method method;
 	uint64_t tokens;
 	uint64_t hidden;
 	uint64_t experts;

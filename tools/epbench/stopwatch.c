@@ -13,9 +13,18 @@
 #define HEAD_START_NS (200 * NS_PER_US)
 
 enum {
-	FLUSHED_BYTES = 256 << 20,
+	FLUSHED_BYTES_PER_SM = 2 << 20, /* well over a GPU's last-level cache */
 	BATCH_ROUNDS = 20,
 	MAX_STAMPS = BATCH_ROUNDS * (MAX_STEPS + 1),
+};
+
+/* The stamps of a step that the last rank takes alone. The first keeps the gap typical. */
+enum {
+	LEAD_STAMP,
+	GAP_STAMP,
+	START_STAMP,
+	END_STAMP,
+	STEP_STAMPS,
 };
 
 double timing_gb_per_s(const struct timing *timing, uint64_t bytes)
@@ -26,6 +35,11 @@ double timing_gb_per_s(const struct timing *timing, uint64_t bytes)
 bool stopwatch_shares_gpu(const struct bench *bench)
 {
 	return bench->run->threads && (bench->devices == 1 || bench->run->world == 1);
+}
+
+static uint64_t flushed_bytes(const struct stopwatch *watch)
+{
+	return (uint64_t)epd_multiprocessors(watch->bench->job) * FLUSHED_BYTES_PER_SM;
 }
 
 int stopwatch_open(struct stopwatch *watch)
@@ -44,8 +58,8 @@ int stopwatch_open(struct stopwatch *watch)
 	/* A kernel's first launch can wait for another rank's that spins. */
 	TRY(stopwatch_restart(watch));
 	EPD_TRY(epd_sync(bench->job));
-	if (watch->flushes && bench->is_gpu && (!watch->in_turns || bench->rank == 0))
-		EPD_TRY(epd_scratch_alloc(bench->job, FLUSHED_BYTES, &watch->flushed));
+	if (watch->flushes && bench->is_gpu && (watch->schedule == AT_ONCE || bench->rank == 0))
+		EPD_TRY(epd_scratch_alloc(bench->job, flushed_bytes(watch), &watch->flushed));
 	return bench_adopt(
 		epd_allgather(bench->job, &watch->rank, watch->ranks, sizeof(watch->rank)));
 }
@@ -53,7 +67,7 @@ int stopwatch_open(struct stopwatch *watch)
 void stopwatch_close(struct stopwatch *watch)
 {
 	for (size_t i = 0; i < MAX_GRAPHS; i++)
-		epd_graph_free(watch->graphs[i]);
+		epd_graph_free(watch->recordings[i].graph);
 	free(watch->ranks);
 	free(watch->spans);
 }
@@ -92,44 +106,86 @@ static int flush(struct stopwatch *watch)
 	if (!watch->flushed)
 		return 0;
 	return stopwatch_launch_plain(watch, epd_stream(watch->bench->job), watch->write,
-				      watch->flushed, NULL, FLUSHED_BYTES);
+				      watch->flushed, NULL, flushed_bytes(watch));
 }
 
-static int enqueue(struct stopwatch *watch, const struct step *step, void *const *ranks, int count)
+/* Enqueues a phase of the first `count` ranks. `phase` may be NULL. */
+static int enqueue_phase(struct stopwatch *watch, phase_fn *phase, int count)
 {
-	for (size_t phase = 0; phase < MAX_PHASES && step->phases[phase]; phase++)
-		for (int i = 0; i < count; i++)
-			TRY(step->phases[phase](ranks[i], epd_stream(watch->bench->job)));
+	for (int i = 0; phase && i < count; i++)
+		TRY(phase(watch->ranks[i], epd_stream(watch->bench->job)));
 	return 0;
 }
 
-static int find_graph(struct stopwatch *watch, const struct step *step, struct epd_graph **graph)
+static int enqueue_whole(struct stopwatch *watch, const struct step *step, void *rank)
+{
+	void *stream = epd_stream(watch->bench->job);
+
+	if (step->whole)
+		return step->whole(rank, stream);
+	for (size_t phase = 0; phase < MAX_PHASES && step->phases[phase]; phase++)
+		TRY(step->phases[phase](rank, stream));
+	return 0;
+}
+
+static int enqueue_in_turns(struct stopwatch *watch, const struct step *step)
+{
+	for (size_t phase = 0; phase < MAX_PHASES; phase++)
+		TRY(enqueue_phase(watch, step->phases[phase], watch->bench->run->world));
+	return 0;
+}
+
+static int enqueue_last_alone(struct stopwatch *watch, const struct step *step, size_t first_stamp)
+{
+	int last = watch->bench->run->world - 1;
+
+	TRY(enqueue_phase(watch, step->phases[0], last));
+	TRY(enqueue_phase(watch, watch->settle, last));
+	for (size_t i = LEAD_STAMP; i <= START_STAMP; i++)
+		TRY(stamp(watch, first_stamp + i, 0));
+	TRY(enqueue_whole(watch, step, watch->ranks[last]));
+	TRY(stamp(watch, first_stamp + END_STAMP, 0));
+	return enqueue_phase(watch, step->phases[1], last);
+}
+
+static int find_graph(struct stopwatch *watch, const struct step *steps, size_t n_steps,
+		      struct epd_graph **graph)
+{
+	struct recording *found = watch->recordings;
+
+	while (found->steps && (found->steps != steps || found->n_steps != n_steps))
+		found++;
+	assert(found + 1 < watch->recordings + MAX_GRAPHS);
+	if (!found->steps) {
+		EPD_TRY(epd_graph_begin(watch->bench->job));
+		for (size_t i = 0; i < n_steps; i++)
+			TRY(watch->schedule == IN_TURNS
+				    ? enqueue_in_turns(watch, &steps[i])
+				    : enqueue_last_alone(watch, &steps[i], i * STEP_STAMPS));
+		EPD_TRY(epd_graph_end(watch->bench->job, &found->graph));
+		found->steps = steps;
+		found->n_steps = n_steps;
+	}
+	*graph = found->graph;
+	return 0;
+}
+
+static int fetch_stamps(struct stopwatch *watch, size_t count)
+{
+	EPD_TRY(epd_sync(watch->bench->job));
+	return bench_fetch(watch->bench, watch->stamps, count * sizeof(uint64_t));
+}
+
+static int replay_in_turns(struct stopwatch *watch, const struct step *steps, size_t n_steps,
+			   uint64_t rounds, struct samples *samples)
 {
 	struct bench *bench = watch->bench;
-	size_t i = 0;
-
-	while (watch->recorded[i] && watch->recorded[i] != step)
-		i++;
-	assert(i + 1 < MAX_GRAPHS);
-	if (!watch->recorded[i]) {
-		EPD_TRY(epd_graph_begin(bench->job));
-		TRY(enqueue(watch, step, watch->ranks, bench->run->world));
-		EPD_TRY(epd_graph_end(bench->job, &watch->graphs[i]));
-		watch->recorded[i] = step;
-	}
-	*graph = watch->graphs[i];
-	return 0;
-}
-
-static int replay(struct stopwatch *watch, const struct step *steps, size_t n_steps,
-		  uint64_t rounds)
-{
 	struct epd_graph *graphs[MAX_STEPS];
 	size_t stamps = 0;
 
 	for (size_t i = 0; i < n_steps; i++)
-		TRY(find_graph(watch, &steps[i], &graphs[i]));
-	TRY(stamp(watch, 0, rounds * HEAD_START_NS));
+		TRY(find_graph(watch, &steps[i], 1, &graphs[i]));
+	TRY(stopwatch_idle(watch, rounds * HEAD_START_NS));
 	for (uint64_t round = 0; round < rounds; round++) {
 		TRY(flush(watch));
 		TRY(stamp(watch, stamps++, 0));
@@ -138,27 +194,50 @@ static int replay(struct stopwatch *watch, const struct step *steps, size_t n_st
 			TRY(stamp(watch, stamps++, 0));
 		}
 	}
-	EPD_TRY(epd_sync(watch->bench->job));
-	return bench_fetch(watch->bench, watch->stamps, stamps * sizeof(uint64_t));
-}
-
-/* Only rank 0 gets samples. The others must not leave while it uses what is theirs. */
-static int run_in_turns(struct stopwatch *watch, const struct step *steps, size_t n_steps,
-			uint64_t rounds, struct samples *samples)
-{
-	struct bench *bench = watch->bench;
-
-	TRY(bench_spin_barrier(bench));
-	TRY(bench->rank == 0 ? replay(watch, steps, n_steps, rounds) : 0);
-	TRY(bench_spin_barrier(bench));
-	EPD_TRY(epd_sync(bench->job));
-	if (bench->rank || !samples)
-		return 0;
-	for (const uint64_t *at = bench->staging; rounds--; at++)
+	TRY(fetch_stamps(watch, stamps));
+	for (const uint64_t *at = bench->staging; samples && rounds--; at++)
 		for (size_t i = 0; i < n_steps; i++, at++)
 			samples_add(&samples[i],
 				    (double)(at[1] - at[0]) / NS_PER_US / bench->run->world);
 	return 0;
+}
+
+/* A round is one graph, whose stamps have fixed places, so they are fetched after each. */
+static int replay_last_alone(struct stopwatch *watch, const struct step *steps, size_t n_steps,
+			     uint64_t rounds, struct samples *samples)
+{
+	struct epd_graph *graph;
+
+	TRY(find_graph(watch, steps, n_steps, &graph));
+	while (rounds--) {
+		TRY(stopwatch_idle(watch, HEAD_START_NS));
+		TRY(flush(watch));
+		EPD_TRY(epd_graph_launch(graph));
+		TRY(fetch_stamps(watch, n_steps * STEP_STAMPS));
+		for (size_t i = 0; samples && i < n_steps; i++) {
+			const uint64_t *at = watch->bench->staging + i * STEP_STAMPS;
+			double gap_ns = (double)(at[START_STAMP] - at[GAP_STAMP]);
+
+			samples_add(&samples[i],
+				    ((double)(at[END_STAMP] - at[START_STAMP]) - gap_ns) /
+					    NS_PER_US);
+		}
+	}
+	return 0;
+}
+
+/* Only rank 0 gets samples. The others must not leave while it uses what is theirs. */
+static int run_on_one_stream(struct stopwatch *watch, const struct step *steps, size_t n_steps,
+			     uint64_t rounds, struct samples *samples)
+{
+	struct bench *bench = watch->bench;
+
+	TRY(bench_spin_barrier(bench));
+	if (bench->rank == 0)
+		TRY((watch->schedule == IN_TURNS ? replay_in_turns : replay_last_alone)(
+			watch, steps, n_steps, rounds, samples));
+	TRY(bench_spin_barrier(bench));
+	return bench_adopt(epd_sync(bench->job));
 }
 
 /* On one clock, from the first start to the last end; otherwise the slowest rank's time. */
@@ -188,7 +267,7 @@ static int run_at_once(struct stopwatch *watch, const struct step *steps, size_t
 	for (size_t i = 0; i < n_steps; i++) {
 		TRY(bench_spin_barrier(bench));
 		TRY(stamp(watch, 0, 0));
-		TRY(enqueue(watch, &steps[i], &watch->rank, 1));
+		TRY(enqueue_whole(watch, &steps[i], watch->rank));
 		TRY(stamp(watch, 1, 0));
 		EPD_TRY(epd_sync(bench->job));
 		/* A copy now could hold up the launches of a rank that is behind. */
@@ -205,8 +284,9 @@ static int run_at_once(struct stopwatch *watch, const struct step *steps, size_t
 static int run_batch(struct stopwatch *watch, const struct step *steps, size_t n_steps,
 		     uint64_t rounds, struct samples *samples)
 {
-	return watch->in_turns ? run_in_turns(watch, steps, n_steps, rounds, samples)
-			       : run_at_once(watch, steps, n_steps, samples);
+	return watch->schedule == AT_ONCE
+		       ? run_at_once(watch, steps, n_steps, samples)
+		       : run_on_one_stream(watch, steps, n_steps, rounds, samples);
 }
 
 int stopwatch_take(struct stopwatch *watch, const struct step *step)
@@ -220,7 +300,7 @@ static int run_rounds(struct stopwatch *watch, const struct step *steps, size_t 
 	const struct config *config = watch->bench->config;
 	uint64_t deadline = measure_deadline(watch->bench);
 	uint64_t left = config->iters ?: config->run_ns ? UINT64_MAX : watch->rounds;
-	uint64_t batch = watch->in_turns ? BATCH_ROUNDS : 1;
+	uint64_t batch = watch->schedule == AT_ONCE ? 1 : BATCH_ROUNDS;
 	bool is_up = false;
 
 	TRY(run_batch(watch, steps, n_steps, 1, NULL));

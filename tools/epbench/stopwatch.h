@@ -1,10 +1,6 @@
 /*
  * Times steps that all ranks take, by the device's clock, which a small kernel stamps before and
  * after each.
- *
- * Ranks take a step at once, each on its own stream, or else in turns: one graph on rank 0's stream
- * then holds every rank's first phase and after those every rank's second, and a rank's time is
- * its share of the graph's.
  */
 #ifndef EPD_EPBENCH_STOPWATCH_H
 #define EPD_EPBENCH_STOPWATCH_H
@@ -14,14 +10,27 @@
 enum {
 	MAX_PHASES = 2,
 	MAX_STEPS = 5,	 /* in a round */
-	MAX_GRAPHS = 16, /* one for each step that is ever taken */
+	MAX_GRAPHS = 16, /* at most one for each step and each round that is ever taken */
 };
 
-/* Enqueues one rank's work. In turns, rank 0's thread calls it for every rank. */
+/* All but the first are for ranks that share a GPU, and are one graph on rank 0's stream. */
+enum schedule {
+	AT_ONCE, /* each rank takes the whole step on its own stream */
+	/* Every rank's first phase, and then every rank's second. A rank's time is its share. */
+	IN_TURNS,
+	/*
+	 * The other ranks' first phases, the last rank's whole step, and the others' second phases.
+	 * Only the last rank is timed, and the gap between two bare stamps is taken off.
+	 */
+	LAST_ALONE,
+};
+
+/* Enqueues one rank's work. Unless ranks run at once, rank 0's thread calls it for every rank. */
 typedef int phase_fn(void *rank, void *stream);
 
 struct step {
 	phase_fn *phases[MAX_PHASES];
+	phase_fn *whole; /* does the work of all phases. NULL: they do, one after the other */
 };
 
 struct timing {
@@ -32,10 +41,18 @@ struct timing {
 
 double timing_gb_per_s(const struct timing *timing, uint64_t bytes);
 
+struct recording {
+	const struct step *steps;
+	size_t n_steps;
+	struct epd_graph *graph;
+};
+
 struct stopwatch {
 	struct bench *bench;
-	void *rank;	 /* what this rank's phases are given */
-	bool in_turns;	 /* only if the ranks share a GPU */
+	void *rank; /* what this rank's phases are given */
+	enum schedule schedule;
+	/* For LAST_ALONE: waits until what a rank's first phase sent has arrived. May be NULL. */
+	phase_fn *settle;
 	bool flushes;	 /* a GPU's L2 cache, before each round */
 	uint64_t rounds; /* unless --iters or --seconds is given */
 
@@ -45,8 +62,7 @@ struct stopwatch {
 	void *flushed;
 	const struct epd_kernel *stamp;
 	const struct epd_kernel *write;
-	const struct step *recorded[MAX_GRAPHS];
-	struct epd_graph *graphs[MAX_GRAPHS];
+	struct recording recordings[MAX_GRAPHS];
 };
 
 /* Whether all ranks are threads on one GPU. */

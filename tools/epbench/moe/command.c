@@ -21,13 +21,15 @@ int bench_moe_resolve(struct config *config)
 	config->experts = config->experts ?: EXPERTS;
 	config->topk = config->topk ?: config->experts < TOPK ? config->experts : TOPK;
 	config->gpu_ranks = ht ? GPU_HT_RANKS : GPU_LL_RANKS;
-	config->kernels_overlap = ht;
+	config->kernels_overlap = true;
 	if (config->hidden % PIECE_CHANNELS)
 		return fail(EPD_ERR_INVALID, "--hidden must be a multiple of %d, not %ju",
 			    PIECE_CHANNELS, (uintmax_t)config->hidden);
 	if (config->topk > config->experts)
 		return fail(EPD_ERR_INVALID, "--topk is %ju, but there are only %ju experts",
 			    (uintmax_t)config->topk, (uintmax_t)config->experts);
+	if (config->method != MOE_AUTO && ht)
+		return fail(EPD_ERR_INVALID, "--method goes only with --mode ll");
 	if (config->in_heap && !ht)
 		return fail(EPD_ERR_INVALID, "--in-heap goes only with --mode ht");
 	if (ht && config->blocks > EPD_MOE_MAX_BLOCKS)

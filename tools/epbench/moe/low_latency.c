@@ -21,33 +21,39 @@ struct ll {
 	const struct epd_kernel *copy;
 };
 
-/* Ranks that run at once make whole calls. */
-static uint64_t *ticket_of(struct ll *ll)
+static int dispatch(void *mode, void *stream)
 {
-	return ll->rank->watch.in_turns ? &ll->ticket : NULL;
+	struct ll *ll = mode;
+
+	return bench_adopt(epd_moe_ll_dispatch(ll->rank->moe, &ll->dispatch, NULL, stream));
+}
+
+static int combine(void *mode, void *stream)
+{
+	struct ll *ll = mode;
+
+	return bench_adopt(epd_moe_ll_combine(ll->rank->moe, &ll->combine, NULL, stream));
 }
 
 static int send_dispatch(void *mode, void *stream)
 {
 	struct ll *ll = mode;
 
-	return bench_adopt(
-		epd_moe_ll_dispatch(ll->rank->moe, &ll->dispatch, ticket_of(ll), stream));
+	return bench_adopt(epd_moe_ll_dispatch(ll->rank->moe, &ll->dispatch, &ll->ticket, stream));
 }
 
 static int send_combine(void *mode, void *stream)
 {
 	struct ll *ll = mode;
 
-	return bench_adopt(epd_moe_ll_combine(ll->rank->moe, &ll->combine, ticket_of(ll), stream));
+	return bench_adopt(epd_moe_ll_combine(ll->rank->moe, &ll->combine, &ll->ticket, stream));
 }
 
 static int receive(void *mode, void *stream)
 {
 	struct ll *ll = mode;
 
-	return ticket_of(ll) ? bench_adopt(epd_moe_ll_receive(ll->rank->moe, ll->ticket, stream))
-			     : 0;
+	return bench_adopt(epd_moe_ll_receive(ll->rank->moe, ll->ticket, stream));
 }
 
 static int do_nothing(void *mode, void *stream)
@@ -91,7 +97,8 @@ static int quiet(void *mode, void *stream)
 }
 
 /* Each list is a round. */
-static const struct step calls[] = {{{send_dispatch, receive}}, {{send_combine, receive}}};
+static const struct step calls[] = {{{send_dispatch, receive}, dispatch},
+				    {{send_combine, receive}, combine}};
 static const struct step halves[] = {{{send_dispatch}}, {{receive}}, {{send_combine}}, {{receive}}};
 static const struct step floors[] = {{{write_rows}}, {{copy_rows}}, {{do_nothing}}};
 static const struct step plain_puts[] = {{{put_like_dispatch, quiet}}, {{put_like_combine, quiet}}};
@@ -190,17 +197,39 @@ static bool uses_queues(const struct rank *rank)
 	return epd_moe_nodes(rank->moe) > 1;
 }
 
+/* A call that is timed alone does not wait for its rows to arrive, and so has no rate. */
+static bool has_rates(const struct rank *rank)
+{
+	return uses_queues(rank) && rank->watch.schedule != LAST_ALONE;
+}
+
+static int choose_schedule(const struct bench *bench, enum schedule *schedule)
+{
+	enum moe_method method = bench->config->method;
+
+	*schedule = AT_ONCE;
+	if (method == MOE_TOGETHER || (method == MOE_AUTO && !stopwatch_shares_gpu(bench)))
+		return 0;
+	if (!stopwatch_shares_gpu(bench))
+		return fail(EPD_ERR_INVALID,
+			    "--method %s needs ranks that are threads on one GPU; leave it out",
+			    method == MOE_SPLIT ? "split" : "whole");
+	*schedule = method == MOE_SPLIT ? IN_TURNS : LAST_ALONE;
+	return 0;
+}
+
 static int set_up(struct ll *ll)
 {
 	struct rank *rank = ll->rank;
 	struct bench *bench = rank->bench;
-	bool in_turns = stopwatch_shares_gpu(bench);
+	enum schedule schedule;
 
+	TRY(choose_schedule(bench, &schedule));
 	if (!rank->buffer_bytes)
 		EPD_TRY(epd_moe_ll_bytes(&rank->shape, rank->routing.ranks, bench->config->shrink,
 					 &rank->buffer_bytes));
 	TRY(rank_join(rank, rank->buffer_bytes + plain_puts_heap_bytes(rank)));
-	if (in_turns && !rank->blocks)
+	if (schedule != AT_ONCE && !rank->blocks)
 		rank->blocks = epd_multiprocessors(bench->job);
 	TRY(rank_create_buffer(rank, rank->blocks));
 	TRY(prepare_calls(ll));
@@ -210,7 +239,8 @@ static int set_up(struct ll *ll)
 	EPD_TRY(epd_kernel_find(bench->library, "plain_copy", &ll->copy));
 	rank->watch = (struct stopwatch){.bench = bench,
 					 .rank = ll,
-					 .in_turns = in_turns,
+					 .schedule = schedule,
+					 .settle = uses_queues(rank) ? quiet : NULL,
 					 .flushes = !bench->config->is_check,
 					 .rounds = rank->on_gpu ? GPU_ROUNDS : FEW_ROUNDS};
 	if (uses_queues(rank))
@@ -229,12 +259,13 @@ static int measure_all(struct ll *ll, struct ll_timings *timings)
 {
 	struct rank *rank = ll->rank;
 	struct stopwatch *watch = &rank->watch;
+	bool is_split = watch->schedule == IN_TURNS;
 
-	rank->bench->measurements_left = 2U + watch->in_turns + uses_queues(rank);
+	rank->bench->measurements_left = 2U + is_split + has_rates(rank);
 	TRY(trip_go_round(&ll->trip));
 	TRY(stopwatch_time(watch, floors, LENGTH(floors), timings->floors));
-	TRY(uses_queues(rank) ? stopwatch_time(watch, plain_puts, N_CALLS, timings->puts) : 0);
-	TRY(watch->in_turns ? stopwatch_time(watch, halves, LENGTH(halves), timings->halves) : 0);
+	TRY(has_rates(rank) ? stopwatch_time(watch, plain_puts, N_CALLS, timings->puts) : 0);
+	TRY(is_split ? stopwatch_time(watch, halves, LENGTH(halves), timings->halves) : 0);
 	return trip_time(&ll->trip, timings->calls);
 }
 
@@ -265,9 +296,9 @@ static void report_all(const struct ll *ll, const struct ll_timings *timings)
 	trip_report(&ll->trip, COMBINE, timings->calls, "copying as many rows",
 		    timings->floors[COMBINE].p50_us);
 	rank_report_time(rank, (struct result){"empty kernel"}, &timings->floors[N_CALLS]);
-	for (size_t i = 0; i < LENGTH(halves) && rank->watch.in_turns; i++)
+	for (size_t i = 0; i < LENGTH(halves) && rank->watch.schedule == IN_TURNS; i++)
 		rank_report_time(rank, named_halves[i], &timings->halves[i]);
-	for (int call = 0; call < N_CALLS && uses_queues(rank); call++)
+	for (int call = 0; call < N_CALLS && has_rates(rank); call++)
 		report_rate(ll, timings, call);
 	rank_report_heap(rank, "heap", rank->buffer_bytes);
 }

@@ -60,7 +60,9 @@ int rank_upload(struct rank *rank, const void *values, uint64_t bytes, void *poi
 
 static const char *method_of(const struct rank *rank)
 {
-	if (rank->watch.in_turns)
+	if (rank->watch.schedule == LAST_ALONE)
+		return "the last rank's whole call, after the others have sent";
+	if (rank->watch.schedule == IN_TURNS)
 		return "all ranks' sends and then their receives in one graph; its time over the "
 		       "ranks";
 	if (stopwatch_shares_gpu(rank->bench))
