@@ -425,10 +425,12 @@ EPD_DEVICE struct epd_team epd_team_in_wave(const struct epd_view *view, uint32_
 /* The caller's team for a call by `group`. A block's is its first wave. */
 EPD_DEVICE struct epd_team epd_team_of(const struct epd_view *view, enum epd_group group)
 {
-	struct epd_team team = epd_team_in_wave(view, group == EPD_THREAD ? 1 : EPD_WAVE_SIZE);
+	struct epd_team team = epd_team_in_wave(view, EPD_WAVE_SIZE);
 
-	if (group == EPD_THREAD)
+	if (group == EPD_THREAD) {
+		team = epd_team_in_wave(view, 1);
 		team.wave = epd_lanes_active();
+	}
 	team.alone = epd_is_alone(view, group);
 	return team;
 }

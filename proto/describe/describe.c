@@ -161,20 +161,6 @@ static void describe_fault(const struct epd_record *record, char *text, size_t s
 		snprintf(text, size, "%ju slots cannot be reserved at once; ask for 1 to %ju",
 			 wanted, found);
 		break;
-	case EPD_FAULT_BATCH_ITEM:
-		snprintf(text, size,
-			 "a put in the batch for rank %d has %ju bytes; split it into puts of at "
-			 "most %ju",
-			 peer, wanted, found);
-		break;
-	case EPD_FAULT_BATCH_NULL:
-		snprintf(text, size, "the batch for rank %d has a count of %ju, but `puts` is NULL",
-			 peer, wanted);
-		break;
-	case EPD_FAULT_TEAM:
-		snprintf(text, size, "a team's size is a power of two from 1 to %ju, not %ju",
-			 found, wanted);
-		break;
 	case EPD_FAULT_CONTEXT:
 		snprintf(text, size,
 			 "there is no explicit context %ju, as the set has %ju; raise "
@@ -208,18 +194,45 @@ static void describe_fault(const struct epd_record *record, char *text, size_t s
 	}
 }
 
+static void describe_batch_fault(const struct epd_record *record, char *text, size_t size)
+{
+	uintmax_t wanted = record->wanted, found = record->found;
+	int peer = (int)record->peer;
+
+	switch (record->activity) {
+	case EPD_FAULT_BATCH_ITEM:
+		snprintf(text, size,
+			 "a put in the batch for rank %d has %ju bytes; split it into puts of at "
+			 "most %ju",
+			 peer, wanted, found);
+		break;
+	case EPD_FAULT_BATCH_NULL:
+		snprintf(text, size, "the batch for rank %d has a count of %ju, but `puts` is NULL",
+			 peer, wanted);
+		break;
+	case EPD_FAULT_TEAM:
+		snprintf(text, size, "a team's size is a power of two from 1 to %ju, not %ju",
+			 found, wanted);
+		break;
+	default:
+		snprintf(text, size, "an unknown activity");
+	}
+}
+
 void record_describe(const struct epd_record *record, char *text, size_t size)
 {
 	char activity[256], waited[48] = "";
 
 	if (record->activity < EPD_FAULT_CQE || record->activity >= EPD_WAIT_MOE_SIGNAL)
 		describe_wait(record, activity, sizeof(activity));
-	else if (record->activity >= EPD_FAULT_COLL_LOST)
-		describe_coll_fault(record, activity, sizeof(activity));
-	else if (record->activity >= EPD_FAULT_MOE_LOST && record->activity < EPD_FAULT_BATCH_ITEM)
-		describe_moe_fault(record, activity, sizeof(activity));
-	else
+	else if (record->activity < EPD_FAULT_MOE_LOST)
 		describe_fault(record, activity, sizeof(activity));
+	else if (record->activity < EPD_FAULT_BATCH_ITEM)
+		describe_moe_fault(record, activity, sizeof(activity));
+	else if (record->activity < EPD_FAULT_COLL_LOST)
+		describe_batch_fault(record, activity, sizeof(activity));
+	else
+		describe_coll_fault(record, activity, sizeof(activity));
 	if (record->waited_ns)
 		snprintf(waited, sizeof(waited), " after %.3f s", (double)record->waited_ns / 1e9);
 	snprintf(text, size, "%s%s: %s%s", status_name((int)record->status), waited, activity,
