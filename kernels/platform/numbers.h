@@ -1,6 +1,7 @@
 /*
- * BF16, FP16 and FP8. Conversions round to the nearest, and ties to even. FP8 is e4m3fnuz on gfx942
- * and e4m3fn elsewhere; a CPU build may define EPD_FP8_FNUZ as 1. It saturates, infinities too.
+ * BF16, FP16, FP8 and FP4. Conversions round to the nearest, and ties to even. FP8 is e4m3fnuz on
+ * gfx942 and e4m3fn elsewhere; a CPU build may define EPD_FP8_FNUZ as 1. FP4 is e2m1. These two
+ * saturate, infinities too.
  */
 #ifndef EPD_PLATFORM_NUMBERS_H
 #define EPD_PLATFORM_NUMBERS_H
@@ -15,7 +16,9 @@
 #endif
 #endif
 #define EPD_FP8_MAX_OF(fnuz) ((fnuz) ? 240.0F : 448.0F)
+#define EPD_FP8_BIAS_OF(fnuz) ((fnuz) ? 8U : 7U)
 #define EPD_FP8_MAX EPD_FP8_MAX_OF(EPD_FP8_FNUZ)
+#define EPD_FP4_MAX 6.0F
 
 enum {
 	EPD_FLOAT_MANTISSA_BITS = 23,
@@ -28,6 +31,10 @@ enum {
 	EPD_FP16_SIGN = 0x8000,
 	EPD_FP16_INFINITY = 0x7c00,
 	EPD_FP16_NAN = 0x7fff,
+	EPD_FP8_MANTISSA_BITS = 3,
+	EPD_FP8_SIGN = 0x80,
+	EPD_FP8_FN_NAN = 0x7f,
+	EPD_FP4_SIGN = 8,
 };
 
 EPD_DEVICE uint32_t epd_float_bits(float value)
@@ -52,7 +59,8 @@ EPD_DEVICE float epd_max_of(float most, float other)
 #if defined(__CUDA_ARCH__)
 	return fmaxf(most, other);
 #elif defined(__HIP_DEVICE_COMPILE__)
-	return __builtin_fmaxf(most, other);
+	/* AMD's instruction passes over only a quiet NaN, and returns a signalling one. */
+	return __builtin_fmaxf(most, __builtin_canonicalizef(other));
 #else
 	return other > most ? other : most;
 #endif
@@ -70,6 +78,23 @@ EPD_DEVICE float epd_multiply_add(float one, float other, float sum)
 	return __builtin_fmaf(one, other, sum);
 #else
 	return one * other + sum;
+#endif
+}
+
+/* A product that is rounded by itself, and never fused into a later sum. */
+EPD_DEVICE float epd_product(float one, float other)
+{
+#if defined(__CUDA_ARCH__)
+	return __fmul_rn(one, other);
+#elif defined(__HIP_DEVICE_COMPILE__)
+	float product = one * other;
+
+	asm("" : "+v"(product));
+	return product;
+#else
+	volatile float product = one * other;
+
+	return product;
 #endif
 }
 
@@ -182,24 +207,24 @@ EPD_DEVICE uint32_t epd_fp16_pack(float low, float high)
 /* Either format, with no help from the hardware. e4m3fnuz has its NaN where -0 would be. */
 EPD_DEVICE uint32_t epd_fp8_encode(float value, bool fnuz)
 {
-	const uint32_t mantissa_bits = 3, sign_bit = 0x80, fn_nan = 0x7f, bias = fnuz ? 8 : 7;
+	const uint32_t bias = EPD_FP8_BIAS_OF(fnuz);
 	uint32_t bits = epd_float_bits(value) & EPD_FLOAT_MAGNITUDE;
 	uint32_t largest = epd_float_bits(EPD_FP8_MAX_OF(fnuz));
 	uint32_t least_normal = (EPD_FLOAT_BIAS + 1 - bias) << EPD_FLOAT_MANTISSA_BITS;
 	/* The last bit of this number is worth one subnormal step, so adding it rounds to those. */
-	uint32_t rounder = least_normal +
-			   ((EPD_FLOAT_MANTISSA_BITS - mantissa_bits) << EPD_FLOAT_MANTISSA_BITS);
+	uint32_t rounder = least_normal + ((EPD_FLOAT_MANTISSA_BITS - EPD_FP8_MANTISSA_BITS)
+					   << EPD_FLOAT_MANTISSA_BITS);
 	uint32_t code;
 
 	if (bits > EPD_FLOAT_INFINITY)
-		return fnuz ? sign_bit : fn_nan;
+		return fnuz ? EPD_FP8_SIGN : EPD_FP8_FN_NAN;
 	if (bits < least_normal)
 		code = epd_float_bits(epd_float_of(bits) + epd_float_of(rounder)) - rounder;
 	else
 		code = epd_round_off(bits < largest ? bits : largest,
-				     EPD_FLOAT_MANTISSA_BITS - mantissa_bits) -
-		       ((EPD_FLOAT_BIAS - bias) << mantissa_bits);
-	return fnuz && !code ? 0 : code | (epd_float_bits(value) >> 24 & sign_bit);
+				     EPD_FLOAT_MANTISSA_BITS - EPD_FP8_MANTISSA_BITS) -
+		       ((EPD_FLOAT_BIAS - bias) << EPD_FP8_MANTISSA_BITS);
+	return fnuz && !code ? 0 : code | (epd_float_bits(value) >> 24 & EPD_FP8_SIGN);
 }
 
 /* Two values in the platform's format, the first in the low byte. */
@@ -218,6 +243,93 @@ EPD_DEVICE uint32_t epd_fp8_pack(float low, float high)
 #else
 	return epd_fp8_encode(low, EPD_FP8_FNUZ) | epd_fp8_encode(high, EPD_FP8_FNUZ) << 8;
 #endif
+}
+
+/* The low byte of `code`, in either format, with no help from the hardware. */
+EPD_DEVICE float epd_fp8_decode(uint32_t code, bool fnuz)
+{
+	uint32_t magnitude = code & (EPD_FP8_SIGN - 1), sign = (code & EPD_FP8_SIGN) << 24;
+	uint32_t rebias = (EPD_FLOAT_BIAS - EPD_FP8_BIAS_OF(fnuz)) << EPD_FLOAT_MANTISSA_BITS;
+	uint32_t bits = rebias + (magnitude << (EPD_FLOAT_MANTISSA_BITS - EPD_FP8_MANTISSA_BITS));
+
+	if (fnuz ? sign && !magnitude : magnitude == EPD_FP8_FN_NAN)
+		return __builtin_nanf("");
+	if (magnitude < 1 << EPD_FP8_MANTISSA_BITS)
+		bits = epd_float_bits((float)magnitude * (fnuz ? 0x1p-10F : 0x1p-9F));
+	return epd_float_of(sign | bits);
+}
+
+struct epd_floats {
+	float low;
+	float high;
+};
+
+/* The inverse of epd_fp8_pack. It ignores the high half of `pair`. */
+EPD_DEVICE struct epd_floats epd_fp8_unpack(uint32_t pair)
+{
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+	uint32_t halves;
+
+	asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"((uint16_t)pair));
+	struct epd_floats values = {epd_fp16_low(halves), epd_fp16_high(halves)};
+#elif defined(__gfx942__) || defined(__gfx950__)
+	auto both = __builtin_amdgcn_cvt_pk_f32_fp8((int)pair, false);
+	struct epd_floats values = {both[0], both[1]};
+#else
+	struct epd_floats values = {epd_fp8_decode(pair, EPD_FP8_FNUZ),
+				    epd_fp8_decode(pair >> 8, EPD_FP8_FNUZ)};
+#endif
+
+	return values;
+}
+
+/* With no help from the hardware. FP4 has no NaN, so `value` must be none. */
+EPD_DEVICE uint32_t epd_fp4_encode(float value)
+{
+	uint32_t bits = epd_float_bits(value) & EPD_FLOAT_MAGNITUDE;
+	float magnitude = bits < epd_float_bits(EPD_FP4_MAX) ? epd_float_of(bits) : EPD_FP4_MAX;
+	uint32_t exponent = epd_float_bits(epd_max_of(1, magnitude)) >> EPD_FLOAT_MANTISSA_BITS;
+	/* The last bit of this number is worth one step at that exponent, so the sum counts steps.
+	 */
+	uint32_t rounder = (exponent + EPD_FLOAT_MANTISSA_BITS - 1) << EPD_FLOAT_MANTISSA_BITS;
+	uint32_t steps = epd_float_bits(magnitude + epd_float_of(rounder)) - rounder;
+
+	return (steps + 2 * (exponent - EPD_FLOAT_BIAS)) |
+	       (epd_float_bits(value) >> 28 & EPD_FP4_SIGN);
+}
+
+/* The low 4 bits of `code`. */
+EPD_DEVICE float epd_fp4_decode(uint32_t code)
+{
+	const uint32_t doubled = 0xc8643210; /* twice each magnitude, in 4 bits */
+	float magnitude = (float)(doubled >> code % EPD_FP4_SIGN * 4 & 0xf) / 2;
+
+	return epd_float_of(epd_float_bits(magnitude) | (code & EPD_FP4_SIGN) << 28);
+}
+
+/* Two values in a byte, the first in its low bits. NVIDIA's instruction needs sm_100a. */
+EPD_DEVICE uint32_t epd_fp4_pack(float low, float high)
+{
+#ifdef __gfx950__
+	return __builtin_amdgcn_cvt_scalef32_pk_fp4_f32(
+		0, __builtin_amdgcn_fmed3f(low, -EPD_FP4_MAX, EPD_FP4_MAX),
+		__builtin_amdgcn_fmed3f(high, -EPD_FP4_MAX, EPD_FP4_MAX), 1, 0);
+#else
+	return epd_fp4_encode(low) | epd_fp4_encode(high) << 4;
+#endif
+}
+
+/* Of the low byte of `pair`. */
+EPD_DEVICE struct epd_floats epd_fp4_unpack(uint32_t pair)
+{
+#ifdef __gfx950__
+	auto both = __builtin_amdgcn_cvt_scalef32_pk_f32_fp4(pair, 1, 0);
+	struct epd_floats values = {both[0], both[1]};
+#else
+	struct epd_floats values = {epd_fp4_decode(pair), epd_fp4_decode(pair >> 4)};
+#endif
+
+	return values;
 }
 
 /* The hardware's approximations, for normal numbers. */

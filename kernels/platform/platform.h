@@ -31,7 +31,7 @@
  *   epd_copy_wide                                    the aligned body of a copy
  *   epd_lowest_bit, epd_count_bits, epd_clock_ns, epd_pause, epd_trap
  *
- * numbers.h adds BF16, FP16 and FP8.
+ * numbers.h adds BF16, FP16, FP8 and FP4.
  */
 #ifndef EPD_PLATFORM_PLATFORM_H
 #define EPD_PLATFORM_PLATFORM_H

@@ -15,6 +15,7 @@ enum {
 	FP8_FNUZ_NAN = 0x80,
 	FP8_FN_LEAST_EXPONENT = -6,
 	FP8_FNUZ_LEAST_EXPONENT = -7,
+	FP4_SIGN = 8,
 	OP_SEL_HIGH_RESULT = 4,
 };
 
@@ -77,3 +78,51 @@ static u32 pack_fp8(f32 a, f32 b, u32 old, const struct sources *from)
 }
 
 VECTOR2(v_cvt_pk_fp8_f32, u32, f32, f32, pack_fp8(a, b, old, from), .takes = TAKES_OP_SEL);
+
+static f32 from_fp8(u8 code, bool is_fnuz)
+{
+	i32 least = is_fnuz ? FP8_FNUZ_LEAST_EXPONENT : FP8_FN_LEAST_EXPONENT;
+	i32 above = MAX((code % FP8_SIGN >> FP8_MANTISSA_BITS) - 1, 0);
+	i32 steps = code % FP8_SIGN - (above << FP8_MANTISSA_BITS);
+	f32 magnitude = ldexpf((f32)steps, least + above - FP8_MANTISSA_BITS);
+
+	if (is_fnuz ? code == FP8_FNUZ_NAN : code % FP8_SIGN == FP8_FN_NAN)
+		return NAN;
+	return code & FP8_SIGN ? -magnitude : magnitude;
+}
+
+VECTOR1(v_cvt_pk_f32_fp8, f32x2, u32,
+	((f32x2){from_fp8((u8)a, from->chip->has_fnuz_fp8),
+		 from_fp8((u8)(a >> 8), from->chip->has_fnuz_fp8)}));
+
+/* Only the exponent of a scale counts. */
+static f32 power_of(f32 scale)
+{
+	return f32_of_bits(bits_of_f32(fabsf(scale)) >> F32_MANTISSA_BITS << F32_MANTISSA_BITS);
+}
+
+static const f32 fp4_magnitudes[FP4_SIGN] = {0, 0.5F, 1, 1.5F, 2, 3, 4, 6};
+
+/* To the nearest, and ties to even. */
+static u32 to_fp4(f32 value)
+{
+	u32 code = 0;
+
+	for (u32 next = 1; next < FP4_SIGN; next++) {
+		f32 halfway = (fp4_magnitudes[next - 1] + fp4_magnitudes[next]) / 2;
+
+		code += next % 2 ? fabsf(value) > halfway : fabsf(value) >= halfway;
+	}
+	return signbit(value) ? code | FP4_SIGN : code;
+}
+
+static f32 from_fp4(u32 code)
+{
+	return copysignf(fp4_magnitudes[code % FP4_SIGN], code & FP4_SIGN ? -1 : 1);
+}
+
+/* These take no op_sel here, and so use the lowest byte. */
+VECTOR3(v_cvt_scalef32_pk_fp4_f32, u32, f32, f32, f32,
+	old >> 8 << 8 | to_fp4(a / power_of(c)) | to_fp4(b / power_of(c)) << 4);
+VECTOR2(v_cvt_scalef32_pk_f32_fp4, f32x2, u32, f32,
+	((f32x2){from_fp4(a) * power_of(b), from_fp4(a >> 4) * power_of(b)}));
