@@ -125,29 +125,29 @@ EPD_DEVICE void moe_log_store(struct moe_log_slot token_slot, uint32_t bounds, u
 		token_slot.bounds[unit / MOE_BLOCK_UNITS] = bounds;
 }
 
-/* By a whole wave. Returns the bytes of the token slot that it used. */
-template <typename Load> EPD_DEVICE uint32_t moe_log_encode(char *to, uint32_t units, Load load)
+/* By a whole wave, for each piece of a row in turn. `overflows` is as for moe_bounds_of. */
+EPD_DEVICE void moe_log_encode_part(char *slot, uint32_t units, const struct moe_block_part *part,
+				    uint32_t *overflows)
 {
-	uint32_t blocks = moe_ceil_div(units, MOE_BLOCK_UNITS), overflows = 0;
+	uint32_t bounds = moe_bounds_of(part, overflows);
 
-	MOE_FOR_FROM (piece, 0, moe_ceil_div(blocks, MOE_WAVE_BLOCKS), 1) {
-		struct moe_block_part part = moe_block_gather(piece, units, load);
-		uint32_t bounds = moe_bounds_of(&part, &overflows);
-
-		EPD_UNROLL
-		for (uint32_t n = 0; n < MOE_TEAM_HELD; n++)
-			if (part.first + n < units)
-				moe_log_store(moe_log_slot_at(to, blocks), bounds, part.first + n,
-					      part.units[n]);
-	}
-	return moe_log_slot_bytes(blocks, overflows);
+	EPD_UNROLL
+	for (uint32_t n = 0; n < MOE_TEAM_HELD; n++)
+		if (part->first + n < units)
+			moe_log_store(moe_log_slot_at(slot, moe_ceil_div(units, MOE_BLOCK_UNITS)),
+				      bounds, part->first + n, part->units[n]);
 }
 
 EPD_DEVICE uint32_t moe_log_encode(char *to, const char *row, uint32_t units)
 {
-	return moe_log_encode(to, units, [&](uint32_t unit) {
-		return epd_wide_load((const struct epd_wide *)row + unit);
-	});
+	uint32_t blocks = moe_ceil_div(units, MOE_BLOCK_UNITS), overflows = 0;
+
+	MOE_FOR_FROM (piece, 0, moe_ceil_div(blocks, MOE_WAVE_BLOCKS), 1) {
+		struct moe_block_part part = moe_block_load(row, piece, units);
+
+		moe_log_encode_part(to, units, &part, &overflows);
+	}
+	return moe_log_slot_bytes(blocks, overflows);
 }
 
 EPD_DEVICE struct moe_values moe_log_decode(const char *from, uint32_t blocks, uint32_t unit)

@@ -1,6 +1,7 @@
 /*
- * What FP8 and LogFMT share. Both encode a row in scale blocks of 128 values, each scaled by its
- * own extremes. In this file a block is a scale block, and a team is the lanes that hold one.
+ * What the casts and the wire formats share. They encode a row in scale blocks, each scaled by its
+ * own extremes. In this file a block is a scale block, of 128 values unless it says otherwise, and
+ * a team is the lanes that hold one.
  */
 #ifndef EPD_MOE_FORMAT_SCALE_BLOCKS_H
 #define EPD_MOE_FORMAT_SCALE_BLOCKS_H
@@ -19,22 +20,31 @@ struct moe_block_part {
 	uint32_t first;
 };
 
-/* The greatest `measure` of the block's values, in all of its lanes. It passes over NaNs. */
-template <typename Measure>
-EPD_DEVICE float moe_block_max(const struct moe_block_part *part, float least, Measure measure)
+/* A lane's units of one block of BLOCK values. Only a wave of one lane holds several blocks. */
+template <uint32_t BLOCK>
+constexpr uint32_t MOE_HELD_OF =
+	BLOCK / MOE_UNIT_VALUES < MOE_TEAM_HELD ? BLOCK / MOE_UNIT_VALUES : MOE_TEAM_HELD;
+
+/*
+ * The greatest `measure` of the values of the block that has the lane's unit `at`, in all of its
+ * lanes. It passes over NaNs.
+ */
+template <uint32_t BLOCK = EPD_MOE_SCALE_BLOCK, typename Measure>
+EPD_DEVICE float moe_block_max(const struct moe_block_part *part, float least, Measure measure,
+			       uint32_t at = 0)
 {
 	float most = least;
 
 	EPD_UNROLL
-	for (uint32_t n = 0; n < MOE_TEAM_HELD; n++) {
-		struct moe_values values = moe_unpack(part->units[n]);
+	for (uint32_t n = 0; n < MOE_HELD_OF<BLOCK>; n++) {
+		struct moe_values values = moe_unpack(part->units[at + n]);
 
 		EPD_UNROLL
 		for (uint32_t i = 0; i < MOE_UNIT_VALUES; i++)
 			most = epd_max_of(most, measure(values.of[i]));
 	}
 	EPD_UNROLL
-	for (uint32_t step = 1; step < MOE_TEAM; step *= 2)
+	for (uint32_t step = 1; step < BLOCK / MOE_UNIT_VALUES / MOE_HELD_OF<BLOCK>; step *= 2)
 		most = epd_max_of(most, epd_float_of(epd_lanes_shuffle32(epd_wave_lanes(),
 									 epd_float_bits(most),
 									 moe_lane() ^ step)));
