@@ -6,6 +6,7 @@ from moe.settings import cases_of
 from moe.stopping import CAUSES, check_stop
 from moe.test_calls import CASES, UNTIDY
 from moe.test_failures import DEATHS, MISSED_DEADLINES
+from moe.test_numbers import EVERY_SCALE
 from moe.test_shapes import EDGES
 
 PLACES = ["store", "aab"]
@@ -33,6 +34,19 @@ def test_a_process_for_each_rank(run_case, target, where):
 @pytest.mark.parametrize("target", TARGETS)
 def test_every_bf16_value_as_fp8_and_bf16(run_case, target):
     run_case(target, "moe", "every_bf16_value_is_converted_to_the_nearest", "store")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("case", cases_of("encodings"))
+def test_encodings(run_case, plain, target, case):
+    run_case(target, "moe", case, "store", probes=plain.root / "tests/moe-encodings")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("target", TARGETS)
+def test_values_far_below_their_peak(run_case, plain, target):
+    probes = plain.root / "tests/moe-encodings"
+    run_case(target, "moe", EVERY_SCALE, "store", probes=probes, every_value=1)
 
 
 @pytest.mark.parametrize("target", TARGETS)
