@@ -43,7 +43,7 @@ enum epd_moe_index {
 	EPD_MOE_INT32,
 };
 
-/* What a dispatch sends. Only low latency casts, from BF16; docs/moe.md has the encodings. */
+/* What a dispatch sends. Only low latency casts, from BF16; see docs/moe-formats.md. */
 enum epd_moe_format {
 	EPD_MOE_BF16,
 	EPD_MOE_FP8,	     /* low latency casts; high throughput takes FP8 as it is */
