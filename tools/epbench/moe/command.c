@@ -66,8 +66,12 @@ int bench_moe(struct bench *bench)
 {
 	bool ll = bench->config->mode == MOE_LOW_LATENCY;
 	struct rank rank = describe_rank(bench);
-	int status = tally_make(&rank.tally, &rank.routing, (uint32_t)bench->rank, ll);
+	int status;
 
+	if (bench->run->world > EPD_MOE_MAX_RANKS)
+		return fail(EPD_ERR_LIMIT, "MoE takes at most %d ranks, not %d", EPD_MOE_MAX_RANKS,
+			    bench->run->world);
+	status = tally_make(&rank.tally, &rank.routing, (uint32_t)bench->rank, ll);
 	if (!status)
 		status = ll ? moe_low_latency(&rank) : moe_high_throughput(&rank);
 	stopwatch_close(&rank.watch);

@@ -111,48 +111,14 @@ static int join(struct rank *rank)
 	return rank_join(rank, most + heap_for_rows(rank));
 }
 
-static bool on_store(const struct bench *bench, uint32_t peer)
-{
-	return peer == (uint32_t)bench->rank ||
-	       !strcmp(epd_peer_path(bench->job, (int)peer), "store");
-}
-
-/*
- * The lowest rank of each rank's node. As in a buffer, ranks group under the lowest that they
- * reach by `store`, and one that does not reach all of its group is a node by itself.
- */
-static int find_nodes(struct bench *bench, uint32_t *nodes)
-{
-	uint32_t world = (uint32_t)bench->run->world, group = 0, groups[EPD_MOE_MAX_RANKS];
-	bool reaches_all = true;
-
-	while (!on_store(bench, group))
-		group++;
-	EPD_TRY(epd_allgather(bench->job, &group, groups, sizeof(group)));
-	for (uint32_t peer = 0; peer < world; peer++)
-		reaches_all &= groups[peer] != group || on_store(bench, peer);
-	group = reaches_all ? group : world + (uint32_t)bench->rank;
-	EPD_TRY(epd_allgather(bench->job, &group, groups, sizeof(group)));
-	for (uint32_t peer = 0; peer < world; peer++)
-		for (nodes[peer] = 0; groups[nodes[peer]] != groups[peer];)
-			nodes[peer]++;
-	return 0;
-}
-
 /* Tells the check of the sums about the nodes. With shrink, each rank's rows come by themselves. */
-static int learn_nodes(struct ht *ht, uint32_t *largest)
+static int learn_nodes(struct ht *ht)
 {
 	struct rank *rank = ht->rank;
-	uint32_t nodes[EPD_MOE_MAX_RANKS], sizes[EPD_MOE_MAX_RANKS] = {0};
+	uint32_t nodes[EPD_MOE_MAX_RANKS];
 
-	*largest = 1;
-	TRY(find_nodes(rank->bench, nodes));
-	for (uint32_t peer = 0; peer < (uint32_t)rank->bench->run->world; peer++) {
-		uint32_t size = ++sizes[nodes[peer]];
-
-		*largest = size > *largest ? size : *largest;
-		nodes[peer] = rank->bench->config->shrink ? peer : nodes[peer];
-	}
+	for (uint32_t peer = 0; peer < rank->routing.ranks; peer++)
+		nodes[peer] = rank->bench->config->shrink ? peer : rank->nodes[peer];
 	ht->trip.sums.local_experts = routing_local_experts(&rank->routing);
 	return rank_upload(rank, nodes, rank->routing.ranks * sizeof(*nodes), &ht->trip.sums.nodes);
 }
@@ -267,13 +233,12 @@ static int set_up(struct ht *ht)
 {
 	struct rank *rank = ht->rank;
 	struct bench *bench = rank->bench;
-	uint32_t ranks_per_node;
 
 	TRY(join(rank));
 	TRY(trip_open(&ht->trip, rank, rank->fp8));
 	TRY(prepare_calls(ht));
-	TRY(learn_nodes(ht, &ranks_per_node));
-	TRY(wanted_bytes(rank, ranks_per_node, &rank->buffer_bytes));
+	TRY(learn_nodes(ht));
+	TRY(wanted_bytes(rank, rank->largest_node, &rank->buffer_bytes));
 	TRY(rank_create_buffer(rank, 0));
 	rank->blocks = rank->blocks ?: epd_moe_default_blocks(rank->moe);
 	TRY(prepare_plan(ht));

@@ -1,4 +1,5 @@
 /* `epbench moe --mode ll`: times low-latency dispatch and combine beside plain writes and puts. */
+#include "tools/epbench/moe/ll_calls.h"
 #include "tools/epbench/moe/puts.h"
 
 #define LENGTH(array) (sizeof(array) / sizeof((array)[0]))
@@ -10,51 +11,13 @@ enum {
 };
 
 struct ll {
+	struct ll_calls calls; /* first, since its phases are given the whole */
 	struct rank *rank;
-	struct trip trip;
-	struct epd_moe_ll_dispatch_args dispatch;
-	struct epd_moe_ll_combine_args combine;
-	uint64_t ticket;
 	struct plain_puts puts;
 	void *floor_to;
 	const struct epd_kernel *nothing;
 	const struct epd_kernel *copy;
 };
-
-static int dispatch(void *mode, void *stream)
-{
-	struct ll *ll = mode;
-
-	return bench_adopt(epd_moe_ll_dispatch(ll->rank->moe, &ll->dispatch, NULL, stream));
-}
-
-static int combine(void *mode, void *stream)
-{
-	struct ll *ll = mode;
-
-	return bench_adopt(epd_moe_ll_combine(ll->rank->moe, &ll->combine, NULL, stream));
-}
-
-static int send_dispatch(void *mode, void *stream)
-{
-	struct ll *ll = mode;
-
-	return bench_adopt(epd_moe_ll_dispatch(ll->rank->moe, &ll->dispatch, &ll->ticket, stream));
-}
-
-static int send_combine(void *mode, void *stream)
-{
-	struct ll *ll = mode;
-
-	return bench_adopt(epd_moe_ll_combine(ll->rank->moe, &ll->combine, &ll->ticket, stream));
-}
-
-static int receive(void *mode, void *stream)
-{
-	struct ll *ll = mode;
-
-	return bench_adopt(epd_moe_ll_receive(ll->rank->moe, ll->ticket, stream));
-}
 
 static int do_nothing(void *mode, void *stream)
 {
@@ -68,8 +31,9 @@ static int write_rows(void *mode, void *stream)
 	struct ll *ll = mode;
 	struct rank *rank = ll->rank;
 
-	return stopwatch_launch_plain(&rank->watch, stream, rank->watch.write, ll->dispatch.out,
-				      NULL, rank->tally.own_rows * rank_dispatch_bytes(rank));
+	return stopwatch_launch_plain(&rank->watch, stream, rank->watch.write,
+				      ll->calls.dispatch.out, NULL,
+				      rank->tally.own_rows * rank_dispatch_bytes(rank));
 }
 
 static int copy_rows(void *mode, void *stream)
@@ -77,7 +41,8 @@ static int copy_rows(void *mode, void *stream)
 	struct ll *ll = mode;
 	struct rank *rank = ll->rank;
 
-	return stopwatch_launch_plain(&rank->watch, stream, ll->copy, ll->floor_to, ll->combine.x,
+	return stopwatch_launch_plain(&rank->watch, stream, ll->copy, ll->floor_to,
+				      ll->calls.combine.x,
 				      rank->tally.own_rows * rank_combine_bytes(rank));
 }
 
@@ -97,100 +62,10 @@ static int quiet(void *mode, void *stream)
 }
 
 /* Each list is a round. */
-static const struct step calls[] = {{{send_dispatch, receive}, dispatch},
-				    {{send_combine, receive}, combine}};
-static const struct step halves[] = {{{send_dispatch}}, {{receive}}, {{send_combine}}, {{receive}}};
+static const struct step halves[] = {
+	{{ll_send_dispatch}}, {{ll_receive}}, {{ll_send_combine}}, {{ll_receive}}};
 static const struct step floors[] = {{{write_rows}}, {{copy_rows}}, {{do_nothing}}};
 static const struct step plain_puts[] = {{{put_like_dispatch, quiet}}, {{put_like_combine, quiet}}};
-
-static int check_ranges(struct ll *ll, uint32_t expert, const int64_t *ranges)
-{
-	uint32_t ranks = ll->rank->routing.ranks;
-	const uint32_t *due = &ll->rank->tally.expert_rows[(size_t)expert * ranks];
-	uint64_t rows = tally_expert_rows(&ll->rank->tally, ranks, expert);
-
-	for (uint32_t source = 0; source < ranks; source++) {
-		uint64_t first = (uint64_t)ranges[source] >> RANGE_SHIFT;
-		uint32_t count = (uint32_t)ranges[source];
-
-		if (count != due[source] || (count && first + count > rows))
-			return fail(
-				EPD_ERR_MISMATCH,
-				"wrong data from dispatch: rank %u's range for local expert %u is "
-				"%u rows from %ju, and not %u of the %ju",
-				source, expert, count, (uintmax_t)first, due[source],
-				(uintmax_t)rows);
-	}
-	return 0;
-}
-
-static int check_dispatch(void *mode)
-{
-	struct ll *ll = mode;
-	struct bench *bench = ll->rank->bench;
-	size_t ranks = ll->rank->routing.ranks, experts = ll->trip.experts.groups;
-
-	TRY(bench_fetch(bench, ll->dispatch.counts, experts * sizeof(int32_t)));
-	TRY(trip_check_counts(&ll->trip, (const int32_t *)bench->staging));
-	TRY(bench_fetch(bench, ll->dispatch.ranges, experts * ranks * sizeof(int64_t)));
-	for (uint32_t expert = 0; expert < experts; expert++)
-		TRY(check_ranges(ll, expert, (const int64_t *)bench->staging + expert * ranks));
-	return 0;
-}
-
-static int make_outputs(struct ll *ll)
-{
-	struct rank *rank = ll->rank;
-	struct epd_moe_ll_dispatch_args *args = &ll->dispatch;
-	struct experts_args *experts = &ll->trip.experts;
-	uint64_t groups = routing_local_experts(&rank->routing), ranks = rank->routing.ranks;
-	uint64_t rows = groups * ranks * rank->shape.token_cap, handle_bytes;
-
-	EPD_TRY(epd_moe_ll_handle_bytes(&rank->shape, rank->routing.ranks, &handle_bytes));
-	TRY(rank_alloc(rank, handle_bytes, &args->handle));
-	/* The floor writes rows here with their scales, in whole wides. */
-	TRY(rank_alloc(rank, rows * rank_dispatch_bytes(rank) + WIDE_BYTES, &args->out));
-	if (rank->fp8)
-		TRY(rank_alloc(rank, rows * rank_scales(rank) * sizeof(float), &args->out_scales));
-	TRY(rank_alloc(rank, groups * sizeof(int32_t), &args->counts));
-	TRY(rank_alloc(rank, rows * sizeof(int32_t), &args->source_tokens));
-	TRY(rank_alloc(rank, groups * ranks * sizeof(int64_t), &args->ranges));
-	experts->groups = (uint32_t)groups;
-	experts->group_rows = experts->scale_strides[1] = rows / groups;
-	experts->scale_strides[0] = 1;
-	experts->ranges = args->ranges;
-	experts->source_tokens = args->source_tokens;
-	experts->rows = args->out;
-	experts->scales = args->out_scales;
-	return rank_alloc(rank, rows * rank_combine_bytes(rank), &experts->out);
-}
-
-static int prepare_calls(struct ll *ll)
-{
-	struct rank *rank = ll->rank;
-	struct trip *trip = &ll->trip;
-
-	TRY(trip_open(trip, rank, false));
-	ll->dispatch =
-		(struct epd_moe_ll_dispatch_args){.size = sizeof(ll->dispatch),
-						  .shape = rank->shape,
-						  .tokens = rank->routing.tokens,
-						  .format = rank->fp8 ? EPD_MOE_FP8 : EPD_MOE_BF16,
-						  .x = trip->tokens.rows,
-						  .topk_idx = trip->tokens.experts};
-	TRY(make_outputs(ll));
-	ll->combine = (struct epd_moe_ll_combine_args){.size = sizeof(ll->combine),
-						       .shape = rank->shape,
-						       .tokens = rank->routing.tokens,
-						       .x = trip->experts.out,
-						       .topk_idx = trip->tokens.experts,
-						       .topk_weights = trip->tokens.weights,
-						       .handle = ll->dispatch.handle,
-						       .out = trip->sums.rows};
-	trip->steps = calls;
-	trip->check_dispatch = check_dispatch;
-	return 0;
-}
 
 static bool uses_queues(const struct rank *rank)
 {
@@ -232,7 +107,7 @@ static int set_up(struct ll *ll)
 	if (schedule != AT_ONCE && !rank->blocks)
 		rank->blocks = epd_multiprocessors(bench->job);
 	TRY(rank_create_buffer(rank, rank->blocks));
-	TRY(prepare_calls(ll));
+	TRY(ll_calls_open(&ll->calls, rank));
 	TRY(uses_queues(rank) ? plain_puts_open(&ll->puts, rank) : 0);
 	TRY(rank_alloc(rank, rank->tally.own_rows * rank_combine_bytes(rank), &ll->floor_to));
 	EPD_TRY(epd_kernel_find(bench->library, "nothing", &ll->nothing));
@@ -262,11 +137,11 @@ static int measure_all(struct ll *ll, struct ll_timings *timings)
 	bool is_split = watch->schedule == IN_TURNS;
 
 	rank->bench->measurements_left = 2U + is_split + has_rates(rank);
-	TRY(trip_go_round(&ll->trip));
+	TRY(trip_go_round(&ll->calls.trip));
 	TRY(stopwatch_time(watch, floors, LENGTH(floors), timings->floors));
 	TRY(has_rates(rank) ? stopwatch_time(watch, plain_puts, N_CALLS, timings->puts) : 0);
 	TRY(is_split ? stopwatch_time(watch, halves, LENGTH(halves), timings->halves) : 0);
-	return trip_time(&ll->trip, timings->calls);
+	return trip_time(&ll->calls.trip, timings->calls);
 }
 
 /* Both rates count the bytes of rank 0's puts, which are what it has to send to others. */
@@ -291,9 +166,9 @@ static void report_all(const struct ll *ll, const struct ll_timings *timings)
 	const struct rank *rank = ll->rank;
 
 	rank_report_method(rank, "low latency");
-	trip_report(&ll->trip, DISPATCH, timings->calls, "writing as many rows",
+	trip_report(&ll->calls.trip, DISPATCH, timings->calls, "writing as many rows",
 		    timings->floors[DISPATCH].p50_us);
-	trip_report(&ll->trip, COMBINE, timings->calls, "copying as many rows",
+	trip_report(&ll->calls.trip, COMBINE, timings->calls, "copying as many rows",
 		    timings->floors[COMBINE].p50_us);
 	rank_report_time(rank, (struct result){"empty kernel"}, &timings->floors[N_CALLS]);
 	for (size_t i = 0; i < LENGTH(halves) && rank->watch.schedule == IN_TURNS; i++)
@@ -310,7 +185,7 @@ int moe_low_latency(struct rank *rank)
 
 	TRY(set_up(&ll));
 	if (rank->bench->config->is_check)
-		return trip_repeat(&ll.trip);
+		return trip_repeat(&ll.calls.trip);
 	TRY(measure_all(&ll, &timings));
 	if (rank->bench->rank == 0)
 		report_all(&ll, &timings);

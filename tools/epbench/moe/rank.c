@@ -2,6 +2,7 @@
 #include "tools/epbench/moe/rank.h"
 
 #include <stdio.h>
+#include <string.h>
 
 enum {
 	BF16_BYTES = 2,
@@ -29,11 +30,47 @@ uint64_t rank_combine_bytes(const struct rank *rank)
 	return (uint64_t)rank->shape.hidden * BF16_BYTES;
 }
 
+static bool on_store(const struct bench *bench, uint32_t peer)
+{
+	return peer == (uint32_t)bench->rank ||
+	       !strcmp(epd_peer_path(bench->job, (int)peer), "store");
+}
+
+/*
+ * The lowest rank of each rank's node. As in a buffer, ranks group under the lowest that they
+ * reach by `store`, and one that does not reach all of its group is a node by itself.
+ */
+static int find_nodes(struct bench *bench, uint32_t *nodes)
+{
+	uint32_t world = (uint32_t)bench->run->world, group = 0, groups[EPD_MOE_MAX_RANKS];
+	bool reaches_all = true;
+
+	while (!on_store(bench, group))
+		group++;
+	EPD_TRY(epd_allgather(bench->job, &group, groups, sizeof(group)));
+	for (uint32_t peer = 0; peer < world; peer++)
+		reaches_all &= groups[peer] != group || on_store(bench, peer);
+	group = reaches_all ? group : world + (uint32_t)bench->rank;
+	EPD_TRY(epd_allgather(bench->job, &group, groups, sizeof(group)));
+	for (uint32_t peer = 0; peer < world; peer++)
+		for (nodes[peer] = 0; groups[nodes[peer]] != groups[peer];)
+			nodes[peer]++;
+	return 0;
+}
+
 int rank_join(struct rank *rank, uint64_t heap_bytes)
 {
 	struct epd_contexts_options contexts = bench_contexts_to_all(rank->bench);
+	uint32_t sizes[EPD_MOE_MAX_RANKS] = {0};
 
-	return bench_join(rank->bench, heap_bytes + HEAP_SLACK, &contexts);
+	TRY(bench_join(rank->bench, heap_bytes + HEAP_SLACK, &contexts));
+	TRY(find_nodes(rank->bench, rank->nodes));
+	for (uint32_t peer = 0; peer < rank->routing.ranks; peer++) {
+		rank->rails[peer] = sizes[rank->nodes[peer]]++;
+		if (rank->rails[peer] == rank->largest_node)
+			rank->largest_node++;
+	}
+	return 0;
 }
 
 int rank_create_buffer(struct rank *rank, uint32_t ll_blocks)

@@ -16,6 +16,9 @@ struct rank {
 	uint64_t buffer_bytes;
 	uint32_t blocks;
 
+	uint32_t nodes[EPD_MOE_MAX_RANKS]; /* for each rank, the lowest of its node */
+	uint32_t rails[EPD_MOE_MAX_RANKS]; /* and its place in that node */
+	uint32_t largest_node;
 	struct epd_moe *moe;
 	struct stopwatch watch;
 };
@@ -29,7 +32,7 @@ uint64_t rank_value_bytes(const struct rank *rank);
 uint64_t rank_dispatch_bytes(const struct rank *rank);
 uint64_t rank_combine_bytes(const struct rank *rank);
 
-/* Joins with every rank as a peer, and a heap that holds a few allocations of this sum. */
+/* Joins with all ranks and a heap for a few allocations of this sum, and finds the nodes. */
 int rank_join(struct rank *rank, uint64_t heap_bytes);
 /* Collective. Makes `moe`, of `buffer_bytes`. */
 int rank_create_buffer(struct rank *rank, uint32_t ll_blocks);

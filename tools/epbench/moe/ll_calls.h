@@ -1,0 +1,20 @@
+/* One rank's low-latency dispatch and combine, as phases for the stopwatch. */
+#ifndef EPD_EPBENCH_MOE_LL_CALLS_H
+#define EPD_EPBENCH_MOE_LL_CALLS_H
+
+#include "tools/epbench/moe/trip.h"
+
+struct ll_calls {
+	struct rank *rank;
+	struct trip trip;
+	struct epd_moe_ll_dispatch_args dispatch;
+	struct epd_moe_ll_combine_args combine;
+	uint64_t ticket;
+};
+
+int ll_calls_open(struct ll_calls *calls, struct rank *rank);
+
+/* These take a `struct ll_calls`, or a struct that starts with one. The first two are whole. */
+phase_fn ll_dispatch, ll_combine, ll_send_dispatch, ll_send_combine, ll_receive;
+
+#endif
