@@ -104,9 +104,9 @@ Its ranks are processes, and its checks share *--seconds*, which is 120.
 *--mode* ll | ht
 	Low latency, or high throughput.
 
-*--method* auto | whole | split | together
+*--method* auto | whole | split | together | chained
 	How ll is timed. whole and split need ranks that share a GPU, where auto is
-	whole; elsewhere it is together.
+	whole; elsewhere it is together. chained adds what forwarding costs.
 
 *--tokens* _N_, *--hidden* _N_, *--experts* _N_, *--topk* _N_
 	A rank's tokens, a token's channels, all experts, and those of a token.
@@ -122,6 +122,9 @@ Its ranks are processes, and its checks share *--seconds*, which is 120.
 
 *--shrink*
 	The buffer masks dead ranks.
+
+*--ranks-per-node* _N_
+	Ranks of one machine act as nodes of so many, with queues between them.
 
 ## For collectives
 

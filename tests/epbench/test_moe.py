@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import pytest
 from epbench.spoiler import spoil_heaps
@@ -11,6 +12,9 @@ from support.rig import wait_until
 EXIT_FAILED = 1
 HALVES = ["dispatch send", "dispatch receive", "combine send", "combine receive"]
 RATES = ["dispatch rate", "combine rate"]
+FIGURES = ["wire bytes", "wire rows", "WQEs", "WQEs with no row", "doorbells", "computed time"]
+WIRE = [f"{call} {figure}" for call in ("dispatch", "combine") for figure in FIGURES]
+PAIRS = ["pair", "pair, direct dispatch", "pair, direct combine", "chained empty kernel"]
 
 each_mode = pytest.mark.parametrize("mode", ["ll", "ht"])
 
@@ -35,7 +39,7 @@ def moe(daemon, line, **variables):
     ("mode", "path", "others"),
     [
         ("ll", "store", ["empty kernel"]),
-        ("ll", "soft", ["empty kernel", *RATES]),
+        ("ll", "soft", ["empty kernel", *RATES, *WIRE]),
         ("ht", "store", ["plain copy"]),
         ("ht", "soft", ["plain copy"]),
     ],
@@ -109,6 +113,49 @@ def test_two_nodes_under_a_launcher(plain_daemon, mode):
     assert ("dispatch rate" in report["results"]) == (mode == "ll")
 
 
+def values_of(report):
+    return {name: each["value"] for name, each in report["results"].items()}
+
+
+@each_mode
+def test_pretended_nodes(plain_daemon, mode):
+    report = moe(plain_daemon, f"--mode {mode} --ranks 5 --ranks-per-node 3 --iters 1")
+    assert report["path"] == "soft" and "nodes of 3" in report["shape"]
+    assert moe(plain_daemon, f"--mode {mode} --ranks-per-node 2 --iters 1")["path"] == "store"
+
+
+def test_the_wire(plain_daemon):
+    """Each token goes to both experts of each rank."""
+    report = moe(plain_daemon, "--ranks 3 --path soft --tokens 5 --experts 6 --topk 6 --iters 1")
+    results, values = report["results"], values_of(report)
+    for call, rows, row_bytes in [("dispatch", 5 * 2, 256 + 2 * 4), ("combine", 5 * 4, 2 * 256)]:
+        sent, busiest = values[f"{call} wire bytes"], results[f"{call} computed time"]["size"]
+        assert values[f"{call} wire rows"] == rows
+        assert rows * row_bytes < sent < 2 * rows * row_bytes
+        assert sent == busiest == results[f"{call} rate"]["size"]
+        assert values[f"{call} WQEs with no row"] == (values[f"{call} WQEs"] - rows) / 2
+        assert 1 <= values[f"{call} doorbells"] <= values[f"{call} WQEs"] / 2
+        assert values[f"{call} computed time"] == pytest.approx(20 + sent / 45_000, abs=1e-3)
+
+
+def test_the_table_says_that_a_computed_time_is_not_measured(plain_daemon):
+    table = plain_daemon.run("bin/epbench", "moe", "--path", "soft", "--iters", 1).stdout
+    assert len(re.findall(r"^\w+ computed time .* us, not measured", table, re.M)) == 2
+
+
+@pytest.mark.parametrize(("ranks_per_node", "forwards"), [(2, True), (4, False)])
+def test_chained_pairs(plain_daemon, ranks_per_node, forwards):
+    line = f"--method chained --ranks 4 --ranks-per-node {ranks_per_node} --tokens 1 --iters 1"
+    values = values_of(moe(plain_daemon, line))
+    assert all(values[name] > 0 for name in PAIRS)
+    assert ("dispatch hop, by waits" in values) == forwards
+    for call in ("dispatch", "combine"):
+        direct = values[f"pair, direct {call}"] - values["chained empty kernel"]
+        assert values[f"{call} hop"] == pytest.approx(
+            values["pair"] - direct, abs=values["pair"] / 100
+        )
+
+
 def test_a_spoiled_row_is_found(plain_daemon):
     """The received rows come first in the heap. A run can slip between two of the writes."""
 
@@ -133,7 +180,8 @@ def first_visible(vendor):
         ("--iters 3", ["empty kernel"]),
         ("--iters 3 --method split", HALVES),
         ("--iters 3 --method together", ["empty kernel"]),
-        ("--iters 1 --ranks 3 --hidden 1024 --path soft", []),
+        ("--iters 1 --ranks 3 --hidden 1024 --path soft", WIRE),
+        ("--iters 1 --tokens 1 --hidden 1024 --ranks-per-node 4 --method chained", PAIRS + WIRE),
         ("--mode ht --iters 1 --in-heap", ["plain copy", "heap for rows"]),
         ("--mode ht --iters 1 --tokens 300 --hidden 136 --routing skewed --format bf16", []),
         ("--iters 1 --ranks 3 --hidden 1024 --path soft --method split", HALVES + RATES),

@@ -38,3 +38,8 @@ def test_the_default_times_the_last_ranks_call_after_the_others_have_settled(on_
 def test_split_times_each_half(on_one_gpu):
     method, names, _ = on_one_gpu("--method split")
     assert "over the ranks" in method and names >= HALVES
+
+
+def test_threads_on_pretended_nodes_count_the_wire(on_one_gpu):
+    _, names, _ = on_one_gpu("--ranks-per-node 2")
+    assert "dispatch wire rows" in names

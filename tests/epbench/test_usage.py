@@ -46,8 +46,11 @@ EXIT_USAGE = 2
         ("moe --experts 2049", "--experts must be"),
         ("moe --topk 33", "--topk must be"),
         ("moe --experts 4 --topk 5", "only 4 experts"),
-        ("moe --method fast", "--method is one of: auto whole split together"),
+        ("moe --method fast", "--method is one of: auto whole split together chained"),
         ("moe --mode ht --method whole", "only with --mode ll"),
+        ("moe --ranks-per-node 0", "--ranks-per-node must be"),
+        ("moe --ranks-per-node 2 --path soft", "but path soft is forced"),
+        ("put --ranks-per-node 2", "--ranks-per-node does not go with put"),
         ("moe --in-heap", "only with --mode ht"),
         ("moe --mode ht --blocks 321", "at most 320"),
         ("allreduce --type fp8", "cannot sum fp8"),
@@ -77,7 +80,8 @@ def test_ranks_must_agree_with_the_launcher(prefix):
 def test_help_names_every_flag(plain):
     flags = """ranks path platform size depth iters seconds waves queues sustained idle-queues
                processes json version help mode tokens hidden experts topk routing format blocks
-               in-heap shrink type max-size staged mpi splits host-heap only report method"""
+               in-heap shrink type max-size staged mpi splits host-heap only report method
+               ranks-per-node"""
     named = re.findall(r"--([a-z-]+)", plain.run("bin/epbench", "--help").stdout)
     assert set(named) >= set(flags.split())
 

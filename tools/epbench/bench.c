@@ -8,6 +8,7 @@
 
 #include "proto/util/clock.h"
 #include "tools/common/tool.h"
+#include "tools/epbench/nodes.h"
 
 #define SPIN_NS NS_PER_MS /* before a waiting thread starts to sleep */
 #define NAP_NS (50 * NS_PER_US)
@@ -51,6 +52,7 @@ int bench_run_rank(const struct run *run, int rank)
 	else if (status)
 		tool_say("rank %d: %s", rank, failure_text());
 	epd_leave(bench.job);
+	epd_meeting_close(bench.meeting);
 	free(bench.host_spans);
 	free(bench.staging);
 	return status;
@@ -128,7 +130,7 @@ int bench_join(struct bench *bench, uint64_t heap_size, const struct epd_context
 	struct report *report = bench->run->report;
 
 	options.contexts = contexts;
-	EPD_TRY(epd_join(&options, &bench->job));
+	TRY(nodes_join(bench, options));
 	if (bench->rank == 0) {
 		snprintf(report->hardware, LABEL_BYTES, "%s", epd_device_name(bench->job));
 		snprintf(report->platform, LABEL_BYTES, "%s", epd_platform(bench->job));

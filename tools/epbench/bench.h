@@ -35,6 +35,8 @@ struct bench {
 	int devices;
 	bool is_gpu;
 	struct epd_job *job;
+	struct epd_meeting *meeting; /* this and the next are for nodes_join */
+	bool holds_environment;
 	struct epd_library *library;
 	struct epd_view view;
 	bool has_queues; /* some rank reaches its next one through a queue */

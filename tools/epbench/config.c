@@ -69,8 +69,9 @@ static const struct command commands[] = {
 	{"post", bench_post, resolve_post, "waves queues sustained", 1, "epbench"},
 	{"setup", bench_setup, resolve_queues, "queues", 2, "epbench"},
 	{"moe", bench_moe, bench_moe_resolve,
-	 "mode method tokens hidden experts topk routing format blocks in-heap shrink", 2,
-	 "epbench-moe"},
+	 "mode method tokens hidden experts topk routing format blocks in-heap shrink "
+	 "ranks-per-node",
+	 2, "epbench-moe"},
 	{"alltoall", bench_alltoall, bench_sweep_resolve, SWEEP_FLAGS " mpi", 2, "epbench"},
 	{"allgather", bench_allgather, bench_sweep_resolve, SWEEP_FLAGS, 2, "epbench"},
 	{"reducescatter", bench_reduce_scatter, bench_sums_resolve, SWEEP_FLAGS, 2, "epbench"},
@@ -141,9 +142,9 @@ static const struct flag flags[] = {
 	 "As threads on a GPU, ll has 8 ranks and ht has 4",
 	 FLAG_CHOICE, AT(mode), .choices = "ll ht"},
 	{"--method", "NAME",
-	 "how ll is timed: auto, whole, split or together\n"
+	 "how ll is timed: auto, whole, split, together or chained\n"
 	 "(auto: whole where ranks share a GPU, and else together)",
-	 FLAG_CHOICE, AT(method), .choices = "auto whole split together"},
+	 FLAG_CHOICE, AT(method), .choices = "auto whole split together chained"},
 	{"--tokens", "N", "of each rank (on a GPU 128 for ll and 4096 for ht; on the CPU 16)",
 	 FLAG_NUMBER, AT(tokens), 1, EPD_MOE_MAX_TOKENS},
 	{"--hidden", "N", "channels of a token, a multiple of 8 (7168; on the CPU 256)",
@@ -161,6 +162,9 @@ static const struct flag flags[] = {
 	{"--in-heap", NULL, "ht: received rows lie in the heap, and need no staging", FLAG_SWITCH,
 	 AT(in_heap)},
 	{"--shrink", NULL, "make a buffer that masks dead ranks", FLAG_SWITCH, AT(shrink)},
+	{"--ranks-per-node", "N",
+	 "ranks of one machine act as nodes of so many, with queues between", FLAG_NUMBER,
+	 AT(ranks_per_node), 1, EPD_MOE_MAX_RANKS},
 	{.help = "\nFor collectives, which have 4 ranks as threads on a GPU:"},
 	{"--size", "BYTES", "for each peer, in place of the sweep; for allreduce, the whole buffer",
 	 FLAG_HELP_ONLY},

@@ -44,6 +44,7 @@ enum moe_method {
 	MOE_WHOLE,
 	MOE_SPLIT,
 	MOE_TOGETHER,
+	MOE_CHAINED,
 };
 
 struct config {
@@ -72,6 +73,7 @@ struct config {
 	uint64_t experts;
 	uint64_t topk;
 	uint64_t blocks;
+	uint64_t ranks_per_node;
 	bool in_heap;
 	bool shrink;
 

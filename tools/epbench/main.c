@@ -8,7 +8,7 @@
 #include "proto/util/text.h"
 #include "tools/common/children.h"
 #include "tools/common/tool.h"
-#include "tools/epbench/bench.h"
+#include "tools/epbench/nodes.h"
 
 #define MOST_GPU_QUEUES "32"
 
@@ -69,7 +69,7 @@ static int start_ranks(struct run *run)
 {
 	const struct config *config = run->config;
 	const char *platform = "cpu";
-	int status = tool_mark_launch();
+	int status = tool_mark_launch() ?: nodes_prepare(config);
 
 	/* Streams share a few of the GPU's queues, where a kernel that waits holds up the rest. */
 	if (config->kernels_overlap) {

@@ -239,7 +239,7 @@ static int set_up(struct ht *ht)
 	TRY(prepare_calls(ht));
 	TRY(learn_nodes(ht));
 	TRY(wanted_bytes(rank, rank->largest_node, &rank->buffer_bytes));
-	TRY(rank_create_buffer(rank, 0));
+	TRY(rank_create_buffer(rank, rank->buffer_bytes, 0));
 	rank->blocks = rank->blocks ?: epd_moe_default_blocks(rank->moe);
 	TRY(prepare_plan(ht));
 	ht->dispatch.plan = ht->combine.plan = ht->plan.plan;

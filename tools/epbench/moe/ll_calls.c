@@ -76,13 +76,19 @@ static int check_dispatch(void *mode)
 	return 0;
 }
 
+uint64_t ll_output_rows(const struct rank *rank)
+{
+	return (uint64_t)routing_local_experts(&rank->routing) * rank->routing.ranks *
+	       rank->shape.token_cap;
+}
+
 static int make_outputs(struct ll_calls *calls)
 {
 	struct rank *rank = calls->rank;
 	struct epd_moe_ll_dispatch_args *args = &calls->dispatch;
 	struct experts_args *experts = &calls->trip.experts;
 	uint64_t groups = routing_local_experts(&rank->routing), ranks = rank->routing.ranks;
-	uint64_t rows = groups * ranks * rank->shape.token_cap, handle_bytes;
+	uint64_t rows = ll_output_rows(rank), handle_bytes;
 
 	EPD_TRY(epd_moe_ll_handle_bytes(&rank->shape, rank->routing.ranks, &handle_bytes));
 	TRY(rank_alloc(rank, handle_bytes, &args->handle));

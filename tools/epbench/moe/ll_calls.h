@@ -12,6 +12,8 @@ struct ll_calls {
 	uint64_t ticket;
 };
 
+/* That a dispatch's outputs have room for. */
+uint64_t ll_output_rows(const struct rank *rank);
 int ll_calls_open(struct ll_calls *calls, struct rank *rank);
 
 /* These take a `struct ll_calls`, or a struct that starts with one. The first two are whole. */

@@ -1,6 +1,7 @@
 /* `epbench moe --mode ll`: times low-latency dispatch and combine beside plain writes and puts. */
-#include "tools/epbench/moe/ll_calls.h"
+#include "tools/epbench/moe/chain.h"
 #include "tools/epbench/moe/puts.h"
+#include "tools/epbench/moe/wire.h"
 
 #define LENGTH(array) (sizeof(array) / sizeof((array)[0]))
 
@@ -14,6 +15,7 @@ struct ll {
 	struct ll_calls calls; /* first, since its phases are given the whole */
 	struct rank *rank;
 	struct plain_puts puts;
+	uint64_t wire_buffer_bytes;
 	void *floor_to;
 	const struct epd_kernel *nothing;
 	const struct epd_kernel *copy;
@@ -69,7 +71,7 @@ static const struct step plain_puts[] = {{{put_like_dispatch, quiet}}, {{put_lik
 
 static bool uses_queues(const struct rank *rank)
 {
-	return epd_moe_nodes(rank->moe) > 1;
+	return rank->largest_node < rank->routing.ranks;
 }
 
 /* A call that is timed alone does not wait for its rows to arrive, and so has no rate. */
@@ -83,7 +85,8 @@ static int choose_schedule(const struct bench *bench, enum schedule *schedule)
 	enum moe_method method = bench->config->method;
 
 	*schedule = AT_ONCE;
-	if (method == MOE_TOGETHER || (method == MOE_AUTO && !stopwatch_shares_gpu(bench)))
+	if (method == MOE_TOGETHER || method == MOE_CHAINED ||
+	    (method == MOE_AUTO && !stopwatch_shares_gpu(bench)))
 		return 0;
 	if (!stopwatch_shares_gpu(bench))
 		return fail(EPD_ERR_INVALID,
@@ -103,12 +106,14 @@ static int set_up(struct ll *ll)
 	if (!rank->buffer_bytes)
 		EPD_TRY(epd_moe_ll_bytes(&rank->shape, rank->routing.ranks, bench->config->shrink,
 					 &rank->buffer_bytes));
-	TRY(rank_join(rank, rank->buffer_bytes + plain_puts_heap_bytes(rank)));
+	TRY(wire_buffer_bytes(rank, &ll->wire_buffer_bytes));
+	TRY(rank_join(rank, ll->wire_buffer_bytes + plain_puts_heap_bytes(rank)));
 	if (schedule != AT_ONCE && !rank->blocks)
 		rank->blocks = epd_multiprocessors(bench->job);
-	TRY(rank_create_buffer(rank, rank->blocks));
-	TRY(ll_calls_open(&ll->calls, rank));
+	/* The buffer comes last in the heap, where a larger one can take its place. */
 	TRY(uses_queues(rank) ? plain_puts_open(&ll->puts, rank) : 0);
+	TRY(rank_create_buffer(rank, rank->buffer_bytes, rank->blocks));
+	TRY(ll_calls_open(&ll->calls, rank));
 	TRY(rank_alloc(rank, rank->tally.own_rows * rank_combine_bytes(rank), &ll->floor_to));
 	EPD_TRY(epd_kernel_find(bench->library, "nothing", &ll->nothing));
 	EPD_TRY(epd_kernel_find(bench->library, "plain_copy", &ll->copy));
@@ -128,35 +133,62 @@ struct ll_timings {
 	struct timing halves[LENGTH(halves)];
 	struct timing floors[LENGTH(floors)];
 	struct timing puts[N_CALLS];
+	struct chain chain;
+	struct wire wires[N_CALLS];
 };
+
+static int time_puts(struct ll *ll, struct timing timings[N_CALLS])
+{
+	TRY(plain_puts_match(&ll->puts, ll->calls.trip.steps));
+	return stopwatch_time(&ll->rank->watch, plain_puts, N_CALLS, timings);
+}
+
+/*
+ * Calls with tickets take another route, so those that are counted are whole and made at once.
+ * They get a new buffer, since ranks that took turns had all of their GPU's SMs each.
+ */
+static int measure_wire(struct ll *ll, struct wire wires[N_CALLS])
+{
+	struct rank *rank = ll->rank;
+	enum schedule timed = rank->watch.schedule;
+
+	EPD_TRY(epd_moe_destroy(rank->moe));
+	TRY(bench_barrier(rank->bench));
+	TRY(rank_create_buffer(rank, ll->wire_buffer_bytes, timed == AT_ONCE ? rank->blocks : 0));
+	rank->watch.schedule = AT_ONCE;
+	TRY(trip_go_round(&ll->calls.trip));
+	TRY(wire_measure(&ll->calls, wires));
+	rank->watch.schedule = timed;
+	return 0;
+}
 
 static int measure_all(struct ll *ll, struct ll_timings *timings)
 {
 	struct rank *rank = ll->rank;
 	struct stopwatch *watch = &rank->watch;
 	bool is_split = watch->schedule == IN_TURNS;
+	bool is_chained = rank->bench->config->method == MOE_CHAINED;
 
-	rank->bench->measurements_left = 2U + is_split + has_rates(rank);
+	rank->bench->measurements_left = 2U + is_split + is_chained + has_rates(rank);
 	TRY(trip_go_round(&ll->calls.trip));
 	TRY(stopwatch_time(watch, floors, LENGTH(floors), timings->floors));
-	TRY(has_rates(rank) ? stopwatch_time(watch, plain_puts, N_CALLS, timings->puts) : 0);
+	TRY(has_rates(rank) ? time_puts(ll, timings->puts) : 0);
 	TRY(is_split ? stopwatch_time(watch, halves, LENGTH(halves), timings->halves) : 0);
-	return trip_time(&ll->calls.trip, timings->calls);
+	TRY(is_chained ? chain_measure(&ll->calls, &timings->chain) : 0);
+	TRY(trip_time(&ll->calls.trip, timings->calls));
+	return uses_queues(rank) ? measure_wire(ll, timings->wires) : 0;
 }
 
-/* Both rates count the bytes of rank 0's puts, which are what it has to send to others. */
+/* Both rates count the bytes that rank 0's call posts on queues. */
 static void report_rate(const struct ll *ll, const struct ll_timings *timings, int call)
 {
-	static const struct result named[] = {
-		{"dispatch rate", "GB/s", .baseline_name = "plain puts"},
-		{"combine rate", "GB/s", .baseline_name = "plain puts"}};
-	struct result result = named[call];
+	struct result result = {"rate", "GB/s", .baseline_name = "plain puts"};
 
-	result.size = ll->puts.calls[call].count * ll->puts.calls[call].row_bytes;
+	result.size = ll->puts.bytes[call];
 	result.rounds = timings->puts[call].rounds;
 	result.value = timing_gb_per_s(&timings->calls[call], result.size);
 	result.baseline = timing_gb_per_s(&timings->puts[call], result.size);
-	report_add(ll->rank->bench->run->report, &result);
+	trip_report_figure(ll->rank, call, result);
 }
 
 static void report_all(const struct ll *ll, const struct ll_timings *timings)
@@ -173,8 +205,12 @@ static void report_all(const struct ll *ll, const struct ll_timings *timings)
 	rank_report_time(rank, (struct result){"empty kernel"}, &timings->floors[N_CALLS]);
 	for (size_t i = 0; i < LENGTH(halves) && rank->watch.schedule == IN_TURNS; i++)
 		rank_report_time(rank, named_halves[i], &timings->halves[i]);
+	if (rank->bench->config->method == MOE_CHAINED)
+		chain_report(rank, &timings->chain);
 	for (int call = 0; call < N_CALLS && has_rates(rank); call++)
 		report_rate(ll, timings, call);
+	for (int call = 0; call < N_CALLS && uses_queues(rank); call++)
+		wire_report(rank, call, &timings->wires[call]);
 	rank_report_heap(rank, "heap", rank->buffer_bytes);
 }
 

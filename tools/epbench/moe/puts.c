@@ -1,16 +1,15 @@
-/* Lists the puts that a routing implies, and posts them as the baseline of low latency. */
+/* Lists the puts that match a call's counters, and posts them as the baseline of low latency. */
 #include "tools/epbench/moe/puts.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 
-/* The size of the sources' area, and of the targets': every put has its own place. */
+#include "tools/epbench/moe/wire.h"
+
+/* The size of the sources' area, and of the targets'. Puts go round it if they need more. */
 static uint64_t area_bytes(const struct rank *rank)
 {
-	uint64_t dispatched =
-		(uint64_t)rank->routing.ranks * rank->routing.tokens * rank_dispatch_bytes(rank);
-	uint64_t combined = rank->tally.most_rows * rank_combine_bytes(rank);
-
-	return dispatched > combined ? dispatched : combined;
+	return rank->tally.most_rows * rank_combine_bytes(rank);
 }
 
 uint64_t plain_puts_heap_bytes(const struct rank *rank)
@@ -18,54 +17,55 @@ uint64_t plain_puts_heap_bytes(const struct rank *rank)
 	return 2 * area_bytes(rank);
 }
 
-/* Lists a put for each token and each other rank that it goes to. */
-static uint32_t list_dispatch(const struct routing *routing, uint32_t own, struct row_put *list)
+/* Takes the peers in turn. The last put to each has what is left of its bytes. */
+static void list_puts(const struct rank *rank, const struct row_puts_args *args,
+		      struct epd_counters *peers, struct row_put *list)
 {
-	struct choices choices;
-	uint32_t count = 0;
+	uint64_t places = area_bytes(rank) / args->row_bytes, count = 0;
 
-	for (uint32_t token = 0; token < routing->tokens; token++) {
-		routing_choose(routing, own, token, &choices);
-		for (uint32_t k = 0; k < routing->topk; k++)
-			if (choices.first_for_owner[k] && choices.owners[k] != own)
-				list[count++] = (struct row_put){own * routing->tokens + token,
-								 token, (int32_t)choices.owners[k]};
-	}
-	return count;
-}
+	for (uint64_t turn = 0; count < args->count; turn++) {
+		for (uint32_t peer = 0; peer < rank->routing.ranks; peer++) {
+			uint64_t bytes = MIN(peers[peer].bytes, args->row_bytes);
+			uint64_t first_place =
+				places * (uint64_t)rank->bench->rank / rank->routing.ranks;
 
-/* Lists a put for each token of another rank and each of its experts here. */
-static uint32_t list_combine(const struct routing *routing, uint32_t own, struct row_put *list)
-{
-	struct choices choices;
-	uint32_t count = 0;
-
-	for (uint32_t token = 0; token < routing->tokens; token++) {
-		for (uint32_t source = 0; source < routing->ranks; source++) {
-			routing_choose(routing, source, token, &choices);
-			for (uint32_t k = 0; k < routing->topk && source != own; k++) {
-				if (choices.owners[k] != own)
-					continue;
-				list[count] = (struct row_put){token * routing->topk + k, count,
-							       (int32_t)source};
-				count++;
-			}
+			if (!bytes)
+				continue;
+			list[count] = (struct row_put){(uint32_t)((first_place + turn) % places),
+						       (uint32_t)(count % places), (uint32_t)bytes,
+						       (int32_t)peer};
+			peers[peer].bytes -= bytes;
+			count++;
 		}
 	}
-	return count;
 }
 
-static int upload_lists(struct plain_puts *puts, struct row_put *list)
+static int match_call(struct plain_puts *puts, int call, const struct step *step)
 {
 	struct rank *rank = puts->rank;
+	struct row_puts_args *args = &puts->calls[call];
+	struct epd_counters peers[EPD_MOE_MAX_RANKS];
+	struct row_put *list;
+	int status;
 
-	for (int call = 0; call < N_CALLS; call++) {
-		struct row_puts_args *args = &puts->calls[call];
-
-		args->count = (call == DISPATCH ? list_dispatch : list_combine)(
-			&rank->routing, (uint32_t)rank->bench->rank, list);
-		TRY(rank_upload(rank, list, args->count * sizeof(*list), &args->puts));
+	TRY(wire_count_step(rank, step, peers));
+	for (uint32_t peer = 0; peer < rank->routing.ranks; peer++) {
+		puts->bytes[call] += peers[peer].bytes;
+		args->count += howmany(peers[peer].bytes, args->row_bytes);
 	}
+	list = calloc(args->count + 1, sizeof(*list));
+	if (!list)
+		return fail_no_memory();
+	list_puts(rank, args, peers, list);
+	status = rank_upload(rank, list, args->count * sizeof(*list), &args->puts);
+	free(list);
+	return status;
+}
+
+int plain_puts_match(struct plain_puts *puts, const struct step steps[N_CALLS])
+{
+	for (int call = 0; call < N_CALLS; call++)
+		TRY(match_call(puts, call, &steps[call]));
 	return 0;
 }
 
@@ -73,8 +73,6 @@ int plain_puts_open(struct plain_puts *puts, struct rank *rank)
 {
 	struct bench *bench = rank->bench;
 	struct row_puts_args args = {.view = bench->view};
-	struct row_put *list;
-	int status;
 
 	EPD_TRY(epd_alloc(bench->job, area_bytes(rank), (void **)&args.from));
 	EPD_TRY(epd_alloc(bench->job, area_bytes(rank), (void **)&args.to));
@@ -82,12 +80,7 @@ int plain_puts_open(struct plain_puts *puts, struct rank *rank)
 	puts->calls[DISPATCH].row_bytes = rank_dispatch_bytes(rank);
 	puts->calls[COMBINE].row_bytes = rank_combine_bytes(rank);
 	EPD_TRY(epd_kernel_find(bench->library, "put_rows", &puts->put_rows));
-	EPD_TRY(epd_kernel_find(bench->library, "quiet", &puts->quiet));
-	/* No rank sends more rows than the busiest receives. */
-	list = calloc(rank->tally.most_rows, sizeof(*list));
-	status = list ? upload_lists(puts, list) : fail_no_memory();
-	free(list);
-	return status;
+	return bench_adopt(epd_kernel_find(bench->library, "quiet", &puts->quiet));
 }
 
 int plain_puts_post(const struct plain_puts *puts, int call, void *stream)

@@ -5,7 +5,6 @@
 #include <string.h>
 
 enum {
-	BF16_BYTES = 2,
 	HEAP_SLACK = 64 << 10, /* for alignment */
 	MIB = 1 << 20,
 };
@@ -73,10 +72,10 @@ int rank_join(struct rank *rank, uint64_t heap_bytes)
 	return 0;
 }
 
-int rank_create_buffer(struct rank *rank, uint32_t ll_blocks)
+int rank_create_buffer(struct rank *rank, uint64_t bytes, uint32_t ll_blocks)
 {
 	struct epd_moe_options options = {.size = sizeof(options),
-					  .bytes = rank->buffer_bytes,
+					  .bytes = bytes,
 					  .ll_blocks = ll_blocks,
 					  .shrink = rank->bench->config->shrink};
 
@@ -110,16 +109,18 @@ static const char *method_of(const struct rank *rank)
 void rank_report_method(const struct rank *rank, const char *mode)
 {
 	struct report *report = rank->bench->run->report;
-	char blocks[LABEL_BYTES] = "";
+	char blocks[LABEL_BYTES / 4] = "", nodes[LABEL_BYTES / 4] = "";
 
 	if (rank->blocks)
 		snprintf(blocks, sizeof(blocks), ", %u block%s", rank->blocks,
 			 rank->blocks > 1 ? "s" : "");
+	if (rank->bench->config->ranks_per_node)
+		snprintf(nodes, sizeof(nodes), ", nodes of %u", rank->largest_node);
 	snprintf(report->shape, sizeof(report->shape),
-		 "%s, %u tokens, hidden %u, %u experts, top-%u, %s, %s%s%s", mode,
+		 "%s, %u tokens, hidden %u, %u experts, top-%u, %s, %s%s%s%s", mode,
 		 rank->routing.tokens, rank->shape.hidden, rank->shape.experts, rank->shape.topk,
 		 rank->routing.skewed ? "skewed" : "uniform", rank->fp8 ? "fp8" : "bf16", blocks,
-		 rank->bench->config->shrink ? ", shrink" : "");
+		 rank->bench->config->shrink ? ", shrink" : "", nodes);
 	snprintf(report->method, sizeof(report->method), "%s", method_of(rank));
 }
 

@@ -6,6 +6,10 @@
 #include "tools/epbench/moe/routing.h"
 #include "tools/epbench/stopwatch.h"
 
+enum {
+	BF16_BYTES = 2
+};
+
 struct rank {
 	struct bench *bench;
 	struct epd_moe_shape shape;
@@ -34,8 +38,8 @@ uint64_t rank_combine_bytes(const struct rank *rank);
 
 /* Joins with all ranks and a heap for a few allocations of this sum, and finds the nodes. */
 int rank_join(struct rank *rank, uint64_t heap_bytes);
-/* Collective. Makes `moe`, of `buffer_bytes`. */
-int rank_create_buffer(struct rank *rank, uint32_t ll_blocks);
+/* Collective. Makes `moe`. */
+int rank_create_buffer(struct rank *rank, uint64_t bytes, uint32_t ll_blocks);
 /* Plain device memory, until the job is left. `pointer` is the address of any kind of pointer. */
 int rank_alloc(struct rank *rank, uint64_t bytes, void *pointer);
 /* Like rank_alloc, and copies `values` there. */

@@ -11,6 +11,8 @@ enum {
 	CHECKED_TRIPS = 2,
 };
 
+static const char *const call_names[N_CALLS] = {"dispatch", "combine"};
+
 static int upload_routing(struct rank *rank, struct tokens_args *tokens)
 {
 	size_t count = (size_t)tokens->tokens * tokens->topk;
@@ -164,7 +166,16 @@ void trip_report(const struct trip *trip, int call, const struct timing timings[
 				.baseline = floor_us,
 				.checked = CHECKED_TRIPS + (call == DISPATCH)};
 
-	snprintf(result.name, sizeof(result.name), "%s", call == DISPATCH ? "dispatch" : "combine");
+	snprintf(result.name, sizeof(result.name), "%s", call_names[call]);
 	snprintf(result.baseline_name, sizeof(result.baseline_name), "%s", floor_name);
 	rank_report_time(rank, result, &timings[call]);
+}
+
+void trip_report_figure(const struct rank *rank, int call, struct result result)
+{
+	struct result named = result;
+
+	snprintf(named.name, sizeof(named.name), "%s %.*s", call_names[call], LABEL_BYTES / 2,
+		 result.name);
+	report_add(rank->bench->run->report, &named);
 }

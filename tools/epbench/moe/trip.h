@@ -39,5 +39,7 @@ int trip_time(struct trip *trip, struct timing timings[N_CALLS]);
 int trip_check_counts(const struct trip *trip, const int32_t *counts);
 void trip_report(const struct trip *trip, int call, const struct timing timings[N_CALLS],
 		 const char *floor_name, double floor_us);
+/* Reports the result with the call's name before its own. */
+void trip_report_figure(const struct rank *rank, int call, struct result result);
 
 #endif

@@ -14,6 +14,7 @@ enum {
 struct row_put {
 	uint32_t to;
 	uint32_t from;
+	uint32_t bytes;
 	int32_t peer;
 };
 

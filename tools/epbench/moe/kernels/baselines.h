@@ -14,7 +14,7 @@ EPD_KERNEL(put_rows, struct row_puts_args)
 		struct row_put put = args.puts[i];
 
 		status = epd_put(&args.view, EPD_WAVE, args.to + put.to * args.row_bytes,
-				 args.from + put.from * args.row_bytes, args.row_bytes, put.peer);
+				 args.from + put.from * args.row_bytes, put.bytes, put.peer);
 	}
 }
 
