@@ -42,6 +42,6 @@ def test_values_far_below_their_peak(run_case, plain, wave):
     run_case(EVERY_SCALE, "store", wave, seconds=1800, every_value=1, **settings)
 
 
-@pytest.mark.parametrize("case", cases_of("sizes"))
+@pytest.mark.parametrize("case", cases_of("sizes", "format_table"))
 def test_sizes(plain, case):
     plain.run("tests/moe", case)
