@@ -76,8 +76,22 @@ static void free_all_but_heap(struct workspace *workspace)
 	free(workspace);
 }
 
+/* A job that is being freed frees all its sets itself. */
+static int destroy_own_contexts(struct workspace *workspace)
+{
+	struct epd_contexts *set = workspace->own_contexts;
+	struct epd_job *job = workspace->job;
+
+	if (!set)
+		return 0;
+	workspace->own_contexts = NULL;
+	pthread_mutex_lock(&job->api_lock);
+	return job_unlock(job, contexts_destroy(set, &job->faults));
+}
+
 void workspace_free(struct workspace *workspace)
 {
+	destroy_own_contexts(workspace);
 	epd_free(workspace->job, workspace->heap);
 	free_all_but_heap(workspace);
 }
@@ -97,6 +111,8 @@ int workspace_destroy(struct workspace *workspace)
 	status = job_sync(job);
 	if (!status)
 		status = contexts_drain(workspace->contexts, deadline_now() + job->timeout_ns);
+	if (!status)
+		status = destroy_own_contexts(workspace);
 	pthread_mutex_lock(&job->api_lock);
 	job->transport.heap.may_be_written_late = true;
 	LIST_REMOVE(workspace, link);

@@ -39,6 +39,7 @@ struct workspace {
 	const struct workspace_ops *ops;
 	struct epd_job *job;
 	struct epd_contexts *contexts;
+	struct epd_contexts *own_contexts; /* a further set that goes with the object, or NULL */
 	struct epd_library *library;
 	void *heap; /* the start of its range */
 	struct memory state;

@@ -89,9 +89,12 @@ enum epd_activity {
 	EPD_FAULT_BATCH_ITEM = 56,  /* its length, the longest allowed */
 	EPD_FAULT_BATCH_NULL,	    /* the count of puts, - */
 	EPD_FAULT_TEAM,		    /* its size, the wave's */
-	EPD_FAULT_COLL_LOST = 64,   /* 1 if it was lost before, -; `place` is the operation */
-	EPD_FAULT_COLL_TERM,	    /* this rank's value, the peer's; `place` says of what */
-	EPD_FAULT_COLL_PART,	    /* its rows, the buffer's; `place` is its first */
+	EPD_FAULT_MOE_UNWRITTEN =
+		48, /* the value awaited, that seen; `place` is the local expert */
+	EPD_FAULT_MOE_SPLIT_NODE,
+	EPD_FAULT_COLL_LOST = 64, /* 1 if it was lost before, -; `place` is the operation */
+	EPD_FAULT_COLL_TERM,	  /* this rank's value, the peer's; `place` says of what */
+	EPD_FAULT_COLL_PART,	  /* its rows, the buffer's; `place` is its first */
 	EPD_FAULT_COLL_ARGUMENTS,
 	EPD_FAULT_COLL_GIVEN_UP,  /* the peer has lost this rank; `place` is the operation */
 	EPD_WAIT_MOE_SIGNAL = 96, /* this and the next: as EPD_WAIT_SIGNAL, but never a fault */

@@ -87,6 +87,18 @@ EPD_DEVICE void epd_order_sharing_before_work(void)
 	epd_fence_acquire(EPD_SCOPE_DEVICE);
 }
 
+/* What one wave has seen or done, before the shared variable that tells the rest of its block. */
+EPD_DEVICE void epd_order_work_before_block_flag(void)
+{
+	epd_fence_release(EPD_SCOPE_BLOCK);
+}
+
+/* A shared variable that another wave of the block has set, before the work that relies on it. */
+EPD_DEVICE void epd_order_block_flag_before_work(void)
+{
+	epd_fence_acquire(EPD_SCOPE_BLOCK);
+}
+
 /*
  * All earlier WQEs of the queue, before the one that gets these flags. A NIC may place the writes
  * of one QP in any order, so a signal without them could pass its data, or an earlier value of

@@ -33,6 +33,7 @@ struct epd_peer_wait {
 	uint64_t waited_ns;
 	int slot; /* on the report page */
 	int status;
+	bool is_pair; /* the caller may set this: the word after `signal` then counts too */
 };
 
 EPD_DEVICE struct epd_peer_wait epd_peer_wait_begin(const struct epd_view *view,
@@ -41,7 +42,7 @@ EPD_DEVICE struct epd_peer_wait epd_peer_wait_begin(const struct epd_view *view,
 						    enum epd_activity activity)
 {
 	struct epd_peer_wait wait = {view,     signal, value,	       interval_ns, peer,
-				     activity, 0,      EPD_POOL_EMPTY, EPD_PENDING};
+				     activity, 0,      EPD_POOL_EMPTY, EPD_PENDING, false};
 
 	return wait;
 }
@@ -52,6 +53,7 @@ EPD_DEVICE int epd_peer_poll_interval(volatile struct epd_peer_wait *kept)
 	const struct epd_view *view = epd_global(kept->view);
 	const uint64_t *signal = kept->signal;
 	uint32_t peer = kept->peer;
+	bool is_pair = kept->is_pair;
 	uint64_t waited_ns = kept->waited_ns, until_ns = waited_ns + kept->interval_ns;
 	struct epd_wait wait =
 		epd_wait_begin(epd_record_of(kept->activity, (int)peer,
@@ -62,7 +64,10 @@ EPD_DEVICE int epd_peer_poll_interval(volatile struct epd_peer_wait *kept)
 	wait.record.waited_ns = waited_ns;
 	wait.slot = kept->slot;
 	do {
+		uint64_t second = is_pair ? epd_word_load(signal + 1, EPD_SCOPE_SYSTEM) : 0;
+
 		wait.record.found = epd_word_load(signal, EPD_SCOPE_SYSTEM);
+		wait.record.found = second > wait.record.found ? second : wait.record.found;
 		status = wait.record.found >= wait.record.wanted ? EPD_OK : wait.result;
 		if (status == EPD_PENDING)
 			epd_wait_pause(view, &wait, until_ns);

@@ -1,5 +1,6 @@
 /*
- * The single-block kernels that move no rows: set-up, masks, refusals and filling failed outputs.
+ * The single-block kernels that move no rows: set-up, masks, releases, refusals and filling failed
+ * outputs.
  */
 #ifndef EPD_MOE_CONTROL_H
 #define EPD_MOE_CONTROL_H
@@ -34,11 +35,12 @@ MOE_KERNEL(moe_setup, struct moe_control_args)
 }
 
 /* Returns the latest call on a half that has been received, or 0. */
-EPD_DEVICE uint64_t moe_latest_on(const struct moe_state *state, uint32_t half)
+EPD_DEVICE uint64_t moe_latest_on(struct moe_state *state, uint32_t half)
 {
-	uint64_t calls = epd_word_load(&state->calls, EPD_SCOPE_DEVICE);
-	uint64_t back =
-		(calls + MOE_HALVES - half) % MOE_HALVES + (state->pending[half] ? MOE_HALVES : 0);
+	const struct moe_progress *progress = moe_progress_in(state);
+	uint64_t calls = epd_word_load(&progress->calls, EPD_SCOPE_DEVICE);
+	uint64_t back = (calls + MOE_HALVES - half) % MOE_HALVES +
+			(progress->pending[half] ? MOE_HALVES : 0);
 
 	return calls > back ? calls - back : 0;
 }
@@ -60,9 +62,10 @@ EPD_DEVICE_COLD uint64_t moe_fetch_missed(struct moe_state *state, uint32_t peer
 EPD_DEVICE bool moe_catch_up(const struct moe_buffer *buffer, struct moe_span peers)
 {
 	struct moe_state *state = buffer->state;
+	struct moe_progress *progress = moe_progress_in(state);
 	bool is_behind = false;
 
-	if (!buffer->shrink || state->pending[0] || state->pending[1])
+	if (!buffer->shrink || progress->pending[0] || progress->pending[1])
 		return false;
 	MOE_FOR_EACH (i, peers.end - peers.first) {
 		uint32_t peer = peers.first + i;
@@ -70,12 +73,17 @@ EPD_DEVICE bool moe_catch_up(const struct moe_buffer *buffer, struct moe_span pe
 					  ? 0
 					  : moe_fetch_missed(state, peer);
 
-		is_behind |= epd_word_max(&state->calls, missed, EPD_SCOPE_DEVICE) < missed;
+		is_behind |= epd_word_max(&progress->calls, missed, EPD_SCOPE_DEVICE) < missed;
 	}
-	is_behind = epd_block_any(is_behind);
-	if (is_behind && epd_thread_x() == 0)
-		state->deferred_ack = 0;
-	return is_behind;
+	return epd_block_any(is_behind);
+}
+
+/* Sends the BUFFER_FREE of the latest call on each half that has been received. */
+EPD_DEVICE void moe_release_latest(const struct moe_buffer *buffer, uint32_t peer)
+{
+	MOE_FOR_FROM (half, 0, MOE_HALVES, 1)
+		if (moe_latest_on(buffer->state, half))
+			moe_signal_buffer_free(buffer, peer, moe_latest_on(buffer->state, half));
 }
 
 /* Clears the loss of a peer, and the give-ups in both directions. Returns whether it was lost. */
@@ -129,10 +137,22 @@ MOE_KERNEL(moe_mask_set, struct moe_control_args)
 		if (!returns && (!has_caught_up || moe_lost(buffer, peer)))
 			continue;
 		/* The peer has missed our latest BUFFER_FREE signals. */
-		MOE_FOR_FROM (half, 0, MOE_HALVES, 1)
-			if (moe_latest_on(buffer->state, half))
-				moe_signal_buffer_free(buffer, peer,
-						       moe_latest_on(buffer->state, half));
+		moe_release_latest(buffer, peer);
+	}
+}
+
+/* A peer may be in this kernel too, with no later DATA_READY to come, so it first sends its own. */
+MOE_KERNEL(moe_acquire, struct moe_control_args)
+{
+	const struct moe_buffer *buffer = &args.buffer;
+
+	MOE_FOR_EACH (peer, moe_world(buffer))
+		moe_release_latest(buffer, peer);
+	epd_block_sync();
+	MOE_FOR_EACH (at, moe_world(buffer) * MOE_HALVES) {
+		uint64_t number = moe_latest_on(buffer->state, at % MOE_HALVES);
+
+		moe_wait_release(buffer->state, at / MOE_HALVES, number, number);
 	}
 }
 
@@ -153,7 +173,7 @@ MOE_KERNEL(moe_refuse, struct moe_control_args)
 	moe_send_headers(buffer, {{MOE_REFUSED}});
 	moe_signal_data_ready(buffer, 0);
 	epd_block_sync();
-	moe_wait_data_ready(buffer, MOE_NEXT, 0, NULL);
+	moe_wait_data_ready(buffer, 0);
 	moe_finish(buffer);
 }
 
@@ -163,14 +183,15 @@ MOE_KERNEL(moe_refuse, struct moe_control_args)
  */
 EPD_DEVICE bool moe_outputs_failed(struct moe_state *state, bool follows_send)
 {
+	const struct moe_progress *progress = moe_progress_in(state);
 	bool failed = call_take_failure(&state->faults);
 
 	if (follows_send) {
-		state->send_failed[state->calls % MOE_HALVES] |= failed;
+		state->send_failed[progress->calls % MOE_HALVES] |= failed;
 		return false;
 	}
 	for (uint32_t half = 0; half < MOE_HALVES; half++) {
-		if (!state->pending[half]) {
+		if (!progress->pending[half]) {
 			failed |= state->send_failed[half] != 0;
 			state->send_failed[half] = 0;
 		}

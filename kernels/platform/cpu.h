@@ -157,10 +157,23 @@ EPD_DEVICE uint32_t epd_shared_add(uint32_t *counter, uint32_t amount)
 	return *counter - amount;
 }
 
+EPD_DEVICE uint32_t epd_shared_or(uint32_t *word, uint32_t bits)
+{
+	uint32_t old = *word;
+
+	*word = old | bits;
+	return old;
+}
+
 /* Accesses carry the order here, because ThreadSanitizer does not follow fences. */
 EPD_DEVICE uint64_t epd_word_load(const uint64_t *word, enum epd_scope scope)
 {
 	(void)scope;
+	return __atomic_load_n(word, __ATOMIC_ACQUIRE);
+}
+
+EPD_DEVICE uint32_t epd_word_load32(const uint32_t *word)
+{
 	return __atomic_load_n(word, __ATOMIC_ACQUIRE);
 }
 
@@ -274,6 +287,11 @@ EPD_DEVICE void epd_copy_wide(struct epd_wide *to, const struct epd_wide *from, 
 EPD_DEVICE uint32_t epd_lowest_bit(uint64_t bits)
 {
 	return (uint32_t)__builtin_ctzll(bits);
+}
+
+EPD_DEVICE uint32_t epd_highest_bit(uint64_t bits)
+{
+	return 63 - (uint32_t)__builtin_clzll(bits);
 }
 
 EPD_DEVICE uint32_t epd_count_bits(uint64_t bits)

@@ -123,6 +123,22 @@ EPD_DEVICE uint32_t epd_shared_add(uint32_t *counter, uint32_t amount)
 	return atomicAdd(counter, amount);
 }
 
+EPD_DEVICE uint32_t epd_shared_or(uint32_t *word, uint32_t bits)
+{
+	return atomicOr(word, bits);
+}
+
+EPD_DEVICE uint32_t epd_word_load32(const uint32_t *word)
+{
+	uint32_t value;
+
+	asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];"
+		     : "=r"(value)
+		     : "l"(__cvta_generic_to_global(word))
+		     : "memory");
+	return value;
+}
+
 EPD_DEVICE uint64_t epd_word_load(const uint64_t *word, enum epd_scope scope)
 {
 	uint64_t value;
@@ -257,6 +273,11 @@ EPD_DEVICE void epd_prefetch(const void *from, uint32_t bytes)
 EPD_DEVICE uint32_t epd_lowest_bit(uint64_t bits)
 {
 	return __ffsll((long long)bits) - 1;
+}
+
+EPD_DEVICE uint32_t epd_highest_bit(uint64_t bits)
+{
+	return 63 - __clzll((long long)bits);
 }
 
 EPD_DEVICE uint32_t epd_count_bits(uint64_t bits)

@@ -139,6 +139,11 @@ EPD_DEVICE uint32_t epd_lowest_bit(uint64_t bits)
 	return (uint32_t)__builtin_ctzll(bits);
 }
 
+EPD_DEVICE uint32_t epd_highest_bit(uint64_t bits)
+{
+	return 63 - (uint32_t)__builtin_clzll(bits);
+}
+
 EPD_DEVICE uint32_t epd_count_bits(uint64_t bits)
 {
 	return (uint32_t)__builtin_popcountll(bits);
@@ -226,6 +231,17 @@ EPD_DEVICE uint32_t epd_shared_add(uint32_t *counter, uint32_t amount)
 						     EPD_HIP_BLOCK);
 }
 
+EPD_DEVICE uint32_t epd_shared_or(uint32_t *word, uint32_t bits)
+{
+	return EPD_HIP_BUILTIN(fetch_or, fetch_or)(word, bits, __ATOMIC_RELAXED, EPD_HIP_BLOCK);
+}
+
+EPD_DEVICE uint32_t epd_word_load32(const uint32_t *word)
+{
+	return EPD_HIP_SCOPED(EPD_SCOPE_DEVICE, EPD_HIP_BUILTIN(load_n, load), word,
+			      __ATOMIC_RELAXED);
+}
+
 EPD_DEVICE uint64_t epd_word_load(const uint64_t *word, enum epd_scope scope)
 {
 	return EPD_HIP_SCOPED(scope, EPD_HIP_BUILTIN(load_n, load), word, __ATOMIC_RELAXED);
@@ -265,18 +281,25 @@ EPD_DEVICE uint64_t epd_word_cas(uint64_t *word, uint64_t expected, uint64_t val
 
 EPD_DEVICE void epd_fence_release(enum epd_scope scope)
 {
-	if (scope == EPD_SCOPE_SYSTEM)
+	if (scope == EPD_SCOPE_SYSTEM) {
 		__builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
-	else
+	} else if (scope == EPD_SCOPE_DEVICE) {
 		__builtin_amdgcn_fence(__ATOMIC_RELEASE, "agent");
+	} else {
+		epd_hip_wait_for_memory(); /* as in epd_block_sync, and for an earlier invalidation
+					    */
+		__builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+	}
 }
 
 EPD_DEVICE void epd_fence_acquire(enum epd_scope scope)
 {
 	if (scope == EPD_SCOPE_SYSTEM)
 		__builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "");
-	else
+	else if (scope == EPD_SCOPE_DEVICE)
 		__builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "agent");
+	else
+		__builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
 }
 
 EPD_DEVICE void epd_fence_full(enum epd_scope scope)

@@ -15,8 +15,9 @@
  *   epd_lanes_ballot, _shuffle, _shuffle32, _match, _sync    among the lanes in a mask
  *   epd_block_sync, epd_block_scratch
  *   epd_block_any                                    a sync that tells whether any thread voted
- *   EPD_SHARED, epd_shared_add                       a block's variable, and its atomic
+ *   EPD_SHARED, epd_shared_add, epd_shared_or        a block's variable, and its atomics
  *   epd_word_load, _store, _add, _or, _and, _max, _cas       atomic in global memory, unordered
+ *   epd_word_load32                                  the same load of 4 bytes, at device scope
  *   epd_word_count                                   an add that nothing waits for
  *   epd_io_write                                     one store instruction to a NIC's register
  *   epd_fence_release, epd_fence_acquire, epd_fence_full
@@ -29,7 +30,7 @@
  *   epd_global                                       says that a pointer is to global memory
  *   epd_prefetch                                     a hint, for whole wides
  *   epd_copy_wide                                    the aligned body of a copy
- *   epd_lowest_bit, epd_count_bits, epd_clock_ns, epd_pause, epd_trap
+ *   epd_lowest_bit, epd_highest_bit, epd_count_bits, epd_clock_ns, epd_pause, epd_trap
  *
  * numbers.h adds BF16, FP16, FP8 and FP4.
  */

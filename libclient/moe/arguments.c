@@ -1,7 +1,8 @@
 #include "libclient/moe/arguments.h"
 
 enum {
-	HIDDEN_MULTIPLE = 8
+	HIDDEN_MULTIPLE = 8,
+	MOST_ALIGNMENT = 1 << 20,
 };
 
 static int check_count(const char *name, uint32_t count, uint32_t least, uint32_t most)
@@ -43,6 +44,16 @@ int moe_check_tokens(uint32_t tokens)
 int moe_check_blocks(uint32_t blocks)
 {
 	return check_count("blocks", blocks, 0, EPD_MOE_MAX_BLOCKS);
+}
+
+int moe_check_alignment(uint32_t expert_alignment)
+{
+	return check_count("expert_alignment", expert_alignment, 0, MOST_ALIGNMENT);
+}
+
+int moe_check_row_count(uint32_t rows)
+{
+	return check_count("rows", rows, 0, INT32_MAX);
 }
 
 int moe_check_ll_shape(const struct epd_moe_shape *shape)

@@ -16,6 +16,8 @@ int moe_check_topk(uint32_t topk, uint32_t least);
 int moe_check_hidden(uint32_t hidden);
 int moe_check_tokens(uint32_t tokens);
 int moe_check_blocks(uint32_t blocks);
+int moe_check_alignment(uint32_t expert_alignment);
+int moe_check_row_count(uint32_t rows);
 int moe_check_ll_shape(const struct epd_moe_shape *shape);
 int moe_check_ht_shape(const struct epd_moe_shape *shape);
 

@@ -6,7 +6,7 @@
 
 #include "libclient/base/args.h"
 #include "libclient/base/settings.h"
-#include "libclient/moe/nodes.h"
+#include "libclient/moe/rails.h"
 #include "proto/util/clock.h"
 #include "proto/util/failure.h"
 
@@ -60,7 +60,7 @@ static int run_setup(struct workspace *workspace)
 static int find_kernels(struct epd_moe *moe)
 {
 #define FIND_KERNEL(name, takes)                                                                   \
-	TRY(epd_kernel_find(moe->workspace.library, "moe_" #name, &moe->kernels.name));
+	TRY(epd_kernel_find(moe->workspace.library, EPD_SPELL(moe_##name), &moe->kernels.name));
 	MOE_KERNELS(FIND_KERNEL)
 	return 0;
 }
@@ -107,6 +107,10 @@ static int prepare(struct epd_moe *moe, const struct epd_moe_options *given,
 	if (options->ll_blocks > EPD_MOE_MAX_LL_BLOCKS)
 		return fail(EPD_ERR_LIMIT, "ll_blocks is %u, and %d is the most",
 			    options->ll_blocks, EPD_MOE_MAX_LL_BLOCKS);
+	if (options->in_place_bytes > UINT64_MAX - options->bytes)
+		return fail(EPD_ERR_LIMIT, "in_place_bytes is %ju, which no heap has",
+			    (uintmax_t)options->in_place_bytes);
+	moe->in_place_bytes = options->in_place_bytes;
 	TRY(workspace_prepare(&moe->workspace, options->contexts, options->kernels));
 	TRY(find_kernels(moe));
 	fill_view(moe, options);
@@ -127,11 +131,10 @@ static void choose_pollers(struct epd_moe *moe)
 	bool is_far = moe->workspace.job->platform.ops->is_gpu &&
 		      moe->workspace.job->transport.heap.memory.host;
 
+	buffer->flushes_signals =
+		buffer->has_queues && moe->workspace.job->transport.paths.flushes_signals;
 	buffer->single_poller[MOE_BUFFER_FREE] = is_far;
-	buffer->single_poller[MOE_DATA_READY] =
-		is_far ||
-		(buffer->has_queues && moe->workspace.job->transport.paths.flushes_signals) ||
-		buffer->shrink;
+	buffer->single_poller[MOE_DATA_READY] = is_far || buffer->flushes_signals || buffer->shrink;
 }
 
 static int open_faults(struct epd_moe *moe)
@@ -148,46 +151,65 @@ static int open_faults(struct epd_moe *moe)
 			sizeof(masks));
 }
 
-/* One allocation holds the state, the peers and the tables of nodes. */
+/* Copies one field of the state to the device. */
+#define UPLOAD(moe, field, from)                                                                   \
+	epd_copy((moe)->workspace.job, &(moe)->buffer.state->field, from,                          \
+		 sizeof((moe)->buffer.state->field))
+
+/* The second QPs have the buffer's timeout, and record their faults with it. */
+static int upload_second_views(struct epd_moe *moe)
+{
+	struct epd_view view = moe->rails.second_set->view;
+
+	view.timeout_ns = moe->buffer.view.timeout_ns;
+	view.unrecorded = moe->buffer.view.unrecorded;
+	view.faults = moe->buffer.view.faults;
+	TRY(UPLOAD(moe, second_view, &view));
+	view.unrecorded = 1;
+	return UPLOAD(moe, second_unrecorded, &view);
+}
+
+/* One allocation holds the state, the peers, the lists of puts and the tables of nodes. */
 static int upload_state(struct epd_moe *moe, const struct moe_grouping *grouping)
 {
 	struct moe_buffer *buffer = &moe->buffer;
-	size_t world = (size_t)moe->workspace.job->world,
-	       peers_bytes = world * sizeof(struct moe_peer);
+	struct epd_job *job = moe->workspace.job;
+	size_t world = (size_t)job->world, peers_bytes = world * sizeof(struct moe_peer);
+	size_t lists_bytes = grouping->nodes > 1 ? MOE_OWN_LIST_BYTES : 0;
 	size_t tables_bytes = MOE_GROUPING_WORDS(world) * sizeof(uint32_t);
-	struct moe_peer *peers = calloc(world, sizeof(*peers));
-	int status = peers ? memory_create_device(
-				     &moe->workspace.state, &moe->workspace.job->platform,
-				     sizeof(struct moe_state) + peers_bytes + tables_bytes, NULL)
-			   : fail_no_memory();
+	uint32_t *tables;
 
-	if (!status) {
-		buffer->state = (struct moe_state *)moe->workspace.state.address;
-		buffer->peers = (struct moe_peer *)(buffer->state + 1);
-		moe_grouping_place(grouping, moe, peers, (uint32_t *)(buffer->peers + world));
-		choose_pollers(moe);
-		status = open_faults(moe);
-	}
-	if (!status)
-		status = epd_copy(moe->workspace.job, &buffer->state->buffer, buffer,
-				  sizeof(*buffer));
-	if (!status)
-		status = epd_copy(moe->workspace.job, buffer->peers, peers, peers_bytes);
-	if (!status)
-		status = epd_copy(moe->workspace.job, buffer->peers + world, grouping->words,
-				  tables_bytes);
-	free(peers);
-	return status;
+	TRY(memory_create_device(
+		&moe->workspace.state, &job->platform,
+		sizeof(struct moe_state) + peers_bytes + lists_bytes + tables_bytes, NULL));
+	buffer->state = (struct moe_state *)moe->workspace.state.address;
+	buffer->peers = (struct moe_peer *)(buffer->state + 1);
+	moe->own_lists = lists_bytes ? buffer->peers + world : NULL;
+	tables = (uint32_t *)((char *)(buffer->peers + world) + lists_bytes);
+	moe_grouping_place(grouping, moe, tables);
+	choose_pollers(moe);
+	TRY(open_faults(moe));
+	TRY(UPLOAD(moe, buffer, buffer));
+	TRY(UPLOAD(moe, nodes, &moe->nodes));
+	TRY(UPLOAD(moe, rails, moe->rails.peers));
+	TRY(moe->rails.second_set ? upload_second_views(moe) : 0);
+	TRY(epd_copy(job, buffer->peers, grouping->peers, peers_bytes));
+	return epd_copy(job, tables, grouping->words, tables_bytes);
 }
 
 static int start_kernels(struct epd_moe *moe, const struct moe_grouping *grouping)
 {
 	struct moe_buffer *buffer = &moe->buffer;
+	size_t world = (size_t)moe->workspace.job->world;
 
 	buffer->mailboxes = moe->workspace.heap;
-	buffer->steps = (struct moe_steps *)(buffer->mailboxes + moe->workspace.job->world);
+	buffer->steps = (struct moe_steps *)(buffer->mailboxes + world);
+	buffer->controls = (char *)(buffer->steps + EPD_MOE_MAX_BLOCKS * world);
+	buffer->control_bytes = moe_control_message_bytes((uint32_t)world);
 	buffer->halves = (char *)buffer->mailboxes + moe->space.control_bytes;
 	buffer->half_bytes = moe->space.half_bytes;
+	if (moe->in_place_bytes)
+		moe->in_place_rows = buffer->halves + MOE_HALVES * buffer->half_bytes;
 	TRY(upload_state(moe, grouping));
 	TRY(launch_each_once(moe));
 	TRY(run_setup(&moe->workspace));
@@ -221,6 +243,8 @@ static int agree_on_options(struct epd_moe *moe, const struct epd_moe_options *g
 		step.status = fail_errno("getrandom");
 	step.params[0] = (struct step_param){"a MoE buffer's bytes", options->bytes};
 	step.params[1] = (struct step_param){"shrink", options->shrink, name_switch};
+	step.params[2] =
+		(struct step_param){"a MoE buffer's in_place_bytes", options->in_place_bytes};
 	status = bootstrap_agree(&moe->workspace.job->bootstrap, &step);
 	if (!status)
 		moe->buffer.id = (uint32_t)bootstrap_payload(&moe->workspace.job->bootstrap, 0)[0];
@@ -239,7 +263,8 @@ static uint32_t own_ht_blocks(const struct epd_job *job, uint32_t device_sharers
 	return (uint32_t)least_of(EPD_MOE_DEFAULT_BLOCKS, units);
 }
 
-/* Takes creation's last step, in which the ranks settle on the least of their default blocks. */
+/* Takes creation's last step. The ranks settle on their least default blocks, and on reading in
+ * place. */
 static int commit(struct epd_moe *moe, const struct moe_grouping *grouping)
 {
 	struct epd_job *job = moe->workspace.job;
@@ -248,10 +273,14 @@ static int commit(struct epd_moe *moe, const struct moe_grouping *grouping)
 	moe->ht_blocks = own_ht_blocks(job, grouping->device_sharers);
 	step.params[0] = (struct step_param){"their GPUs' FP8", moe->build.fp8_is_fnuz, name_fp8};
 	step.payload[0] = moe->ht_blocks;
+	step.payload[1] = moe->reads_in_place = moe->accepts_writes && !moe->buffer.revokes;
 	TRY(workspace_commit(&moe->workspace, &step));
-	for (int rank = 0; rank < job->world; rank++)
-		moe->ht_blocks = (uint32_t)least_of(moe->ht_blocks,
-						    bootstrap_payload(&job->bootstrap, rank)[0]);
+	for (int rank = 0; rank < job->world; rank++) {
+		const uint64_t *payload = bootstrap_payload(&job->bootstrap, rank);
+
+		moe->ht_blocks = (uint32_t)least_of(moe->ht_blocks, payload[0]);
+		moe->reads_in_place &= payload[1] != 0;
+	}
 	return 0;
 }
 
@@ -267,15 +296,21 @@ static int moe_start(struct epd_moe *moe, const struct epd_moe_options *given)
 	status = agree_on_options(moe, given, &options);
 	if (!status)
 		status = moe_grouping_find(&grouping, job);
+	if (!status) {
+		moe_rails_find(&moe->rails, &grouping, job, options.shrink);
+		status = moe_rails_connect(&moe->rails, &grouping, job, moe->buffer.view.depth);
+		moe->workspace.own_contexts = moe->rails.second_set;
+	}
 	pthread_mutex_unlock(&job->api_lock);
 	if (!status)
-		status = workspace_alloc(&moe->workspace, options.bytes);
+		status = workspace_alloc(&moe->workspace, options.bytes + options.in_place_bytes);
 	if (!status) {
 		moe->ll_blocks = options.ll_blocks ?: epd_multiprocessors(job) / grouping.device_sharers ?: 1;
 		pthread_mutex_lock(&job->api_lock);
 		status = job_unlock(job, commit(moe, &grouping));
 	}
 	free(grouping.words);
+	free(grouping.peers);
 	return status;
 }
 

@@ -13,12 +13,10 @@
 	X(fill, fill)                                                                              \
 	X(mask_set, control)                                                                       \
 	X(mask_get, control)                                                                       \
-	X(ll_dispatch_send, ll_dispatch)                                                           \
-	X(ll_dispatch_receive, ll_dispatch)                                                        \
-	X(ll_combine_send, ll_combine)                                                             \
-	X(ll_combine_receive, ll_combine)                                                          \
-	X(ll_combine_send_logfmt, ll_combine)                                                      \
-	X(ll_combine_receive_logfmt, ll_combine)                                                   \
+	X(acquire, control)                                                                        \
+	X(ll_dispatch, ll_dispatch)                                                                \
+	X(ll_combine, ll_combine)                                                                  \
+	X(ll_general_combine, ll_combine)                                                          \
 	X(ht_layout, layout)                                                                       \
 	X(ht_plan, plan)                                                                           \
 	X(ht_dispatch, ht_dispatch)                                                                \
@@ -32,8 +30,8 @@ struct moe_kernels {
 /* A low-latency call, kept from its send to its receive. */
 struct moe_inflight {
 	uint64_t ticket; /* 0 once it is received */
-	const struct epd_kernel *receive;
-	uint32_t blocks;
+	const struct epd_kernel *kernel;
+	uint32_t blocks; /* of the receive */
 	size_t args_size;
 	union {
 		struct moe_ll ll;
@@ -41,6 +39,19 @@ struct moe_inflight {
 		struct moe_ll_combine_args combine;
 	} args;
 	struct moe_fill_args fill;
+};
+
+/* The peers that this rank forwards for or through. See rails.h. */
+struct moe_rails {
+	bool by_node;	/* low-latency calls can go through forwarders */
+	uint32_t count; /* 0 if there are more than fit */
+	uint32_t peers[MOE_MOST_RAILS];
+	struct epd_contexts *second_set; /* with another QP to each, or NULL */
+};
+
+enum {
+	/* Lists of puts that fit lie in device memory, which is never slower than the heap. */
+	MOE_OWN_LIST_BYTES = 256 << 10
 };
 
 struct epd_moe {
@@ -51,6 +62,12 @@ struct epd_moe {
 	struct moe_nodes nodes;
 	const uint32_t *node_of; /* on the device; these two ignore shrink */
 	uint32_t n_nodes;
+
+	struct moe_rails rails;
+	void *own_lists; /* on the device, if the buffer has queues */
+	char *in_place_rows;
+	uint64_t in_place_bytes;
+	bool reads_in_place; /* on all ranks */
 
 	uint32_t ll_blocks;
 	uint32_t ht_blocks; /* the default */

@@ -10,7 +10,9 @@ static int launch_receive(struct epd_moe *moe, struct moe_inflight *call, void *
 	const struct moe_inflight *other = &moe->inflight[(call->ticket + 1) % MOE_HALVES];
 
 	call->args.ll.which = other->ticket > call->ticket ? MOE_OLDER : MOE_NEWER;
-	TRY(moe_launch(moe, stream, call->receive, call->blocks, &call->args, call->args_size));
+	call->args.ll.phases = MOE_RECEIVES;
+	call->args.ll.items = 0;
+	TRY(moe_launch(moe, stream, call->kernel, call->blocks, &call->args, call->args_size));
 	call->ticket = 0;
 	return moe_launch_fill(moe, stream, &call->fill);
 }
@@ -19,10 +21,10 @@ static int launch_receive(struct epd_moe *moe, struct moe_inflight *call, void *
 static int after_send(struct epd_moe *moe, struct moe_inflight *call, uint64_t *ticket,
 		      void *stream)
 {
-	call->ticket = ++moe->calls;
+	moe->calls++;
 	if (!ticket)
-		return launch_receive(moe, call, stream);
-	*ticket = call->ticket;
+		return moe_launch_fill(moe, stream, &call->fill);
+	*ticket = call->ticket = moe->calls;
 	return moe_launch_fill(moe, stream, &(struct moe_fill_args){.follows_send = true});
 }
 
@@ -66,6 +68,7 @@ static int make_locked(struct epd_moe *moe, moe_prepare_fn *prepare, const void 
 			    "received first",
 			    (uintmax_t)unreceived);
 	call.inflight = NULL;
+	call.is_whole = !ticket;
 	status = prepare(moe, args, &call);
 	return status ? refuse(moe, status, stream) : launch_call(moe, &call, ticket, stream);
 }

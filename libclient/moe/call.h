@@ -22,9 +22,10 @@ struct moe_kernel_launch {
 
 /* A call whose arguments are checked. */
 struct moe_call {
-	struct moe_kernel_launch launch; /* in low latency, of the send */
+	struct moe_kernel_launch launch; /* with a ticket, of the send */
 	/* Low latency sets this, and keeps its arguments and outputs there until the receive. */
 	struct moe_inflight *inflight;
+	bool is_whole; /* set before the arguments are checked: the caller wants no ticket */
 	/* High throughput sets the outputs here, and keeps its kernel's arguments in `storage`. */
 	struct moe_fill_args fill;
 	union {

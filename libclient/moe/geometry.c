@@ -6,9 +6,19 @@ enum {
 	RANKS_PER_OUTBOX_SEGMENT = 128
 };
 
+uint32_t moe_control_message_bytes(uint32_t ranks)
+{
+	return (uint32_t)round_up(sizeof(struct moe_header) +
+					  ceil_div(EPD_MOE_MAX_EXPERTS, ranks) * sizeof(uint32_t),
+				  SECTOR_BYTES);
+}
+
 static uint64_t control_bytes(uint32_t ranks)
 {
-	return ranks * (sizeof(struct moe_mailbox) + EPD_MOE_MAX_BLOCKS * sizeof(struct moe_steps));
+	return round_up(ranks * (sizeof(struct moe_mailbox) +
+				 EPD_MOE_MAX_BLOCKS * sizeof(struct moe_steps) +
+				 (uint64_t)MOE_CONTROL_MESSAGES * moe_control_message_bytes(ranks)),
+			EPD_LINE_BYTES);
 }
 
 static uint64_t outbox_segments(uint32_t ranks)

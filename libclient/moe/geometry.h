@@ -47,6 +47,9 @@ static inline uint64_t round_up(uint64_t amount, uint64_t unit)
 	return ceil_div(amount, unit) * unit;
 }
 
+/* A header, and a word for each expert that a rank can have. */
+uint32_t moe_control_message_bytes(uint32_t ranks);
+
 int moe_space_of(uint64_t bytes, uint32_t ranks, bool shrink, struct moe_space *space);
 
 /* The bytes that a call needs in a half. */

@@ -2,41 +2,75 @@
 #ifndef EPD_CLIENT_MOE_LL_ABI_H
 #define EPD_CLIENT_MOE_LL_ABI_H
 
-#include "libclient/moe/kernel_abi.h"
-
-/* One row of a dispatch, as its source lists it. */
-struct moe_entry {
-	uint32_t token;
-	uint32_t slot;	   /* where combine returns the row */
-	uint32_t position; /* among the source's rows for the expert */
-	uint32_t expert;   /* local */
-} __attribute__((aligned(16)));
+#include "libclient/moe/format_abi.h"
 
 /*
- * The start of a handle. It is followed by [M, K] choices, [R, most_entries] routes, and [R] counts
- * of routes, with -1 for an absent source.
+ * The kernels' symbols. They are spelled as C++ would spell epd::dispatch, epd::combine and
+ * epd::general::combine, since tools find an exchange in a profile by the last part of its name.
  */
+/* NOLINTBEGIN(bugprone-reserved-identifier) */
+#define moe_ll_dispatch _ZN3epd8dispatchE20moe_ll_dispatch_args
+#define moe_ll_combine _ZN3epd7combineE19moe_ll_combine_args
+#define moe_ll_general_combine _ZN3epd7general7combineE19moe_ll_combine_args
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+enum {
+	MOE_PUT_ITEM_BYTES = 24,
+	MOE_MOST_LL_NODES = 512, /* with more, rows go directly */
+	/* The routing block counts tokens by expert, by rank and by node. */
+	MOE_ROUTING_KEYS = EPD_MOE_MAX_EXPERTS + EPD_MOE_MAX_RANKS + MOE_MOST_LL_NODES,
+	MOE_ROUND_CHOICES = 1024, /* that it takes at once */
+	MOE_MASK_TOKENS = 32,
+	MOE_TILE_ROWS = 128, /* of tiled scales */
+	MOE_BIAS_COUNT = 2,
+};
+
+enum moe_phase {
+	MOE_SENDS = 1,
+	MOE_RECEIVES = 2,
+};
+
+/* The start of a handle. */
 struct moe_ll_handle {
 	uint32_t key;	     /* a digest of all that its layout depends on. Never all ones */
 	uint32_t routing_id; /* the buffer's id plus the number of the call that made it */
+	uint32_t rows;	     /* that the dispatch's output needed; 0 for PADDED */
+	uint32_t unused;
+} __attribute__((aligned(16)));
+
+struct moe_source {
+	uint32_t records; /* all ones if the source was absent */
+	uint32_t tokens;  /* that it had in all */
+} __attribute__((aligned(8)));
+
+/* A record's words. It tells of one token slot that the dispatch looked at. */
+enum {
+	MOE_RECORD_TOKEN,
+	MOE_RECORD_MASK, /* a bit for each choice that has a row here */
+	MOE_RECORD_ROWS, /* and the K rows */
 };
 
-/* In a handle: one of a token's choices, as this rank sent it. */
-struct moe_choice {
-	uint32_t expert;
-	uint32_t slot;
+/* Whose an expert's row is. */
+struct moe_origin {
+	uint32_t record; /* among those of all sources */
+	uint32_t choice;
 } __attribute__((aligned(8)));
 
-/* In a handle: a row that this rank received, and the slot that combine returns it to. */
-struct moe_route {
-	uint32_t row;
-	uint32_t slot;
-} __attribute__((aligned(8)));
+/* The arrays of a handle. They may be read only if its key fits. */
+struct moe_handle_parts {
+	struct moe_ll_handle *head;
+	struct moe_source *sources; /* [R] */
+	struct moe_origin *origins; /* [L, R * M] */
+	uint32_t *totals;	    /* [L]: each expert's rows */
+	uint32_t *first_rows;	    /* [R, L]: of each source, in each expert. PLAIN has one */
+	uint32_t *choices;	    /* [M, K]: this rank's own, as choice words */
+	uint32_t *records;	    /* [R, M, MOE_RECORD_ROWS + K], by rising token */
+};
 
 /*
- * How waves share the rows of all sources. Each source gets `per_source` work slices, and slice i
- * handles parts i, i + per_source, ... of that source's rows. So a wave finds its work without the
- * other sources' counts.
+ * How waves share the token slots or records of all sources. Each source gets `per_source` work
+ * slices, and slice i handles parts i, i + per_source, ... of that source's rows. So a wave finds
+ * its work without the other sources' counts.
  */
 struct moe_work_slices {
 	struct moe_divisor by_ranks;
@@ -47,58 +81,114 @@ struct moe_work_slices {
 	uint32_t part_bytes;
 };
 
-/* What low-latency dispatch and combine share. kernels/moe/ll/common.h draws the half. */
+/* What low-latency dispatch and combine share. kernels/moe/ll/call.h draws the half. */
 struct moe_ll {
 	struct moe_buffer buffer;
 	struct moe_params params;
 	uint32_t params_hash;
 	uint32_t key;
+	uint32_t phases;
 	uint32_t which;
+	uint32_t items; /* into which the send is cut. No more than the blocks */
 	uint32_t tokens;
 	uint32_t local_experts;
-	uint32_t most_entries; /* from one source */
-	uint32_t index_is_32;
-	uint32_t topk_shift;	   /* threads take a token's choices in groups of 1 << this */
-	uint32_t list_shift;	   /* topk_shift with no minimum, for the routing block */
-	uint32_t block_tokens;	   /* the most that one block takes, in kernels that go by tokens */
-	uint32_t token_blocks;	   /* block b takes tokens b, b + token_blocks, ... */
-	uint32_t token_slot_bytes; /* of a row on the wire */
+	uint32_t slot_bytes;
+	uint32_t list_items; /* the room in each list of puts */
+	uint8_t layout;
+	uint8_t index_is_32;
+	uint8_t has_weights;
+	uint8_t by_node;
+	uint8_t has_leader; /* one block polls the peers for all */
+	uint8_t team;	    /* the lanes that post to a peer which is no rail */
+	uint8_t rails;
+	uint8_t rail_qps;
 	struct moe_divisor by_local_experts;
 	struct moe_work_slices work_slices;
 	uint64_t segment_bytes; /* 0 if the sources share one, as slots then keep them apart */
-	uint64_t outbox;
-	const void *x;
+	uint64_t lists_at;	/* in the half, unless they fit in `own_lists` */
+	void *own_lists;
+	const char *x;
 	const void *topk_idx;
-	struct moe_ll_handle *handle;
-	void *out;
+	const float *topk_weights;
+	char *out;
+	float *out_weights;
 	int64_t *wait_ns;
+	struct moe_handle_parts handle;
 };
 
 struct moe_ll_dispatch_args {
 	struct moe_ll ll;
-	uint32_t entries_at;
-	uint32_t routing_bytes;
-	uint32_t row_bytes;
-	uint32_t scales_at; /* in a token slot */
-	uint32_t scale_words;
-	uint32_t row_blocks; /* of 128 channels; with UE8M0, enough to fill the last word */
-	uint32_t *out_scales;
+	struct moe_row_format row;
+	uint32_t x_row_bytes;
+	uint32_t extras_at; /* in a token slot */
+	uint32_t extra_words;
+	uint32_t row_items;   /* item i takes tokens i, i + row_items, ... */
+	uint32_t item_tokens; /* the most that one takes */
+	uint32_t keys;
+	uint32_t mask_words; /* for each key */
+	uint32_t round_tokens;
+	struct moe_divisor by_topk;
+	const float *global_scale;
+	const void *scales;
+	uint64_t scale_strides[2];
+
+	uint32_t rows;
+	uint32_t alignment;
+	struct moe_divisor by_alignment;
+	uint8_t tiled_scales;
+	uint8_t global_indices;
+	uint8_t zero_padding;
+	uint8_t acquires;
+	void *out_scales;
+	uint64_t out_scale_strides[2];
+	uint64_t scale_group_stride;
 	int32_t *counts;
 	int32_t *source_tokens;
 	int64_t *ranges;
 	int32_t *total_counts;
+	void *out_idx;
+	int32_t *expert_ends;
+	int32_t *source_ends;
+	int32_t *token_rows;
+};
+
+/* How waves share sums: each takes `units` of a row, of which there are `parts`. */
+struct moe_sum_parts {
+	struct moe_divisor by_parts;
+	uint32_t parts;
+	uint32_t units;
 };
 
 struct moe_ll_combine_args {
 	struct moe_ll ll;
+	struct moe_wire wire;
+	uint32_t row_bytes;
+	uint32_t row_at; /* in a slot, after the weights */
 	uint32_t x_stride_bytes;
-	uint32_t rows; /* of x */
-	uint32_t slots;
-	uint32_t wave_slots; /* of the outbox, for each wave */
-	uint32_t zero_copy;
-	uint32_t sum_shift; /* 1 << this many blocks share the sum of a token's row */
-	uint32_t sum_units; /* and each takes this many units of it */
-	const float *topk_weights;
+	uint32_t rows;	      /* of x */
+	uint32_t token_slots; /* that a token has in a segment */
+	uint8_t type;
+	uint8_t merges;	      /* a rank returns one row for a token */
+	uint8_t sums_by_node; /* and the job has several nodes */
+	uint8_t nests;	      /* the token's own rank may have partial sums to make */
+	uint8_t zero_copy;    /* queues read x itself, where they can */
+	uint8_t flushes;      /* and must have done so when the receive ends */
+	uint8_t reads_in_place;
+	uint8_t biases;
+	uint64_t outbox;
+	uint64_t table;		/* by node: a mask of choices for each slot of the outbox */
+	uint32_t batched_slots; /* of the outbox; the spare ones follow */
+	uint32_t spare_slots;
+	uint32_t sources; /* that this rank forwards for */
+	uint32_t node_items;
+	struct moe_sum_parts sums;
+	struct moe_sum_parts node_sums;
+	const char *bias_rows[MOE_BIAS_COUNT];
+	const float *row_weights;
+	const uint32_t *signals;
+	uint32_t signals_per_expert;
+	uint32_t signal_rows;
+	uint32_t signal_value;
 };
 
 #endif

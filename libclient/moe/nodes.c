@@ -1,12 +1,14 @@
 #include "libclient/moe/nodes.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "proto/util/failure.h"
 
 enum {
 	PAYLOAD_LEADER,
 	PAYLOAD_DEVICE,
+	PAYLOAD_MAPPED, /* how many heaps the rank has mapped, its own included */
 };
 
 static bool on_store(const struct epd_job *job, uint32_t rank)
@@ -17,9 +19,14 @@ static bool on_store(const struct epd_job *job, uint32_t rank)
 
 static int propose_leader(struct epd_job *job, uint32_t leader, int status)
 {
+	uint64_t mapped = 0;
+
+	for (uint32_t rank = 0; rank < (uint32_t)job->world; rank++)
+		mapped += on_store(job, rank);
 	return bootstrap_agree(
 		&job->bootstrap,
-		&(struct step_args){STEP_MOE, status, .payload = {leader, job_device_mark(job)}});
+		&(struct step_args){STEP_MOE, status,
+				    .payload = {leader, job_device_mark(job), mapped}});
 }
 
 /*
@@ -47,11 +54,13 @@ int moe_grouping_find(struct moe_grouping *grouping, struct epd_job *job)
 	uint32_t world = (uint32_t)job->world, placed = 0;
 	uint32_t *node_of = calloc(MOE_GROUPING_WORDS((size_t)world), sizeof(*node_of));
 	uint32_t *order, *firsts, *counting;
-	int status = agree_on_leaders(job, node_of ? 0 : fail_no_memory());
+	struct moe_peer *peers = aligned_alloc(_Alignof(struct moe_peer), world * sizeof(*peers));
+	int status = agree_on_leaders(job, node_of && peers ? 0 : fail_no_memory());
 
-	*grouping = (struct moe_grouping){.words = node_of};
-	if (status || !node_of)
+	*grouping = (struct moe_grouping){.words = node_of, .peers = peers};
+	if (status || !node_of || !peers)
 		return status;
+	memset(peers, 0, world * sizeof(*peers));
 	order = node_of + world;
 	firsts = order + world;
 	counting = firsts + world + 1;
@@ -72,11 +81,16 @@ int moe_grouping_find(struct moe_grouping *grouping, struct epd_job *job)
 				order[placed++] = rank;
 		firsts[node + 1] = placed;
 	}
+	grouping->has_whole_nodes = true;
+	for (uint32_t rank = 0; rank < world; rank++)
+		grouping->has_whole_nodes &=
+			bootstrap_payload(&job->bootstrap, (int)rank)[PAYLOAD_MAPPED] ==
+			firsts[node_of[rank] + 1] - firsts[node_of[rank]];
 	return 0;
 }
 
 void moe_grouping_place(const struct moe_grouping *grouping, struct epd_moe *moe,
-			struct moe_peer *peers, const uint32_t *uploaded)
+			const uint32_t *uploaded)
 {
 	size_t world = (size_t)moe->workspace.job->world, counting_at = 3 * world + 1;
 	/* With shrink no rank forwards, since its death would lose rows of the living. */
@@ -91,7 +105,7 @@ void moe_grouping_place(const struct moe_grouping *grouping, struct epd_moe *moe
 	moe->n_nodes = grouping->nodes;
 
 	for (uint32_t rank = 0; rank < world; rank++) {
-		peers[rank].node = node_of[rank];
+		grouping->peers[rank].node = node_of[rank];
 		moe->buffer.has_queues |= !on_store(moe->workspace.job, rank);
 	}
 	*nodes = (struct moe_nodes){.order = uploaded + order_at,

@@ -8,8 +8,10 @@
 #define MOE_GROUPING_WORDS(world) (4 * (world) + 2)
 
 struct moe_grouping {
-	uint32_t *words; /* the caller frees them */
+	uint32_t *words;	/* the caller frees them */
+	struct moe_peer *peers; /* and these, which are to be uploaded */
 	uint32_t nodes;
+	bool has_whole_nodes;	 /* no rank has mapped the heap of one outside its node */
 	uint32_t device_sharers; /* ranks of this process on this rank's device, itself included */
 };
 
@@ -17,6 +19,6 @@ struct moe_grouping {
 int moe_grouping_find(struct moe_grouping *grouping, struct epd_job *job);
 /* Tells the buffer and its peers of their nodes, given where kernels will find the words. */
 void moe_grouping_place(const struct moe_grouping *grouping, struct epd_moe *moe,
-			struct moe_peer *peers, const uint32_t *uploaded);
+			const uint32_t *uploaded);
 
 #endif

@@ -134,7 +134,8 @@ int heap_alloc(struct symmetric_heap *heap, struct bootstrap *bootstrap, size_t 
 		 {"an allocation's offset, and so on what has been freed", wanted.offset}},
 		{heap->may_be_written_late}};
 
-	if (!status)
+	/* Until all ranks are here, one may also be reading what a freed MoE buffer has left. */
+	if (!status && !heap->may_be_written_late)
 		step.status = memory_zero(&heap->memory, wanted.offset, wanted.bytes);
 	status = bootstrap_agree(bootstrap, &step);
 	if (!status && any_rank_may_be_written_late(bootstrap)) {

@@ -160,8 +160,9 @@ void describe_moe_fault(const struct epd_record *record, char *text, size_t size
 			 found, place);
 		break;
 	case EPD_FAULT_MOE_ROWS:
-		snprintf(text, size, "the plan has %ju rows for this rank, and `rows` is only %ju",
-			 wanted, found);
+		snprintf(text, size,
+			 "the routing has %ju rows for this rank, and `rows` is only %ju", wanted,
+			 found);
 		break;
 	case EPD_FAULT_MOE_HANDLE:
 		snprintf(text, size,
@@ -172,6 +173,19 @@ void describe_moe_fault(const struct epd_record *record, char *text, size_t size
 		snprintf(text, size,
 			 "the counts or source tokens come from a call that failed, or lack a rank "
 			 "that has been unmasked since");
+		break;
+	case EPD_FAULT_MOE_UNWRITTEN:
+		snprintf(text, size,
+			 "a combine's signal for local expert %ju has not reached %ju (it is %ju); "
+			 "run the kernel that sets it on another stream, and leave it SMs with "
+			 "`blocks`",
+			 place, wanted, found);
+		break;
+	case EPD_FAULT_MOE_SPLIT_NODE:
+		snprintf(text, size,
+			 "rank %d, or another of its node, has given up on a rank there in the "
+			 "middle of a combine; see their errors",
+			 peer);
 		break;
 	case EPD_FAULT_MOE_ORDER:
 		snprintf(text, size,

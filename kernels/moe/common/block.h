@@ -44,6 +44,7 @@ typedef epd_any64 moe_narrow;
 	EPD_ROLLED                                                                                 \
 	for (uint32_t i = (first); (i) < (count); (i) += (step))
 #define MOE_FOR_EACH(i, count) MOE_FOR_FROM (i, epd_thread_x(), count, epd_threads_x())
+#define MOE_FOR_LANES(i, count) MOE_FOR_FROM (i, moe_lane(), count, MOE_WAVE)
 /* Starts from the last thread, so that it runs beside a short MOE_FOR_EACH and not after it. */
 #define MOE_FOR_EACH_APART(i, count)                                                               \
 	MOE_FOR_FROM (i, epd_threads_x() - 1 - epd_thread_x(), count, epd_threads_x())
@@ -95,15 +96,25 @@ EPD_DEVICE uint32_t moe_lane(void)
 }
 
 /*
- * Returns this wave's index among the grid's worker waves, or MOE_NONE for a block's first wave,
- * which handles the signals. Consecutive workers lie in different blocks, so that a little work
- * spreads over many SMs.
+ * Returns this wave's index among the worker waves of all `blocks`, or MOE_NONE for a block's first
+ * wave, which handles the signals. Consecutive workers lie in different blocks, so that a little
+ * work spreads over many SMs.
  */
-EPD_DEVICE uint32_t moe_worker(void)
+EPD_DEVICE uint32_t moe_worker(uint32_t block, uint32_t blocks)
 {
 	uint32_t wave = MOE_WAVES - 1 - moe_wave();
 
-	return wave < MOE_WORKERS ? wave * epd_blocks_x() + epd_block_x() : MOE_NONE;
+	return wave < MOE_WORKERS ? wave * blocks + block : MOE_NONE;
+}
+
+EPD_DEVICE void moe_wave_sync(void)
+{
+	epd_lanes_sync(epd_wave_lanes());
+}
+
+EPD_DEVICE bool moe_wave_any(bool vote)
+{
+	return epd_lanes_ballot(epd_wave_lanes(), vote);
 }
 
 /* By a whole wave: the sum of this lane's value and those of the lanes before it. */
@@ -220,39 +231,42 @@ EPD_DEVICE void moe_map(uint32_t rows, uint32_t columns, Load load, Store store)
 	}
 }
 
-struct moe_block_ending {
-	bool is_last;
-	bool any_absent; /* some block saw a peer absent; valid in the last block */
-};
-
-/* Counts this block as done. The block that comes last sees all that the others have written. */
-EPD_DEVICE struct moe_block_ending moe_end_block(struct moe_state *state, bool saw_absent)
+/*
+ * By one thread, after a sync: adds `amount` to a count of finished work, whose low half is whole
+ * at `all`. Returns the new count. The block that makes it whole sees all that the others have
+ * written.
+ */
+EPD_DEVICE uint64_t moe_count_done(uint64_t *count, uint64_t amount, uint32_t all)
 {
-	constexpr uint64_t ONE_ABSENT = 1ULL << 32;
-	EPD_SHARED struct moe_block_ending ending;
+	uint64_t done;
+
+	epd_order_work_before_sharing();
+	done = epd_word_add(count, amount, EPD_SCOPE_DEVICE) + amount;
+	if ((uint32_t)done == all)
+		epd_order_sharing_before_work();
+	return done;
+}
+
+/* By a whole block: counts it as done, and returns whether it is the last of `all`. */
+EPD_DEVICE bool moe_is_last_of(uint64_t *count, uint32_t all)
+{
+	EPD_SHARED bool is_last;
 
 	epd_block_sync();
-	if (epd_blocks_x() == 1)
-		return {true, saw_absent};
+	if (all == 1)
+		return true;
 	if (epd_thread_x() == 0) {
-		epd_order_work_before_sharing();
-		uint64_t before = epd_word_add(&state->blocks_done, saw_absent ? 1 + ONE_ABSENT : 1,
-					       EPD_SCOPE_DEVICE);
-
-		ending = {(uint32_t)before == epd_blocks_x() - 1,
-			  saw_absent || before >= ONE_ABSENT};
-		if ((uint32_t)before == epd_blocks_x() - 1) {
-			epd_order_sharing_before_work();
-			epd_word_store(&state->blocks_done, 0, EPD_SCOPE_DEVICE);
-		}
+		is_last = moe_count_done(count, 1, all) == all;
+		if (is_last)
+			epd_word_store(count, 0, EPD_SCOPE_DEVICE);
 	}
 	epd_block_sync();
-	return ending;
+	return is_last;
 }
 
 EPD_DEVICE bool moe_is_last_block(struct moe_state *state)
 {
-	return moe_end_block(state, false).is_last;
+	return moe_is_last_of(&state->blocks_done, epd_blocks_x());
 }
 
 #endif

@@ -4,10 +4,11 @@
  * Calls are numbered from 1, and call n uses half n % 2 of every rank's buffer. The buffer lies at
  * the same heap offset on all ranks:
  *
- *   +--------------+--------------------+--------------------+--------------------+
- *   | mailboxes[R] | steps[channels][R] | half 0: even calls | half 1: odd calls  |
- *   +--------------+--------------------+--------------------+--------------------+
- *     mailboxes[p]: rank p's header, DATA_READY and BUFFER_FREE, once for each half
+ *   +--------------+--------------------+-------------+--------------------+-------------------+
+ *   | mailboxes[R] | steps[channels][R] | controls[R] | half 0: even calls | half 1: odd calls |
+ *   +--------------+--------------------+-------------+--------------------+-------------------+
+ *     mailboxes[p]: rank p's DATA_READY and BUFFER_FREE, once for each half
+ *     controls[p]: its control message to us, which starts with a header, and ours to it
  *     steps: the heads and tails of ht/channel.h. R is the number of ranks.
  *
  * Each rank does the following with each peer, itself included:
@@ -23,8 +24,12 @@
  *      high throughput: runs the rounds of ht/channel.h
  *   4. sends           --------- BUFFER_FREE = n ------------>  may start call n + 2
  *
- * A low-latency send is steps 1 and 2, and its receive is steps 3 and 4. A high-throughput call
- * does all four in one kernel.
+ * A low-latency send is steps 1 and 2, and its receive is steps 3 and 4. A call with no ticket does
+ * all four in one kernel.
+ *
+ * A DATA_READY also says whether its sender has finished the call before, and then stands for that
+ * call's BUFFER_FREE. While calls go one at a time, no peer needs it sooner. So low latency leaves
+ * step 4 out until a buffer has had two calls in flight.
  *
  * DATA_READY carries a hash of the call's parameters, so one load shows whether the peer makes the
  * same call. The header has the parameters in full, to catch the rest and to say what differs. A
@@ -36,103 +41,109 @@
 
 #include "kernels/moe/common/poll.h"
 
-/* Step 1 without its sync. The caller passes the result to moe_poll_finish. */
-EPD_DEVICE bool moe_poll_buffer_free(const struct moe_buffer *buffer)
+/* Step 1. Syncs the block, and returns false if there is no call to make. */
+EPD_DEVICE bool moe_wait_buffer_free(const struct moe_buffer *buffer)
 {
-	return moe_poll_peers<MOE_BUFFER_FREE>(buffer, MOE_NEXT, 0, NULL);
-}
-
-/* Step 1. Syncs the block. */
-EPD_DEVICE enum moe_peers_ready moe_wait_buffer_free(const struct moe_buffer *buffer)
-{
-	return moe_poll_finish(moe_poll_buffer_free(buffer));
-}
-
-/* Step 3, comparing only the hashes. Syncs the block. */
-EPD_DEVICE enum moe_peers_ready moe_wait_data_ready(const struct moe_buffer *buffer, uint32_t which,
-						    uint32_t params_hash, int64_t *wait_ns)
-{
-	return moe_poll_finish(moe_poll_peers<MOE_DATA_READY>(buffer, which, params_hash, wait_ns));
-}
-
-/* Our own copy of the header for a peer. */
-EPD_DEVICE struct moe_header *moe_header_to(const struct moe_buffer *buffer, uint32_t peer)
-{
-	return &moe_mailbox_of(buffer, peer)->outgoing[moe_parity()];
+	return moe_poll_peers<MOE_BUFFER_FREE>(buffer, 0);
 }
 
 /*
- * By one thread, for a peer that is not absent. A queue sends from the copy in `outgoing`, since a
- * put's source must lie in the heap.
+ * After step 1, by a whole block. Ranks of a node read each other's halves, so a peer that was lost
+ * before it released a half may still be reading any rank's. Without shrink no rank may then write.
  */
+EPD_DEVICE bool moe_must_not_write(const struct moe_buffer *buffer)
+{
+	bool any_absent = false;
+
+	MOE_FOR_EACH (peer, buffer->shrink ? 0 : moe_world(buffer))
+		any_absent |= moe_absent(peer);
+	return epd_block_any(any_absent);
+}
+
+/* Step 3, comparing only the hashes. Syncs the block. */
+EPD_DEVICE void moe_wait_data_ready(const struct moe_buffer *buffer, uint32_t params_hash)
+{
+	moe_poll_peers<MOE_DATA_READY>(buffer, params_hash);
+}
+
+EPD_DEVICE struct moe_header *moe_control_at(const struct moe_buffer *buffer, uint32_t peer,
+					     bool is_outgoing)
+{
+	uint32_t index = peer * MOE_CONTROL_MESSAGES + is_outgoing * MOE_HALVES + moe_parity();
+
+	return (struct moe_header *)(epd_global(buffer->controls) +
+				     (size_t)(index * buffer->control_bytes));
+}
+
+EPD_DEVICE struct moe_header *moe_header_from(const struct moe_buffer *buffer, uint32_t peer)
+{
+	return moe_control_at(buffer, peer, false);
+}
+
+/* Our own copy of the header for a peer. A queue sends from there, as a put's source is in the
+ * heap. */
+EPD_DEVICE struct moe_header *moe_header_to(const struct moe_buffer *buffer, uint32_t peer)
+{
+	return moe_control_at(buffer, peer, true);
+}
+
+/* Where a control message for a peer is to be written: in its heap, or else in our own copy. */
+EPD_DEVICE struct moe_header *moe_control_for(const struct moe_buffer *buffer, uint32_t peer)
+{
+	char *heap = moe_heap(buffer, peer);
+
+	return heap ? moe_theirs(buffer, moe_header_from(buffer, moe_rank(buffer)), heap)
+		    : moe_header_to(buffer, peer);
+}
+
+/* By one thread, for a peer that is not absent. */
 EPD_DEVICE void moe_send_header(const struct moe_buffer *buffer, uint32_t peer,
 				const struct moe_header *header)
 {
-	struct moe_header *to = &moe_mailbox_of(buffer, moe_rank(buffer))->incoming[moe_parity()];
-	struct moe_header *staged = &moe_mailbox_of(buffer, peer)->outgoing[moe_parity()];
-	char *heap = moe_heap(buffer, peer);
-
-	*(heap ? moe_theirs(buffer, to, heap) : staged) = *header;
-	if (!heap)
-		moe_put(buffer->state, to, staged, sizeof(*staged), peer);
+	*moe_control_for(buffer, peer) = *header;
+	if (!moe_heap(buffer, peer))
+		moe_put(buffer->state, moe_header_from(buffer, moe_rank(buffer)),
+			moe_header_to(buffer, peer), sizeof(*header), peer);
 }
 
 /* Sends every peer a header that holds only the parameters. */
 EPD_DEVICE void moe_send_headers(const struct moe_buffer *buffer, struct moe_params params)
 {
-	struct moe_header header = {params, 0, 0, MOE_NO_DST_OFFSET};
+	struct moe_header header = {params, 0, 0, MOE_NO_DST_OFFSET, 0, 0};
 
 	MOE_FOR_EACH (peer, moe_world(buffer))
 		if (!moe_absent(peer))
 			moe_send_header(buffer, peer, &header);
 }
 
-/*
- * Ends step 2: sends each peer DATA_READY with hash_for(peer), and any deferred BUFFER_FREE. Pass
- * `any_lost` if another block may have left out a peer that is not absent in this one.
- */
-template <typename Hash>
-EPD_DEVICE void moe_signal_data_ready_with(const struct moe_buffer *buffer, Hash hash_for,
-					   bool any_lost)
+/* The word that our DATA_READY goes to, as an address in our own heap. */
+EPD_DEVICE uint64_t *moe_our_data_ready(const struct moe_buffer *buffer)
 {
-	MOE_FOR_EACH (peer, moe_world(buffer)) {
-		struct moe_mailbox *ours = moe_mailbox_of(buffer, moe_rank(buffer));
-		uint64_t ready_value =
-				 moe_expected_signal(MOE_DATA_READY, moe_number(), hash_for(peer)),
-			 deferred_ack = moe_call_state_get()->deferred_ack;
-		uint64_t *data_ready = &ours->signals[MOE_DATA_READY][moe_parity()];
-		uint64_t *buffer_free = &ours->signals[MOE_BUFFER_FREE][deferred_ack % MOE_HALVES];
-		char *heap = moe_heap(buffer, peer);
-
-		if (moe_absent(peer) || (any_lost && moe_lost(buffer, peer)))
-			continue;
-		if (heap) {
-			epd_peer_store_signal(moe_theirs(buffer, data_ready, heap), ready_value);
-			if (deferred_ack)
-				epd_word_store(moe_theirs(buffer, buffer_free, heap), deferred_ack,
-					       EPD_SCOPE_SYSTEM);
-		} else {
-			/* DATA_READY goes last, since the peer may exit once it has that. */
-			if (deferred_ack)
-				moe_post_signal(buffer->state, buffer_free, deferred_ack, peer,
-						false);
-			moe_post_signal(
-				buffer->state, data_ready, ready_value, peer, true,
-				buffer->revokes
-					? &moe_mailbox_of(buffer, peer)->ready_sources[moe_parity()]
-					: NULL);
-		}
-	}
+	return &moe_mailbox_of(buffer, moe_rank(buffer))->signals[moe_parity()][MOE_DATA_READY];
 }
 
+/* `bits` are the hash and any flags. */
+EPD_DEVICE uint64_t moe_data_ready_value(uint32_t bits)
+{
+	return moe_signal_value(moe_number(), moe_call_state_get()->releases | bits);
+}
+
+/* The word from which a queue is to read a signal, so that it can be revoked; or NULL. */
+EPD_DEVICE uint64_t *moe_signal_source(const struct moe_buffer *buffer, uint32_t peer,
+				       enum moe_row_signal signal)
+{
+	return buffer->revokes ? &moe_mailbox_of(buffer, peer)->signal_sources[signal][moe_parity()]
+			       : NULL;
+}
+
+/* Ends step 2. */
 EPD_DEVICE void moe_signal_data_ready(const struct moe_buffer *buffer, uint32_t params_hash)
 {
-	moe_signal_data_ready_with(buffer, [&](uint32_t) { return params_hash; }, false);
-}
-
-EPD_DEVICE const struct moe_header *moe_header_from(const struct moe_buffer *buffer, uint32_t peer)
-{
-	return &moe_mailbox_of(buffer, peer)->incoming[moe_parity()];
+	MOE_FOR_EACH (peer, moe_world(buffer))
+		if (!moe_absent(peer))
+			moe_signal(buffer, moe_our_data_ready(buffer),
+				   moe_data_ready_value(params_hash), peer, true,
+				   moe_signal_source(buffer, peer, MOE_ON_FIRST_QP));
 }
 
 /*
@@ -140,11 +151,11 @@ EPD_DEVICE const struct moe_header *moe_header_from(const struct moe_buffer *buf
  * and records the first difference as a fault.
  */
 EPD_DEVICE bool moe_params_differ(const struct moe_buffer *buffer, const struct moe_params *ours,
-				  uint32_t peer)
+				  uint32_t peer, enum moe_peer_status status)
 {
 	uint32_t differs = MOE_NONE, our_value = 0, their_value = 0;
 
-	if (moe_call_state_get()->peers[peer] == MOE_MISSING)
+	if (status == MOE_MISSING)
 		return false;
 	struct moe_header theirs = *moe_header_from(buffer, peer);
 
@@ -157,7 +168,7 @@ EPD_DEVICE bool moe_params_differ(const struct moe_buffer *buffer, const struct 
 		}
 	}
 	/* The header matches, but DATA_READY belonged to another call. */
-	if (differs == MOE_NONE && moe_call_state_get()->peers[peer] == MOE_DIFFERS)
+	if (differs == MOE_NONE && status == MOE_DIFFERS)
 		differs = MOE_PARAMS;
 	if (differs != MOE_NONE)
 		moe_fault(buffer->state, EPD_ERR_MISMATCH, EPD_FAULT_MOE_TERM, peer, differs,
@@ -169,21 +180,8 @@ EPD_DEVICE bool moe_params_differ(const struct moe_buffer *buffer, const struct 
 EPD_DEVICE void moe_check_params(const struct moe_buffer *buffer, struct moe_params params)
 {
 	MOE_FOR_EACH (peer, moe_world(buffer))
-		if (moe_params_differ(buffer, &params, peer))
+		if (moe_params_differ(buffer, &params, peer, moe_call_state_get()->peers[peer]))
 			moe_call_state_get()->peers[peer] = MOE_DIFFERS;
-}
-
-/* Advances the call counter. Runs in the last block of the kernel that has sent DATA_READY. */
-EPD_DEVICE void moe_count_call(const struct moe_buffer *buffer, bool is_pending)
-{
-	struct moe_state *state = epd_global(buffer->state);
-
-	if (epd_thread_x() == epd_threads_x() - 1) {
-		state->calls = moe_number();
-		state->pending[moe_parity()] = is_pending ? moe_number() : 0;
-		state->has_overlapped = moe_call_state_get()->overlaps;
-		state->deferred_ack = 0;
-	}
 }
 
 EPD_DEVICE void moe_signal_buffer_free(const struct moe_buffer *buffer, uint32_t peer,
@@ -191,35 +189,21 @@ EPD_DEVICE void moe_signal_buffer_free(const struct moe_buffer *buffer, uint32_t
 {
 	struct moe_mailbox *ours = moe_mailbox_of(buffer, moe_rank(buffer));
 
-	moe_signal(buffer, &ours->signals[MOE_BUFFER_FREE][number % MOE_HALVES], number, peer,
-		   false);
+	moe_signal(buffer, &ours->signals[(number + 1) % MOE_HALVES][MOE_BUFFER_FREE],
+		   moe_release_value(number), peer, false);
 }
 
-/* Step 4 of a call that is a single kernel. Runs in the last block. */
+/* Step 4 of any call but those of low latency, which also counts the call. Runs in the last block.
+ */
 EPD_DEVICE void moe_finish(const struct moe_buffer *buffer)
 {
-	moe_count_call(buffer, false);
-	MOE_FOR_EACH (peer, moe_world(buffer))
-		moe_signal_buffer_free(buffer, peer, moe_number());
-}
+	if (epd_thread_x() == epd_threads_x() - 1) {
+		struct moe_progress *progress = moe_progress_in(buffer->state);
 
-/*
- * Step 4 of a low-latency receive, called by every block. While calls go one at a time, no peer
- * needs our BUFFER_FREE before it has our next DATA_READY. So BUFFER_FREE is deferred and sent with
- * that, behind the same fence, and this kernel need not find its last block.
- */
-EPD_DEVICE void moe_finish_receive(const struct moe_buffer *buffer)
-{
-	bool can_wait = !moe_call_state_get()->overlaps;
-
-	if (can_wait ? epd_block_x() != 0 || moe_wave() != 0 : !moe_is_last_block(buffer->state))
-		return;
-	if (epd_thread_x() == 0) {
-		epd_word_store(&buffer->state->pending[moe_parity()], 0, EPD_SCOPE_BLOCK);
-		epd_word_store(&buffer->state->deferred_ack, can_wait ? moe_number() : 0,
-			       EPD_SCOPE_BLOCK);
+		progress->calls = moe_number();
+		progress->has_overlapped = moe_call_state_get()->overlaps;
 	}
-	MOE_FOR_EACH (peer, can_wait ? 0 : moe_world(buffer))
+	MOE_FOR_EACH (peer, moe_world(buffer))
 		moe_signal_buffer_free(buffer, peer, moe_number());
 }
 

@@ -121,11 +121,12 @@ EPD_DEVICE void moe_revoke_steps(const struct moe_buffer *buffer, uint32_t chann
 		epd_word_store(&word, 0, EPD_SCOPE_SYSTEM);
 }
 
-/* Revokes the signals of all channels to a peer, and DATA_READY. */
+/* Revokes the signals of all channels to a peer, and those of low latency. */
 EPD_DEVICE void moe_revoke(const struct moe_buffer *buffer, uint32_t peer)
 {
-	for (uint64_t &word : moe_mailbox_of(buffer, peer)->ready_sources)
-		epd_word_store(&word, 0, EPD_SCOPE_SYSTEM);
+	for (auto &words : moe_mailbox_of(buffer, peer)->signal_sources)
+		for (uint64_t &word : words)
+			epd_word_store(&word, 0, EPD_SCOPE_SYSTEM);
 	MOE_FOR_FROM (channel, 0, EPD_MOE_MAX_BLOCKS, 1)
 		moe_revoke_steps(buffer, channel, peer);
 	epd_order_revocation_before_reuse();
@@ -178,8 +179,7 @@ EPD_DEVICE_COLD void moe_lose_queue(struct moe_state *state, uint32_t peer, int 
 	moe_fail_for(state, peer, EPD_FAULT_MOE_UNSENT, 0, 0);
 }
 
-/* The put is inlined here, since a second level of calls would make the low-latency combine spill.
- */
+/* By one thread. It does nothing for a lost peer. */
 EPD_DEVICE_COLD void moe_put(struct moe_state *state, void *to, const void *from, size_t bytes,
 			     uint32_t peer)
 {
@@ -194,12 +194,15 @@ EPD_DEVICE_COLD void moe_put(struct moe_state *state, void *to, const void *from
 
 /*
  * Waits until the queue has read the sources of all puts to the peer. A peer that has exited is no
- * error here: it reads nothing more, and if it left too early, a wait on it will fail.
+ * error here: it reads nothing more, and if it left too early, a wait on it will fail. `view` is
+ * for another context than the buffer's own.
  */
-EPD_DEVICE_COLD void moe_flush(struct moe_state *state, uint32_t peer)
+EPD_DEVICE_COLD void moe_flush(struct moe_state *state, uint32_t peer,
+			       const struct epd_view *view = NULL)
 {
-	int status =
-		moe_lost(&state->buffer, peer) ? EPD_OK : epd_peer_flush(&state->unrecorded, peer);
+	int status = moe_lost(&state->buffer, peer)
+			     ? EPD_OK
+			     : epd_peer_flush(view ? view : &state->unrecorded, peer);
 
 	if (status && status != EPD_ERR_PEER_DEAD)
 		moe_lose_queue(state, peer, status);

@@ -17,23 +17,24 @@ enum moe_peer_status : uint8_t {
 	MOE_BEHIND_QUEUE, /* reached by puts */
 	MOE_DIFFERS,	  /* it has sent DATA_READY, but with other parameters */
 	MOE_MISSING,	  /* it is lost or masked */
-	MOE_PEER_STATUSES,
 };
 
-/* A snapshot of the fields of moe_state that decide the call's number. */
-struct moe_progress {
-	uint64_t calls;
-	uint64_t pending[MOE_HALVES];
-	uint64_t has_overlapped;
-	uint64_t deferred_ack;
+/* What a wait for a peer has found. 0 means nothing yet. */
+enum moe_arrival {
+	MOE_SETTLED = 1, /* the wait is over. With no other bit, the peer is missing */
+	MOE_PRESENT = 2,
+	MOE_OTHER_CALL = 4,
+	MOE_BY_NODE = 8,  /* as its DATA_READY says */
+	MOE_RELAYED = 16, /* its rows lie in its holder's heap */
+	MOE_ARRIVALS = 32,
 };
 
 /* What a block knows of the call that it works on. */
 struct moe_call_state {
-	uint64_t number; /* 0 if the call cannot be made */
-	uint64_t deferred_ack;
-	char *half;    /* of our own buffer, that this call uses */
-	bool overlaps; /* this call or an earlier one has been in flight with another */
+	uint64_t number;   /* 0 if the call cannot be made */
+	char *half;	   /* of our own buffer, that this call uses */
+	uint32_t releases; /* MOE_READY_RELEASES if this rank has received the call before, or 0 */
+	bool overlaps;	   /* this call or an earlier one has been in flight with another */
 	enum moe_peer_status peers[EPD_MOE_MAX_RANKS];
 };
 MOE_SHARED(moe_call_state)
@@ -70,18 +71,28 @@ EPD_DEVICE uint32_t moe_segment_of(const struct moe_buffer *buffer, uint32_t sou
 	return source - owner - 1 + (source > owner ? 0 : moe_world(buffer));
 }
 
+/* The copy that is in use, for any kernel but those of low latency, which switch the copies. */
+EPD_DEVICE struct moe_progress *moe_progress_in(struct moe_state *state)
+{
+	state = epd_global(state);
+	return &state->progress[state->launch >> 2 * MOE_LAUNCH_FIELD_BITS & 1];
+}
+
+/* Returns one of two copies. Both are loaded first, so that no load waits for the choice. */
+EPD_DEVICE struct moe_progress moe_progress_at(struct moe_progress even, struct moe_progress odd,
+					       uint64_t launch)
+{
+	return launch >> 2 * MOE_LAUNCH_FIELD_BITS & 1 ? odd : even;
+}
+
 /*
- * While blocks of a kernel may still read the state, none changes what the call's number depends
- * on. So all blocks find the same number without a grid-wide sync.
+ * Only a kernel's last block changes what the call's number depends on. So all blocks find the same
+ * number without a grid-wide sync.
  */
 EPD_DEVICE struct moe_progress moe_progress_of(const struct moe_state *state)
 {
 	state = epd_global(state);
-	return {state->calls,
-		{epd_word_load(&state->pending[0], EPD_SCOPE_BLOCK),
-		 epd_word_load(&state->pending[1], EPD_SCOPE_BLOCK)},
-		state->has_overlapped,
-		epd_word_load(&state->deferred_ack, EPD_SCOPE_BLOCK)};
+	return moe_progress_at(state->progress[0], state->progress[1], state->launch);
 }
 
 /*
@@ -94,12 +105,22 @@ EPD_DEVICE uint64_t moe_number_of(struct moe_progress progress, uint32_t which)
 
 	if (which == MOE_NEXT)
 		return (next % MOE_HALVES ? odd : even) ? 0 : next;
-	/* Block 0 may have cleared what is pending, so only it can tell that nothing was. */
-	if (!progress.has_overlapped && epd_block_x())
-		return progress.calls;
 	if (!even || !odd)
 		return even | odd;
 	return (even < odd) == (which == MOE_OLDER) ? even : odd;
+}
+
+/* By one thread: fills in the block's call state, but for the peers. */
+EPD_DEVICE void moe_note_call(const struct moe_buffer *buffer, struct moe_progress progress,
+			      uint64_t number)
+{
+	struct moe_call_state *call = moe_call_state_get();
+	uint64_t other = number % MOE_HALVES ? progress.pending[0] : progress.pending[1];
+
+	call->number = number;
+	call->half = buffer->halves + (number % MOE_HALVES ? buffer->half_bytes : 0);
+	call->releases = other && other < number ? 0 : MOE_READY_RELEASES;
+	call->overlaps = progress.has_overlapped | other;
 }
 
 /*
@@ -120,15 +141,14 @@ EPD_DEVICE bool moe_claim_polling(const struct moe_buffer *buffer, enum moe_sign
  * Waits for the result of the wave that has claimed the peer. That wave is running and its own wait
  * has a timeout, so the limit here is only a last resort.
  */
-EPD_DEVICE enum moe_peer_status moe_wait_poll_result(const struct moe_buffer *buffer,
-						     enum moe_signal kind, uint32_t peer,
-						     uint64_t number)
+EPD_DEVICE_COLD uint32_t moe_wait_poll_result(struct moe_state *state, enum moe_signal kind,
+					      uint32_t peer, uint64_t number)
 {
-	const struct moe_state *state = buffer->state;
+	const struct moe_buffer *buffer = &state->buffer;
 	uint64_t interval_began_ns = epd_clock_ns(), intervals = 0, result;
 
 	while ((result = epd_word_load(&buffer->peers[peer].poll_results[kind], EPD_SCOPE_DEVICE)) /
-		       MOE_PEER_STATUSES !=
+		       MOE_ARRIVALS !=
 	       number) {
 		/* Counts intervals, so that a suspension of any length costs at most one. */
 		if (epd_clock_ns() - interval_began_ns > state->interval_view.timeout_ns) {
@@ -138,63 +158,127 @@ EPD_DEVICE enum moe_peer_status moe_wait_poll_result(const struct moe_buffer *bu
 		if (intervals > 2 * moe_max_intervals(state) * moe_world(buffer)) {
 			moe_fault(buffer->state, EPD_ERR_TIMEOUT, EPD_FAULT_MOE_LOST, peer, 0,
 				  number, 0);
-			return MOE_MISSING;
+			return MOE_SETTLED;
 		}
 		epd_pause();
 	}
 	epd_order_flag_before_data();
-	return (enum moe_peer_status)(result % MOE_PEER_STATUSES);
+	return (uint32_t)(result % MOE_ARRIVALS);
 }
 
-/* The value that a peer's DATA_READY must equal, or its BUFFER_FREE must reach. */
-EPD_DEVICE uint64_t moe_expected_signal(enum moe_signal kind, uint64_t number, uint32_t params_hash)
+/* Gives a wait's result to the blocks that wait for it in moe_wait_poll_result. */
+EPD_DEVICE void moe_publish_poll_result(const struct moe_buffer *buffer, enum moe_signal kind,
+					uint32_t peer, uint64_t number, uint32_t arrival)
 {
-	if (kind == MOE_DATA_READY)
-		return number << MOE_HASH_BITS | params_hash;
+	epd_order_work_before_sharing();
+	epd_word_store(&buffer->peers[peer].poll_results[kind], number * MOE_ARRIVALS + arrival,
+		       EPD_SCOPE_DEVICE);
+}
+
+EPD_DEVICE uint64_t moe_signal_value(uint64_t number, uint32_t low_bits)
+{
+	return number << MOE_STEP_BITS | low_bits;
+}
+
+/*
+ * The value that releases call `number`, which may be 0 for none. A BUFFER_FREE has just this. It
+ * is spelled as the next call's least DATA_READY that implies the release, so either word will do.
+ */
+EPD_DEVICE uint64_t moe_release_value(uint64_t number)
+{
+	return number ? moe_signal_value(number + 1, MOE_READY_RELEASES) : 0;
+}
+
+/* The call whose half call `number` takes over, or 0. */
+EPD_DEVICE uint64_t moe_predecessor(uint64_t number)
+{
 	return number > MOE_HALVES ? number - MOE_HALVES : 0;
 }
 
-/* Returns the peer's status after a wait. A single poller also publishes it to the other blocks. */
-EPD_DEVICE enum moe_peer_status moe_publish_poll_result(const volatile struct moe_wait_state *wait,
-							enum moe_signal kind, uint32_t params_hash,
-							bool has_come)
+/* By one thread. Returns whether the peer has released call `number`, or else is lost. */
+EPD_DEVICE bool moe_wait_release(struct moe_state *state, uint32_t peer, uint64_t number,
+				 uint64_t call)
 {
-	const struct moe_buffer *buffer = &wait->state->buffer;
-	struct moe_peer *peer = &buffer->peers[wait->base.peer];
-	enum moe_peer_status status = !has_come	   ? MOE_MISSING
-				      : peer->heap ? MOE_MAPPED
-						   : MOE_BEHIND_QUEUE;
+	return moe_wait_for(
+		state, moe_mailbox_of(&state->buffer, peer)->signals[(number + 1) % MOE_HALVES],
+		moe_release_value(number), peer, call, NULL, true);
+}
 
-	if (has_come && kind == MOE_DATA_READY &&
-	    epd_word_load(wait->base.signal, EPD_SCOPE_SYSTEM) != (wait->base.value | params_hash))
-		status = MOE_DIFFERS;
-	if (buffer->single_poller[kind]) {
-		epd_order_work_before_sharing();
-		epd_word_store(&peer->poll_results[kind], wait->call * MOE_PEER_STATUSES + status,
-			       EPD_SCOPE_DEVICE);
-	}
-	return status;
+/*
+ * Looks for a signal of call `number` that `peer` sets, and with `may_wait` waits for it. Returns
+ * moe_arrival bits.
+ */
+EPD_DEVICE uint32_t moe_try_signal(struct moe_state *state, const uint64_t *signal, uint32_t peer,
+				   uint64_t number, bool may_wait, int64_t *wait_ns)
+{
+	const struct moe_buffer *buffer = &epd_global(state)->buffer;
+	bool is_there = epd_word_load(signal, EPD_SCOPE_SYSTEM) >= moe_signal_value(number, 0);
+	bool is_lost = moe_lost(buffer, peer);
+
+	if (!is_there && !is_lost && !may_wait)
+		return 0;
+	if (is_there && !is_lost && (!buffer->flushes_signals || moe_peer_heap(buffer, peer)))
+		epd_order_flag_before_data();
+	else if (!moe_wait_for(state, signal, moe_signal_value(number, 0), peer, number, wait_ns,
+			       false))
+		return MOE_SETTLED;
+	return MOE_SETTLED | MOE_PRESENT;
+}
+
+/*
+ * As moe_try_signal, for a peer's DATA_READY. Every kind of call also awaits the signal on a second
+ * QP, or rows of a peer that makes another call could land in a later one.
+ */
+EPD_DEVICE uint32_t moe_try_data_ready(struct moe_state *state, uint32_t peer, uint64_t number,
+				       uint32_t params_hash, bool may_wait, int64_t *wait_ns)
+{
+	constexpr uint64_t FLAGS = MOE_READY_BY_NODE | MOE_READY_SECOND_QP | MOE_READY_RELEASES;
+	const struct moe_mailbox *mailbox = moe_mailbox_of(&epd_global(state)->buffer, peer);
+	const uint64_t *ready = &mailbox->signals[number % MOE_HALVES][MOE_DATA_READY];
+	uint32_t arrival = moe_try_signal(state, ready, peer, number, may_wait, wait_ns);
+	uint64_t value = epd_word_load(ready, EPD_SCOPE_SYSTEM);
+
+	if ((arrival & MOE_PRESENT) && (value & MOE_READY_SECOND_QP))
+		arrival = moe_try_signal(state, &mailbox->second_qp[number % MOE_HALVES], peer,
+					 number, may_wait, wait_ns);
+	if (!(arrival & MOE_PRESENT))
+		return arrival;
+	if ((value & ~FLAGS) != moe_signal_value(number, params_hash))
+		return MOE_SETTLED | MOE_OTHER_CALL;
+	return arrival | (value & MOE_READY_BY_NODE ? MOE_BY_NODE : 0);
 }
 
 /* The slow path: every case but a signal that is there already with the expected value. */
-EPD_DEVICE_COLD enum moe_peer_status moe_poll_slowly(struct moe_state *state, enum moe_signal kind,
-						     uint32_t peer, uint64_t number,
-						     uint32_t params_hash, int64_t *wait_ns)
+EPD_DEVICE_COLD uint32_t moe_poll_slowly(struct moe_state *state, enum moe_signal kind,
+					 uint32_t peer, uint64_t number, uint32_t params_hash,
+					 int64_t *wait_ns)
 {
 	const struct moe_buffer *buffer = &state->buffer;
+	uint32_t arrival;
 
 	if (!number) {
 		moe_fault(state, EPD_ERR_INVALID, EPD_FAULT_MOE_ORDER, moe_rank(buffer), 0, 0, 0);
-		return MOE_MISSING;
+		return MOE_SETTLED;
 	}
 	if (buffer->single_poller[kind] && !moe_claim_polling(buffer, kind, peer, number))
-		return moe_wait_poll_result(buffer, kind, peer, number);
-	volatile struct moe_wait_state wait = moe_wait_begin(
-		state, &moe_mailbox_of(buffer, peer)->signals[kind][number % MOE_HALVES],
-		moe_expected_signal(kind, number, 0), peer, number,
-		buffer->single_poller[kind] || epd_block_x() == 0 ? wait_ns : NULL);
+		return moe_wait_poll_result(state, kind, peer, number);
+	if (kind == MOE_DATA_READY)
+		arrival = moe_try_data_ready(state, peer, number, params_hash, true, wait_ns);
+	else
+		arrival = MOE_SETTLED |
+			  (moe_wait_release(state, peer, moe_predecessor(number), number)
+				   ? MOE_PRESENT
+				   : 0);
+	if (buffer->single_poller[kind])
+		moe_publish_poll_result(buffer, kind, peer, number, arrival);
+	return arrival;
+}
 
-	return moe_publish_poll_result(&wait, kind, params_hash, moe_wait(&wait));
+EPD_DEVICE enum moe_peer_status moe_status_of(uint32_t arrival, bool is_mapped)
+{
+	if (arrival & MOE_PRESENT)
+		return is_mapped ? MOE_MAPPED : MOE_BEHIND_QUEUE;
+	return arrival & MOE_OTHER_CALL ? MOE_DIFFERS : MOE_MISSING;
 }
 
 /*
@@ -212,79 +296,91 @@ EPD_DEVICE char *moe_heap(const struct moe_buffer *buffer, uint32_t peer)
 	return peer < MOE_HEAPS_KEPT ? moe_heaps_get()->of[peer] : moe_peer_heap(buffer, peer);
 }
 
+/* A first look at a peer. It has both halves' signals, so no load waits for the call's number. */
+struct moe_look {
+	uint64_t ready[MOE_HALVES];
+	uint64_t free[MOE_HALVES];
+	char *heap;
+	int lost;
+};
+
+/* With a single poller for `kind` it loads no signal, and with MOE_DATA_READY only those. */
+EPD_DEVICE struct moe_look moe_look_at(const struct moe_buffer *buffer, uint32_t peer,
+				       enum moe_signal kind)
+{
+	const struct moe_mailbox *mailbox = moe_mailbox_of(buffer, peer);
+	struct moe_look look = {{}, {}, moe_peer_heap(buffer, peer), moe_lost(buffer, peer)};
+
+	if (buffer->single_poller[kind])
+		return look;
+	EPD_UNROLL
+	for (uint32_t half = 0; half < MOE_HALVES; half++) {
+		look.ready[half] =
+			epd_word_load(&mailbox->signals[half][MOE_DATA_READY], EPD_SCOPE_SYSTEM);
+		if (kind == MOE_BUFFER_FREE)
+			look.free[half] = epd_word_load(&mailbox->signals[half][MOE_BUFFER_FREE],
+							EPD_SCOPE_SYSTEM);
+	}
+	return look;
+}
+
+/* Whether a DATA_READY is that of our own call, with nothing more to wait for. */
+EPD_DEVICE bool moe_is_plain_ready(uint64_t value, uint64_t number, uint32_t params_hash)
+{
+	return (value & ~(uint64_t)MOE_READY_RELEASES) == moe_signal_value(number, params_hash);
+}
+
+/* Whether the look has shown all that a wait for `kind` would. An acquire must follow. */
+EPD_DEVICE bool moe_look_shows(const struct moe_buffer *buffer, struct moe_look look,
+			       enum moe_signal kind, uint64_t number, uint32_t params_hash)
+{
+	bool is_odd = number % MOE_HALVES;
+	uint64_t released = moe_release_value(moe_predecessor(number));
+
+	if (look.lost || !number || buffer->single_poller[kind])
+		return false;
+	if (kind == MOE_DATA_READY)
+		return moe_is_plain_ready(is_odd ? look.ready[1] : look.ready[0], number,
+					  params_hash);
+	return (is_odd ? look.ready[0] : look.ready[1]) >= released ||
+	       (is_odd ? look.free[0] : look.free[1]) >= released;
+}
+
 /*
  * By one thread for one peer. Every way to a signal acquires once, since each acquire empties a
  * cache. The thread of peer 0 also fills in the block's call state.
  */
 template <enum moe_signal KIND>
 EPD_DEVICE enum moe_peer_status moe_poll_peer(const struct moe_buffer *buffer, uint32_t peer,
-					      uint32_t which, uint32_t params_hash,
-					      int64_t *wait_ns)
+					      uint32_t params_hash)
 {
-	struct moe_call_state *call = moe_call_state_get();
-	/* Loads both halves' signals, so that no load has to wait for the call's number. */
-	const uint64_t *signals = moe_mailbox_of(buffer, peer)->signals[KIND];
-	bool may_look = !buffer->single_poller[KIND];
-	uint64_t even = may_look ? epd_word_load(&signals[0], EPD_SCOPE_SYSTEM) : 0;
-	uint64_t odd = may_look ? epd_word_load(&signals[1], EPD_SCOPE_SYSTEM) : 0;
-	int lost = moe_lost(buffer, peer);
-	char *heap = moe_peer_heap(buffer, peer);
+	struct moe_look look = moe_look_at(buffer, peer, KIND);
 	struct moe_progress progress = moe_progress_of(buffer->state);
-	uint64_t number = moe_number_of(progress, which), seen = number % MOE_HALVES ? odd : even;
-	bool is_there = KIND == MOE_DATA_READY
-				? seen == moe_expected_signal(KIND, number, params_hash)
-				: seen >= moe_expected_signal(KIND, number, params_hash);
+	uint64_t number = moe_number_of(progress, MOE_NEXT);
+	uint32_t arrival = MOE_PRESENT;
 
-	if (peer == 0) {
-		call->number = number;
-		call->deferred_ack = progress.deferred_ack;
-		call->half = buffer->halves + (number % MOE_HALVES ? buffer->half_bytes : 0);
-		call->overlaps =
-			progress.has_overlapped |
-			(which == MOE_NEXT ? progress.pending[0] | progress.pending[1] : 0);
-	}
+	if (peer == 0)
+		moe_note_call(buffer, progress, number);
 	if (KIND == MOE_BUFFER_FREE && peer < MOE_HEAPS_KEPT)
-		moe_heaps_get()->of[peer] = heap;
-
-	if (__builtin_expect(may_look && is_there && !lost && number, 1)) {
+		moe_heaps_get()->of[peer] = look.heap;
+	if (__builtin_expect(moe_look_shows(buffer, look, KIND, number, params_hash), 1))
 		epd_order_flag_before_data();
-		return heap ? MOE_MAPPED : MOE_BEHIND_QUEUE;
-	}
-	return moe_poll_slowly(buffer->state, KIND, peer, number, params_hash, wait_ns);
-}
-
-enum moe_peers_ready {
-	MOE_NO_CALL, /* the call is out of order, and the kernel must return */
-	MOE_SOME_ABSENT,
-	MOE_ALL_READY,
-};
-
-/* Waits for every peer's signal, with no sync. Returns whether this thread found a peer absent. */
-template <enum moe_signal KIND>
-EPD_DEVICE bool moe_poll_peers(const struct moe_buffer *buffer, uint32_t which,
-			       uint32_t params_hash, int64_t *wait_ns)
-{
-	bool any_absent = false;
-
-	MOE_FOR_EACH (peer, moe_world(buffer)) {
-		enum moe_peer_status status =
-			moe_poll_peer<KIND>(buffer, peer, which, params_hash, wait_ns);
-
-		moe_call_state_get()->peers[peer] = status;
-		any_absent |= status >= MOE_DIFFERS;
-	}
-	return any_absent;
+	else
+		arrival = moe_poll_slowly(buffer->state, KIND, peer, number, params_hash, NULL);
+	return moe_status_of(arrival, look.heap);
 }
 
 /*
- * Syncs the block after moe_poll_peers. Between the two, threads can do work that needs no call
- * number.
+ * Waits for every peer's signal, and syncs the block. Returns false if the call is out of order,
+ * and the kernel must return.
  */
-EPD_DEVICE enum moe_peers_ready moe_poll_finish(bool any_absent)
+template <enum moe_signal KIND>
+EPD_DEVICE bool moe_poll_peers(const struct moe_buffer *buffer, uint32_t params_hash)
 {
-	if (__builtin_expect(!epd_block_any(any_absent), 1))
-		return MOE_ALL_READY;
-	return moe_number() ? MOE_SOME_ABSENT : MOE_NO_CALL;
+	MOE_FOR_EACH (peer, moe_world(buffer))
+		moe_call_state_get()->peers[peer] = moe_poll_peer<KIND>(buffer, peer, params_hash);
+	epd_block_sync();
+	return moe_number();
 }
 
 #endif

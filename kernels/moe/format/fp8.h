@@ -3,7 +3,6 @@
 #define EPD_MOE_FORMAT_FP8_H
 
 #include "kernels/moe/format/scale_blocks.h"
-#include "libclient/moe/ll_abi.h"
 
 constexpr float MOE_LEAST_MAGNITUDE = 1e-4F;
 
@@ -69,50 +68,6 @@ EPD_DEVICE void moe_fp8_store(char *slot, uint32_t units, const struct moe_block
 			       (int32_t)(units - part->first - n),
 			       {moe_fp8_of(part->units[n], multiplier),
 				moe_fp8_of(part->units[n + 1], multiplier)});
-}
-
-/* The scale that a lane has to write. */
-struct moe_scale_place {
-	uint32_t at; /* in the token slot, or MOE_NONE */
-	uint32_t bits;
-};
-
-/* By a whole wave. A row that ends in the middle of a unit is padded in its token slot. */
-EPD_DEVICE void moe_fp8_cast(const struct moe_ll_dispatch_args *args, const char *row,
-			     uint32_t index,
-			     struct moe_piece<struct epd_wide, MOE_TEAM_HELD> *piece,
-			     struct moe_scale_place *place)
-{
-	constexpr uint32_t HELD = MOE_TEAM_HELD / 2;
-	uint32_t units = args->row_bytes / MOE_UNIT_VALUES,
-		 format = args->ll.params.of[MOE_PARAM_FORMAT];
-	struct moe_block_part part = moe_block_load(row, index, units);
-	float magnitude = moe_block_max(&part, MOE_LEAST_MAGNITUDE,
-					[](float value) { return __builtin_fabsf(value); });
-	struct moe_scale scale = moe_scale_of(magnitude, format != EPD_MOE_FP8);
-	uint32_t block = part.first / MOE_BLOCK_UNITS,
-		 size = format == EPD_MOE_FP8_UE8M0 ? 1 : (uint32_t)sizeof(float);
-
-	EPD_UNROLL
-	for (size_t n = 0; n < HELD; n++)
-		piece->held[n] = {moe_fp8_of(part.units[2 * n], scale.multiplier),
-				  moe_fp8_of(part.units[2 * n + 1], scale.multiplier)};
-	piece->unit = part.first / 2;
-	piece->left = part.first < units
-			      ? (int32_t)moe_min(moe_ceil_div(units - part.first, 2), HELD)
-			      : 0;
-	if (part.first % MOE_BLOCK_UNITS == 0 && block < args->row_blocks)
-		*place = {args->scales_at + block * size,
-			  part.first < units ? epd_float_bits(scale.stored) : 0};
-}
-
-EPD_DEVICE void moe_scale_store(const struct moe_ll_dispatch_args *args,
-				struct moe_scale_place place, char *token_slot)
-{
-	if (args->ll.params.of[MOE_PARAM_FORMAT] == EPD_MOE_FP8_UE8M0)
-		epd_global(token_slot)[place.at] = (char)(place.bits >> EPD_FLOAT_MANTISSA_BITS);
-	else
-		*(moe_word *)(epd_global(token_slot) + place.at) = place.bits;
 }
 
 #endif

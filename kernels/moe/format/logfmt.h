@@ -138,18 +138,6 @@ EPD_DEVICE void moe_log_encode_part(char *slot, uint32_t units, const struct moe
 				      bounds, part->first + n, part->units[n]);
 }
 
-EPD_DEVICE uint32_t moe_log_encode(char *to, const char *row, uint32_t units)
-{
-	uint32_t blocks = moe_ceil_div(units, MOE_BLOCK_UNITS), overflows = 0;
-
-	MOE_FOR_FROM (piece, 0, moe_ceil_div(blocks, MOE_WAVE_BLOCKS), 1) {
-		struct moe_block_part part = moe_block_load(row, piece, units);
-
-		moe_log_encode_part(to, units, &part, &overflows);
-	}
-	return moe_log_slot_bytes(blocks, overflows);
-}
-
 EPD_DEVICE struct moe_values moe_log_decode(const char *from, uint32_t blocks, uint32_t unit)
 {
 	struct moe_log_slot token_slot = moe_log_slot_at((char *)from, blocks);
@@ -175,26 +163,6 @@ EPD_DEVICE struct moe_values moe_log_decode(const char *from, uint32_t blocks, u
 		values.of[i] = code & MOE_CODE_SIGN ? -magnitude : magnitude;
 	}
 	return values;
-}
-
-/* As moe_wave_sum, of one unit a lane, from token slots in LogFMT. */
-template <typename Addend>
-EPD_DEVICE void moe_wave_sum_logfmt(char *to, uint32_t count, uint32_t blocks,
-				    struct moe_span units, Addend addend_at)
-{
-	uint32_t unit = units.first + moe_lane();
-	struct moe_values sum = {};
-
-	if (unit >= units.end)
-		return;
-	MOE_FOR_FROM (n, 0, count, 1) {
-		struct moe_addend addend = addend_at(n);
-
-		if (addend.exists)
-			moe_accumulate(&sum, moe_log_decode(addend.row, blocks, unit),
-				       addend.weight);
-	}
-	epd_wide_store((struct epd_wide *)to + unit, moe_pack(&sum));
 }
 
 #endif

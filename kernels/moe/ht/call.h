@@ -102,8 +102,12 @@ EPD_DEVICE void moe_ht_send_headers(const struct moe_ht *ht, struct moe_params p
 		uint64_t dst_offset = (uintptr_t)ht->out - (uintptr_t)buffer->view.heap +
 				      (uint64_t)span.first * ht->row_bytes;
 
-		*moe_header_to(buffer, peer) = {params, ht->tokens, span.end - span.first,
-						accepts_direct ? dst_offset : MOE_NO_DST_OFFSET};
+		*moe_header_to(buffer, peer) = {params,
+						ht->tokens,
+						span.end - span.first,
+						accepts_direct ? dst_offset : MOE_NO_DST_OFFSET,
+						0,
+						0};
 	}
 	epd_block_sync();
 	MOE_FOR_EACH (peer, moe_world(buffer))
@@ -144,7 +148,7 @@ EPD_DEVICE bool moe_channel_open(struct moe_channel *channel, const struct moe_h
 				    moe_ht_refuses(ht, params, epd_block_any(lacks_sources)),
 				    accepts_direct);
 	}
-	moe_wait_data_ready(buffer, MOE_NEXT, ht->params_hash, NULL);
+	moe_wait_data_ready(buffer, ht->params_hash);
 	moe_check_params(buffer, params);
 	epd_block_sync();
 	MOE_FOR_EACH (peer, moe_world(buffer)) {

@@ -71,7 +71,7 @@ EPD_DEVICE void moe_send_counts(const struct moe_plan_args *args, bool refused)
 	const uint32_t *sent = moe_tokens_sent((const struct moe_plan *)args->given.plan, world);
 	char *outbox = moe_own_half() + world * args->segment_bytes;
 
-	MOE_FOR_EACH (i, world * words) {
+	MOE_FOR_EACH (i, refused ? 0 : world * words) {
 		uint32_t peer = i / words, word = i % words;
 		uint32_t expert = peer * args->local_experts + word - world;
 		char *heap = moe_peer_heap(buffer, peer);
@@ -90,7 +90,7 @@ EPD_DEVICE void moe_send_counts(const struct moe_plan_args *args, bool refused)
 	}
 	epd_block_sync();
 	MOE_FOR_EACH (peer, world)
-		if (!moe_peer_heap(buffer, peer))
+		if (!refused && !moe_peer_heap(buffer, peer))
 			moe_put(buffer->state, moe_counts_at(args, moe_rank(buffer), peer),
 				outbox + (size_t)peer * args->routing_bytes, args->routing_bytes,
 				peer);
@@ -149,8 +149,8 @@ MOE_KERNEL(moe_ht_plan, struct moe_plan_args)
 	if (refused && epd_thread_x() == 0)
 		moe_fault(buffer->state, EPD_ERR_INVALID, EPD_FAULT_MOE_FAILED_INPUT,
 			  moe_rank(buffer), 0, 0, 0);
-	moe_send_counts(&args, refused);
-	moe_wait_data_ready(buffer, MOE_NEXT, args.params_hash, NULL);
+	moe_send_counts(&args, refused || moe_must_not_write(buffer));
+	moe_wait_data_ready(buffer, args.params_hash);
 	moe_check_params(buffer, args.params);
 	epd_block_sync();
 	moe_sum_counts(&args);

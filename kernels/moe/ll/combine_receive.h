@@ -1,152 +1,226 @@
-/* Low-latency combine, the receive: a token's rows are weighted and summed, in the order of its
- * choices. */
+/*
+ * Low-latency combine, the receive. A wave takes a span of one token, waits only for the ranks that
+ * have its rows, and lists and sums its terms (sum.h).
+ *
+ * A row stands for one choice, for all that the token has on a rank, or for all on a node, and lies
+ * in the slot of the highest of them. The partial sums that no other rank has made are made here.
+ * For those, terms are sorted by the highest choice of their node, then of their rank, then by
+ * their own.
+ */
 #ifndef EPD_MOE_LL_COMBINE_RECEIVE_H
 #define EPD_MOE_LL_COMBINE_RECEIVE_H
 
-#include "kernels/moe/format/logfmt.h"
-#include "kernels/moe/ll/common.h"
+#include "kernels/moe/ll/sum.h"
+#include "kernels/moe/ll/watch.h"
 
-struct moe_share {
-	uint64_t offset; /* of its slot in the half */
-	float weight;
-	uint32_t rank; /* MOE_NONE if there is no row */
-} __attribute__((aligned(MOE_UNIT)));
+constexpr uint32_t MOE_CHOICE_BITS = 5;
+static_assert(EPD_MOE_MAX_TOPK == 1 << MOE_CHOICE_BITS, "a key has three choices");
 
-/* For each place of a batch. */
-struct moe_shares {
-	struct moe_share of[MOE_BATCH_CHOICES];
-};
-MOE_SHARED(moe_shares)
-
-/* Finds the index among those that its token was dispatched to, where it nearly always is. */
-EPD_DEVICE struct moe_share moe_share_in(const struct moe_ll_combine_args *args,
-					 struct moe_place place)
+/* Reads choice k of the dispatch, and waits for its rank. A rank that is absent has no rows. */
+template <bool GENERAL>
+EPD_DEVICE void moe_note_choice(const struct moe_ll_combine_args *args, uint32_t token, uint32_t k)
 {
 	const struct moe_ll *ll = &args->ll;
-	const struct moe_choice *choices =
-		moe_handle_choices(ll) + (size_t)place.token * moe_topk(ll);
-	bool fits = ll->handle->key == ll->key; /* or it may be too small to look into */
-	float weight = args->topk_weights[place.token * moe_topk(ll) + place.k];
-	int64_t index = moe_index_in(ll, place);
-	struct moe_choice choice = fits ? choices[place.k] : moe_choice{};
-	uint32_t expert = moe_expert_in(ll, place, index),
+	struct moe_summing *summing = moe_summing_get();
+	uint32_t at = token * moe_topk(ll) + k, choice = epd_global(ll->handle.choices)[at];
+	uint32_t expert = moe_routed_expert(choice),
 		 rank = moe_divide(expert, ll->by_local_experts);
 
-	if (expert == MOE_NONE || !fits)
-		return {0, 0, MOE_NONE};
-	EPD_ROLLED
-	for (uint32_t k = 0; choice.expert != expert; k++) {
-		if (k == moe_topk(ll)) {
-			moe_fault(ll->buffer.state, EPD_ERR_INVALID, EPD_FAULT_MOE_NOT_SENT,
-				  moe_rank(&ll->buffer), place.token, 0, expert);
-			return {0, 0, MOE_NONE};
-		}
-		choice = choices[k];
+	if (ll->layout == EPD_MOE_PADDED) {
+		/* These two wait in the arrays that only sums by node use. */
+		summing->nodes[k] = ((const moe_word *)epd_global(ll->topk_weights))[at];
+		summing->keys[k] =
+			moe_expert_of(&ll->buffer, moe_index_at(ll->topk_idx, ll->index_is_32, at),
+				      ll->params.of[MOE_PARAM_EXPERTS], token);
 	}
-	if (choice.slot >= args->slots)
-		return {0, 0, MOE_NONE};
-	return {moe_segment_offset(ll, rank, moe_rank(&ll->buffer)) +
-			(uint64_t)choice.slot * ll->token_slot_bytes,
-		weight, rank};
+	if (expert >= ll->params.of[MOE_PARAM_EXPERTS])
+		rank = MOE_NONE;
+	if (GENERAL && args->sums_by_node && rank != MOE_NONE)
+		summing->nodes[k] = epd_global(ll->buffer.peers)[rank].sum_node;
+	/* Our own rows in place are complete before the call. */
+	if (rank != MOE_NONE &&
+	    !(args->reads_in_place && !ll->has_weights && rank == moe_rank(&ll->buffer)) &&
+	    !(moe_await(rank) & MOE_PRESENT))
+		rank = MOE_NONE;
+	summing->choices[k] = choice;
+	summing->ranks[k] = rank;
 }
 
-/* Needs no call number, and does not sync. */
-EPD_DEVICE void moe_find_shares(const struct moe_ll_combine_args *args, uint32_t first,
-				uint32_t rows)
+/* The token's choices that have rows, and the same value in `values` as choice k has. */
+EPD_DEVICE uint32_t moe_choices_like(const struct moe_ll *ll, const uint32_t *values, uint32_t k)
 {
-	MOE_FOR_EACH_APART (i, rows << args->ll.topk_shift) {
-		struct moe_place place = moe_place_at(&args->ll, first, i);
+	uint32_t mask = 0;
 
-		moe_shares_get()->of[i] =
-			place.exists ? moe_share_in(args, place) : moe_share{0, 0, MOE_NONE};
-	}
+	MOE_FOR_FROM (other, 0, moe_topk(ll), 1)
+		mask |= (uint32_t)(moe_summing_get()->ranks[other] != MOE_NONE &&
+				   values[other] == values[k])
+			<< other;
+	return mask;
 }
 
-/* Ends with a sync. */
-EPD_DEVICE void moe_drop_absent_shares(const struct moe_ll *ll, uint32_t rows)
+/* Returns the highest choice of k's node, that of its rank, and k, as one number to sort by. */
+EPD_DEVICE uint32_t moe_key_of(const struct moe_ll_combine_args *args, uint32_t k)
 {
-	struct moe_share *shares = moe_shares_get()->of;
+	const struct moe_summing *summing = moe_summing_get();
+	bool has_row = summing->ranks[k] != MOE_NONE;
+	uint32_t of_rank =
+		has_row ? epd_highest_bit(moe_choices_like(&args->ll, summing->ranks, k)) : k;
+	uint32_t of_node = has_row && args->sums_by_node
+				   ? epd_highest_bit(moe_choices_like(&args->ll, summing->nodes, k))
+				   : of_rank;
 
-	MOE_FOR_EACH_APART (i, rows << ll->topk_shift)
-		if (shares[i].rank != MOE_NONE && moe_absent(shares[i].rank))
-			shares[i] = {0, 0, MOE_NONE};
-	epd_block_sync();
+	return (of_node << MOE_CHOICE_BITS | of_rank) << MOE_CHOICE_BITS | k;
 }
 
-template <bool LOGFMT>
-EPD_DEVICE void moe_sum_batch(const struct moe_ll_combine_args *args, uint32_t first, uint32_t rows)
-{
-	constexpr uint32_t HELD = LOGFMT ? 1 : MOE_HELD / MOE_AT_ONCE, LENGTH = HELD * MOE_WAVE;
-	const struct moe_ll *ll = &args->ll;
-	uint32_t first_unit = (epd_block_x() & ((1U << args->sum_shift) - 1)) * args->sum_units;
-	uint32_t end_unit = moe_min(first_unit + args->sum_units, moe_bf16_bytes(ll) / MOE_UNIT);
-
-	moe_for_pieces(
-		rows, moe_ceil_div(args->sum_units, LENGTH), [&](uint32_t row, uint32_t piece) {
-			const auto *shares = &moe_shares_get()->of[row << ll->topk_shift];
-			uint32_t token = first + row * ll->token_blocks;
-			struct moe_span units = {first_unit + piece * LENGTH, end_unit};
-			char *to = (char *)ll->out + (size_t)token * moe_bf16_bytes(ll),
-			     *half = moe_own_half();
-			auto addend_at = [&](uint32_t k) {
-				struct moe_share share = shares[k];
-
-				return moe_addend{half + share.offset, share.weight,
-						  share.rank != MOE_NONE};
-			};
-
-			if (token >= ll->tokens)
-				return;
-			if (LOGFMT)
-				moe_wave_sum_logfmt(to, moe_topk(ll),
-						    moe_ceil_div(ll->params.of[MOE_PARAM_HIDDEN],
-								 EPD_MOE_SCALE_BLOCK),
-						    units, addend_at);
-			else
-				moe_wave_sum<MOE_AT_ONCE, HELD>(to, moe_topk(ll), units, addend_at);
-		});
-}
-
-template <bool LOGFMT> EPD_DEVICE void moe_combine_receive(const struct moe_ll_combine_args *args)
+/* Returns a choice's row in the x of a mapped rank, or NULL if that rank has described it wrongly.
+ */
+EPD_DEVICE const char *moe_row_in_place(const struct moe_ll_combine_args *args, uint32_t rank,
+					uint32_t choice)
 {
 	const struct moe_ll *ll = &args->ll;
-	uint32_t first = epd_block_x() >> args->sum_shift,
-		 most = MOE_BATCH_CHOICES >> ll->topk_shift;
+	const struct moe_buffer *buffer = &ll->buffer;
+	struct moe_header *header = moe_header_from(buffer, rank);
+	uint32_t local = ll->layout == EPD_MOE_PLAIN
+				 ? 0
+				 : moe_named_expert(choice) - rank * ll->local_experts;
 
-	moe_find_shares(args, first, moe_min(ll->block_tokens, most));
+	if (rank == moe_rank(buffer))
+		return epd_global(ll->x) +
+		       (uint64_t)moe_min(
+			       epd_global(ll->handle.first_rows)[rank * ll->local_experts + local] +
+				       moe_position_in(choice),
+			       args->rows - 1) *
+			       args->x_stride_bytes;
+	uint64_t offset = header->dst_offset +
+			  (uint64_t)(moe_expert_words(header)[local] + moe_position_in(choice)) *
+				  header->slots;
 
-	enum moe_peers_ready readiness =
-		moe_wait_data_ready(&ll->buffer, ll->which, ll->params_hash, ll->wait_ns);
+	return offset <= buffer->view.heap_size - args->row_bytes && offset % MOE_UNIT == 0
+		       ? epd_global(moe_heap(buffer, rank)) + offset
+		       : NULL;
+}
 
-	if (!readiness)
-		return;
-	MOE_FOR_FROM (done, 0, ll->block_tokens, most) {
-		uint32_t rows = moe_min(ll->block_tokens - done, most);
+/* Returns the dispatch's choice for an expert that the combine names at k, which is nearly always
+ * k. */
+EPD_DEVICE uint32_t moe_choice_for(const struct moe_ll *ll, uint32_t token, uint32_t k)
+{
+	const struct moe_summing *summing = moe_summing_get();
+	uint32_t expert = summing->keys[k];
 
-		if (done) {
-			epd_block_sync();
-			moe_find_shares(args, first + done * ll->token_blocks, rows);
-			epd_block_sync();
-		}
-		if (readiness == MOE_SOME_ABSENT)
-			moe_drop_absent_shares(ll, rows);
-		moe_sum_batch<LOGFMT>(args, first + done * ll->token_blocks, rows);
+	if (expert == MOE_NONE ||
+	    __builtin_expect(moe_routed_expert(summing->choices[k]) == expert, 1))
+		return expert == MOE_NONE ? MOE_NONE : k;
+	MOE_FOR_FROM (other, 0, moe_topk(ll), 1)
+		if (moe_routed_expert(summing->choices[other]) == expert)
+			return other;
+	moe_fault(ll->buffer.state, EPD_ERR_INVALID, EPD_FAULT_MOE_NOT_SENT, moe_rank(&ll->buffer),
+		  token, 0, expert);
+	return MOE_NONE;
+}
+
+/* Whether a rank's node has returned one row for the token. It waits for that row. */
+EPD_DEVICE bool moe_came_by_node(const struct moe_ll *ll, uint32_t rank)
+{
+	return !moe_heap(&ll->buffer, rank) && (moe_arrival_of(rank) & MOE_BY_NODE) &&
+	       (moe_await(epd_global(ll->buffer.peers)[rank].forwarder) & MOE_PRESENT);
+}
+
+/* Returns the term of the dispatch's choice k, which has a row, and gives it its weight back. */
+template <bool GENERAL>
+EPD_DEVICE struct moe_term moe_term_of(const struct moe_ll_combine_args *args, uint32_t token,
+				       uint32_t k, bool is_first_span)
+{
+	const struct moe_ll *ll = &args->ll;
+	const struct moe_buffer *buffer = &ll->buffer;
+	const struct moe_summing *summing = moe_summing_get();
+	uint32_t rank = summing->ranks[k], key = args->merges ? summing->keys[k] : 0;
+	uint32_t rank_top = args->merges ? key >> MOE_CHOICE_BITS & (EPD_MOE_MAX_TOPK - 1) : k,
+		 node_top = args->merges ? key >> 2 * MOE_CHOICE_BITS : k;
+	uint32_t top =
+		GENERAL && args->sums_by_node && moe_came_by_node(ll, rank) ? node_top : rank_top;
+	uint32_t earlier =
+		buffer->shrink && !args->merges
+			? moe_choices_like(ll, summing->ranks, k) & (uint32_t)epd_low_bits(k)
+			: 0;
+	const char *slot =
+		moe_own_half() + moe_return_slot(args, rank, moe_rank(buffer), token, top, earlier);
+	bool is_in_place = args->reads_in_place && moe_heap(buffer, rank);
+	struct moe_term term = {slot + args->row_at, 1, 0};
+
+	if (ll->has_weights && is_first_span)
+		((moe_word *)epd_global(ll->out_weights))[token * moe_topk(ll) + k] =
+			((const moe_word *)slot)[k];
+	if (k != top && !(is_in_place && ll->layout == EPD_MOE_GROUPED))
+		return {NULL, 0, 0};
+	if (is_in_place) {
+		term.row = moe_row_in_place(args, rank, summing->choices[k]);
+		if (is_first_span)
+			moe_count(buffer, args->row_bytes, rank);
 	}
-	moe_end_receive(ll, true);
-	/* The caller may write x again once this kernel has ended. */
-	MOE_FOR_EACH (peer, args->zero_copy && epd_block_x() == 0 ? moe_world(&ll->buffer) : 0)
-		if (!ll->buffer.peers[peer].heap)
-			moe_flush(ll->buffer.state, peer);
+	if (GENERAL && args->nests)
+		term.steps = MOE_IS_PARTIAL | (k == rank_top ? MOE_ENDS_RANK : 0) |
+			     (k == node_top ? MOE_ENDS_NODE : 0);
+	if (GENERAL && args->wire.format != MOE_FORMAT_BF16)
+		term.steps |= MOE_IS_ENCODED;
+	return term;
 }
 
-MOE_KERNEL(moe_ll_combine_receive, struct moe_ll_combine_args)
+/* By one lane for place k of the token's [K]. */
+template <bool GENERAL>
+EPD_DEVICE void moe_list_term(const struct moe_ll_combine_args *args, uint32_t token, uint32_t k,
+			      bool is_first_span)
 {
-	moe_combine_receive<false>(&args);
+	const struct moe_ll *ll = &args->ll;
+	struct moe_summing *summing = moe_summing_get();
+	uint32_t choice = ll->layout == EPD_MOE_PADDED ? moe_choice_for(ll, token, k) : k,
+		 place = k;
+	struct moe_term term = {NULL, 0, 0};
+
+	if (choice != MOE_NONE && summing->ranks[choice] != MOE_NONE)
+		term = moe_term_of<GENERAL>(args, token, choice, is_first_span);
+	else if (ll->has_weights && is_first_span)
+		epd_global(ll->out_weights)[token * moe_topk(ll) + k] = 0;
+	if (ll->layout == EPD_MOE_PADDED)
+		term.weight = epd_float_of(summing->nodes[k]);
+	if (GENERAL && args->nests) {
+		place = 0;
+		MOE_FOR_FROM (other, 0, moe_topk(ll), 1)
+			place += summing->keys[other] < summing->keys[k];
+	}
+	summing->terms[args->biases + place] = term;
 }
 
-MOE_KERNEL(moe_ll_combine_receive_logfmt, struct moe_ll_combine_args)
+/* By a whole wave. */
+template <bool GENERAL>
+EPD_DEVICE void moe_sum_token(const struct moe_ll_combine_args *args, struct moe_sum_task task)
 {
-	moe_combine_receive<true>(&args);
+	const struct moe_ll *ll = &args->ll;
+	struct moe_summing *summing = moe_summing_get();
+	size_t offset = (size_t)task.row * args->row_bytes;
+	bool has_steps = false;
+
+	moe_wave_sync();
+	MOE_FOR_LANES (bias, args->biases)
+		summing->terms[bias] = {(bias ? args->bias_rows[1] : args->bias_rows[0]) + offset,
+					1, 0};
+	MOE_FOR_LANES (k, moe_topk(ll))
+		moe_note_choice<GENERAL>(args, task.row, k);
+	moe_wave_sync();
+	if (args->merges) {
+		MOE_FOR_LANES (k, moe_topk(ll))
+			summing->keys[k] = moe_key_of(args, k);
+		moe_wave_sync();
+	}
+	MOE_FOR_LANES (k, moe_topk(ll))
+		moe_list_term<GENERAL>(args, task.row, k, !task.units.first);
+	moe_wave_sync();
+	/* A partial sum of one term is that term. */
+	MOE_FOR_LANES (n, args->biases + moe_topk(ll))
+		has_steps |=
+			summing->terms[n].steps &&
+			summing->terms[n].steps != (MOE_IS_PARTIAL | MOE_ENDS_RANK | MOE_ENDS_NODE);
+	moe_sum_span<GENERAL, 8>(args, epd_global(ll->out) + offset, args->biases + moe_topk(ll),
+				 task.units, !(GENERAL && moe_wave_any(has_steps)));
 }
 
 #endif

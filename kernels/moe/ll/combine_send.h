@@ -1,187 +1,386 @@
-/* Low-latency combine, the send: each row returns to the slot that its source named. */
+/*
+ * Low-latency combine, the send. A wave takes a record of the dispatch, and returns its rows, or
+ * their sum, to the slots that the token has on its own rank.
+ *
+ * For a mapped peer it writes them there, unless the peer reads x in place. For any other it writes
+ * them to the outbox and lists the puts. The outbox need not have room for all rows. Once it is
+ * full, a wave locks one of a few spare slots, and sends and flushes each row by itself.
+ *
+ * By node, the outbox has a slot for each token of each remote rank, and a table says which of them
+ * are filled. combine_node.h goes on from there.
+ */
 #ifndef EPD_MOE_LL_COMBINE_SEND_H
 #define EPD_MOE_LL_COMBINE_SEND_H
 
-#include "kernels/moe/format/logfmt.h"
-#include "kernels/moe/ll/common.h"
+#include "kernels/moe/ll/post.h"
+#include "kernels/moe/ll/sum.h"
 
-/* A work slice, with what the handle says of it. */
-struct moe_task {
-	struct moe_work_slice work_slice;
-	uint32_t rows;
-	struct moe_route route; /* of its first part */
+/* Part of the rows of one record. */
+struct moe_returning {
+	const uint32_t *rows; /* by choice */
+	uint32_t peer;
+	uint32_t token;
+	uint32_t mask;	 /* all of the record's choices */
+	uint32_t chosen; /* those to return now */
+	struct moe_span bytes;
 };
 
-EPD_DEVICE bool moe_route_fits(const struct moe_ll_combine_args *args, struct moe_route route)
+/* The index of a remote rank's token in the outbox and the table of a call by node. */
+EPD_DEVICE size_t moe_table_index(const struct moe_ll *ll, uint32_t outside, uint32_t token)
 {
-	return route.row < args->rows && route.slot < args->slots;
+	return (size_t)outside * moe_cap(ll) + token;
 }
 
-EPD_DEVICE const char *moe_routed_row(const struct moe_ll_combine_args *args,
-				      struct moe_route route)
+EPD_DEVICE moe_word *moe_choice_table(const struct moe_ll_combine_args *args)
 {
-	return (const char *)args->ll.x + (uint64_t)route.row * args->x_stride_bytes;
+	return (moe_word *)(moe_own_half() + args->table);
 }
 
-/* By a whole wave. The prefetch keeps memory busy during the wait for BUFFER_FREE. */
-EPD_DEVICE struct moe_task moe_task_at(const struct moe_ll_combine_args *args, uint32_t index)
+EPD_DEVICE char *moe_outbox_slot(const struct moe_ll_combine_args *args, size_t index)
 {
-	const struct moe_ll *ll = &args->ll;
-	struct moe_work_slice work_slice = moe_work_slice_at(ll, index);
-	struct moe_route route =
-		moe_handle_routes(ll, work_slice.source)[moe_row_of_part(ll, work_slice.part)];
-	uint32_t count = moe_handle_counts(ll)[work_slice.source];
-	uint32_t rows = count <= ll->most_entries ? count : 0;
-	bool is_mapped = ll->buffer.peers[work_slice.source].heap;
-	struct moe_span bytes = moe_bytes_of_part(ll, work_slice.part, moe_bf16_bytes(ll));
-
-	if (moe_lane() == 0 && work_slice.part >> ll->work_slices.part_shift < rows &&
-	    moe_route_fits(args, route) && bytes.first < bytes.end &&
-	    (is_mapped || !args->zero_copy))
-		epd_prefetch(moe_routed_row(args, route) + bytes.first, bytes.end - bytes.first);
-	if (moe_lane() == 0 && work_slice.part == 0 && is_mapped)
-		moe_count(&ll->buffer, moe_bf16_bytes(ll), work_slice.source, rows);
-	return {work_slice, rows, route};
+	return moe_own_half() + args->outbox + index * args->ll.slot_bytes;
 }
 
-EPD_DEVICE void moe_wave_flush(const struct moe_ll *ll, uint32_t peer)
+/* The number is clamped, since it comes from the caller's memory. */
+EPD_DEVICE const char *moe_x_row_of(const struct moe_ll_combine_args *args, uint32_t row)
 {
-	if (moe_lane() == 0)
-		moe_flush(ll->buffer.state, peer);
-	epd_lanes_sync(epd_wave_lanes());
+	return epd_global(args->ll.x) +
+	       (uint64_t)moe_min(row, args->rows - 1) * args->x_stride_bytes;
 }
 
-/* By a whole wave: returns its next outbox slot, once the queue has read what was in it. */
-EPD_DEVICE char *moe_take_token_slot(const struct moe_ll_combine_args *args, uint32_t peer,
-				     uint32_t *taken)
+/* By one thread. The holder is a running wave whose own waits have timeouts, so this one ends. */
+EPD_DEVICE_COLD void moe_lock_spare(struct moe_state *state, uint32_t spare)
 {
-	const struct moe_ll *ll = &args->ll;
+	while (epd_word_cas(&state->spare_locks[spare], 0, 1, EPD_SCOPE_DEVICE))
+		epd_pause();
+	epd_order_sharing_before_work();
+}
 
-	if (*taken == args->wave_slots) {
-		moe_wave_flush(ll, peer);
-		*taken = 0;
+EPD_DEVICE_COLD void moe_send_spare(struct moe_state *state, uint32_t spare,
+				    struct epd_put_item put, uint32_t peer)
+{
+	moe_put(state, put.to, put.from, put.bytes, peer);
+	moe_flush(state, peer);
+	epd_order_work_before_sharing();
+	epd_word_store(&state->spare_locks[spare], 0, EPD_SCOPE_DEVICE);
+}
+
+/* By a whole wave: returns the index of a slot in the outbox. A spare one is locked. */
+EPD_DEVICE uint32_t moe_take_slot(const struct moe_ll_combine_args *args)
+{
+	uint32_t index = 0;
+
+	if (moe_lane() == 0) {
+		index = (uint32_t)epd_word_add(&moe_launch_counts_of(&args->ll)->slots_taken, 1,
+					       EPD_SCOPE_DEVICE);
+		if (__builtin_expect(index >= args->batched_slots, 0)) {
+			index = args->batched_slots + index % args->spare_slots;
+			moe_lock_spare(args->ll.buffer.state, index - args->batched_slots);
+		}
 	}
-	return moe_outbox(ll) +
-	       (size_t)((*taken)++ * ll->work_slices.waves + moe_worker()) * ll->token_slot_bytes;
+	moe_wave_sync();
+	return epd_lanes_shuffle32(epd_wave_lanes(), index, 0);
 }
 
-/* By a whole wave. Rows have one part if they are encoded, or if there are queues. */
-template <bool LOGFMT>
-EPD_DEVICE void moe_return_part(const struct moe_ll_combine_args *args, uint32_t peer,
-				uint32_t part, struct moe_route route, uint32_t *slots_taken)
+/* By a whole wave: writes the row or sum of `group`'s choices. Returns the bytes that it takes. */
+template <bool GENERAL>
+EPD_DEVICE uint32_t moe_write_row(const struct moe_ll_combine_args *args, struct moe_returning task,
+				  uint32_t group, char *to)
+{
+	bool is_encoded = GENERAL && args->wire.format != MOE_FORMAT_BF16;
+	uint32_t rows = args->ll.layout == EPD_MOE_PLAIN ? group & -group : group;
+
+	if (!is_encoded && !(rows & (rows - 1))) {
+		moe_wave_copy<struct epd_wide>(moe_x_row_of(args, task.rows[epd_lowest_bit(rows)]),
+					       task.bytes, [&] { return to; });
+		return args->row_bytes;
+	}
+	moe_wave_sync();
+	MOE_FOR_LANES (k, moe_topk(&args->ll))
+		if (rows >> k & 1)
+			moe_summing_get()->terms[epd_count_bits(rows & epd_low_bits(k))] = {
+				moe_x_row_of(args, task.rows[k]), 1, 0};
+	moe_wave_sync();
+	if (is_encoded)
+		return moe_wire_encode(&args->wire, to, [&](uint32_t unit) {
+			struct moe_values sum = {};
+
+			if (!(rows & (rows - 1)))
+				return epd_wide_load((const struct epd_wide *)epd_global(
+							     moe_summing_get()->terms[0].row) +
+						     unit);
+			MOE_FOR_FROM (n, 0, epd_count_bits(rows), 1)
+				moe_accumulate(&sum,
+					       moe_unpack(epd_wide_load(
+						       (const struct epd_wide *)epd_global(
+							       moe_summing_get()->terms[n].row) +
+						       unit)),
+					       1);
+			return moe_pack(&sum);
+		});
+	moe_sum_span<GENERAL, 4>(args, to, epd_count_bits(rows),
+				 {task.bytes.first / MOE_UNIT, task.bytes.end / MOE_UNIT}, true);
+	return args->row_bytes;
+}
+
+EPD_DEVICE void moe_write_weights(const struct moe_ll_combine_args *args, struct moe_returning task,
+				  uint32_t group, char *slot)
 {
 	const struct moe_ll *ll = &args->ll;
-	const char *row = moe_routed_row(args, route);
-	uint64_t slot = (uint64_t)route.slot * ll->token_slot_bytes;
-	uint32_t bytes = moe_bf16_bytes(ll);
-	char *mapped = moe_mapped_segment(ll, peer);
 
-	if (!moe_route_fits(args, route))
+	MOE_FOR_LANES (k, moe_topk(ll)) {
+		if (!(group >> k & 1))
+			continue;
+		size_t row = moe_min(task.rows[k], args->rows - 1);
+
+		((moe_word *)slot)[k] = ((const moe_word *)epd_global(
+			args->row_weights))[ll->layout == EPD_MOE_PLAIN ? row * moe_topk(ll) + k
+									: row];
+	}
+}
+
+/* Whether a queue can read the group's row from x itself. */
+EPD_DEVICE bool moe_needs_no_copy(const struct moe_ll_combine_args *args, uint32_t group)
+{
+	return args->zero_copy && (args->ll.layout == EPD_MOE_PLAIN || !(group & (group - 1)));
+}
+
+/* By a whole wave: returns one row, for the choices in `group`. With queues, rows have one part. */
+template <bool GENERAL>
+EPD_DEVICE void moe_return_group(const struct moe_ll_combine_args *args, struct moe_returning task,
+				 uint32_t group)
+{
+	const struct moe_ll *ll = &args->ll;
+	const struct moe_buffer *buffer = &ll->buffer;
+	uint32_t top = epd_highest_bit(group), index = 0, bytes = 0;
+	char *to =
+		moe_own_half() + moe_return_slot(args, moe_rank(buffer), task.peer, task.token, top,
+						 task.mask & ~group & (uint32_t)epd_low_bits(top));
+	bool is_mapped = moe_heap(buffer, task.peer);
+	char *slot;
+
+	if (is_mapped) {
+		slot = moe_mapped(ll, to, task.peer);
+	} else if (GENERAL && ll->by_node) {
+		slot = moe_outbox_slot(
+			args, moe_table_index(ll, epd_global(buffer->peers)[task.peer].outside,
+					      task.token));
+	} else if (moe_needs_no_copy(args, group)) {
+		if (moe_lane() == 0)
+			moe_list_append(ll, MOE_ROWS_LIST, task.peer,
+					{to, moe_x_row_of(args, task.rows[top]), args->row_bytes});
 		return;
-	if (mapped || !args->zero_copy) {
-		char *token_slot =
-			mapped ? mapped + slot : moe_take_token_slot(args, peer, slots_taken);
-
-		if (LOGFMT)
-			bytes = moe_log_encode(token_slot, row, bytes / MOE_UNIT);
-		else
-			moe_wave_copy<struct epd_wide>(row, moe_bytes_of_part(ll, part, bytes),
-						       [&] { return token_slot; });
-		row = token_slot;
+	} else {
+		index = moe_take_slot(args);
+		slot = moe_outbox_slot(args, index);
 	}
-	if (!mapped)
-		epd_lanes_sync(epd_wave_lanes());
-	if (!mapped && moe_lane() == 0)
-		moe_put(ll->buffer.state, moe_segment_at(ll, peer) + slot, row, bytes, peer);
-}
-
-template <bool LOGFMT>
-EPD_DEVICE void moe_run_task(const struct moe_ll_combine_args *args, struct moe_task task)
-{
-	const struct moe_ll *ll = &args->ll;
-	uint32_t peer = task.work_slice.source, slots_taken = 0;
-	uint32_t rows = moe_absent(peer) ? 0 : task.rows;
-
-	MOE_FOR_FROM (part, task.work_slice.part, rows << ll->work_slices.part_shift,
-		      ll->work_slices.per_source) {
-		if (part != task.work_slice.part)
-			task.route = moe_handle_routes(ll, peer)[moe_row_of_part(ll, part)];
-		moe_return_part<LOGFMT>(args, peer, part, task.route, &slots_taken);
-	}
-	/* With more sources than waves, the next task's rows go to another queue. */
-	if (slots_taken && ll->work_slices.waves < ll->work_slices.count)
-		moe_wave_flush(ll, peer);
-}
-
-/* False if the handle has another shape, or if the peer was masked during the dispatch. */
-EPD_DEVICE bool moe_can_answer(const struct moe_ll *ll, uint32_t peer)
-{
-	return ll->handle->key == ll->key && moe_handle_counts(ll)[peer] != MOE_NONE;
-}
-
-/* A peer that gets no rows is sent a refusal, or it would sum what an earlier call has left. */
-EPD_DEVICE void moe_send_combine_headers(const struct moe_ll *ll)
-{
-	MOE_FOR_EACH (peer, moe_world(&ll->buffer)) {
-		struct moe_header header = {ll->params, 0, 0, MOE_NO_DST_OFFSET};
-
-		if (ll->handle->key != ll->key)
-			moe_fault(ll->buffer.state, EPD_ERR_INVALID, EPD_FAULT_MOE_HANDLE,
-				  moe_rank(&ll->buffer), 0, 0, 0);
-		header.params.of[MOE_PARAM_ROUTING_ID] = ll->handle->routing_id;
-		if (!moe_can_answer(ll, peer))
-			header.params.of[MOE_PARAM_KIND] = MOE_REFUSED;
-		if (!moe_absent(peer))
-			moe_send_header(&ll->buffer, peer, &header);
-	}
-}
-
-template <bool LOGFMT> EPD_DEVICE void moe_combine_send(const struct moe_ll_combine_args *args)
-{
-	const struct moe_ll *ll = &args->ll;
-	bool any_absent = moe_poll_buffer_free(&ll->buffer);
-	uint32_t worker = moe_worker();
-	/* First, since a handle of another shape may be too small to look into. */
-	bool has_task = worker < ll->work_slices.waves && ll->handle->key == ll->key;
-	struct moe_task task = has_task ? moe_task_at(args, worker) : moe_task{};
-	enum moe_peers_ready readiness = moe_poll_finish(any_absent);
-
-	if (!readiness)
+	if (ll->has_weights && !task.bytes.first)
+		moe_write_weights(args, task, group, slot);
+	if (is_mapped && args->reads_in_place)
 		return;
+	if (is_mapped && !task.bytes.first && moe_lane() == 0)
+		moe_count(buffer, ll->slot_bytes, task.peer);
+	bytes = args->row_at + moe_write_row<GENERAL>(args, task, group, slot + args->row_at);
+	if (is_mapped)
+		return;
+	moe_wave_sync();
+	if (moe_lane() == 0 && !(GENERAL && ll->by_node) && index >= args->batched_slots)
+		moe_send_spare(buffer->state, index - args->batched_slots, {to, slot, bytes},
+			       task.peer);
+	else if (moe_lane() == 0)
+		moe_list_append(ll, MOE_ROWS_LIST, task.peer, {to, slot, bytes});
+}
+
+/* How far a wave has come. By source it counts slices and parts, and by expert experts and rows. */
+struct moe_return_cursor {
+	uint32_t outer;
+	uint32_t inner;
+};
+
+/*
+ * By a whole wave, by node: fills the table from the token of the record before `nth` up to that of
+ * `nth`, or after the last record to the source's end. So no word of an earlier call is left.
+ */
+EPD_DEVICE void moe_fill_table(const struct moe_ll_combine_args *args, uint32_t peer, uint32_t nth,
+			       struct moe_source source)
+{
+	const struct moe_ll *ll = &args->ll;
+	uint32_t record = peer * moe_cap(ll) + nth;
+	uint32_t first =
+		nth ? moe_min(moe_record_at(ll, record - 1)[MOE_RECORD_TOKEN], moe_cap(ll)) + 1 : 0;
+	uint32_t end =
+		moe_min(nth < source.records ? moe_record_at(ll, record)[MOE_RECORD_TOKEN] + 1
+					     : source.tokens,
+			moe_cap(ll));
+	uint32_t mask = nth < source.records ? moe_record_at(ll, record)[MOE_RECORD_MASK] : 0;
+	moe_word *table = moe_choice_table(args) +
+			  moe_table_index(ll, epd_global(ll->buffer.peers)[peer].outside, 0);
+
+	MOE_FOR_FROM (token, first + moe_lane(), end, MOE_WAVE)
+		table[token] = token + 1 == end ? mask : 0;
+}
+
+/* By a whole wave. The record is loaded beside its source's count, and not after it. */
+template <bool GENERAL>
+EPD_DEVICE bool moe_next_by_source(const struct moe_ll_combine_args *args,
+				   struct moe_return_cursor *cursor, struct moe_returning *task)
+{
+	const struct moe_ll *ll = &args->ll;
+
 	EPD_ROLLED
-	while (has_task) {
-		moe_run_task<LOGFMT>(args, task);
-		worker += ll->work_slices.waves;
-		has_task = worker < ll->work_slices.count;
-		if (has_task)
-			task = moe_task_at(args, worker);
+	for (; cursor->outer < ll->work_slices.count;
+	     *cursor = {cursor->outer + ll->work_slices.waves, 0}) {
+		struct moe_work_slice work_slice = moe_work_slice_at(ll, cursor->outer);
+		uint32_t peer = work_slice.source, part = work_slice.part + cursor->inner,
+			 nth = part >> ll->work_slices.part_shift;
+		const uint32_t *record =
+			moe_record_at(ll, peer * moe_cap(ll) + moe_min(nth, moe_cap(ll) - 1));
+		struct moe_source source = epd_global(ll->handle.sources)[peer];
+
+		*task = {record + MOE_RECORD_ROWS, peer,
+			 record[MOE_RECORD_TOKEN], record[MOE_RECORD_MASK],
+			 record[MOE_RECORD_MASK],  moe_bytes_of_part(ll, part, args->row_bytes)};
+		if (source.records > moe_cap(ll) || moe_absent(peer))
+			continue;
+		if (GENERAL && ll->by_node && !moe_heap(&ll->buffer, peer) && nth <= source.records)
+			moe_fill_table(args, peer, nth, source);
+		if (nth < source.records) {
+			cursor->inner += ll->work_slices.per_source;
+			return true;
+		}
 	}
-
-	if (epd_block_x() == epd_blocks_x() - 1)
-		moe_send_combine_headers(ll);
-
-	/* Now, while other waves still move rows, and not between the last sync and the fence. */
-	bool answers_first =
-		epd_thread_x() < moe_world(&ll->buffer) && moe_can_answer(ll, epd_thread_x());
-
-	moe_end_send(
-		ll,
-		[&](uint32_t peer) {
-			return (peer == epd_thread_x() ? answers_first : moe_can_answer(ll, peer))
-				       ? ll->params_hash
-				       : 0;
-		},
-		readiness);
+	return false;
 }
 
-MOE_KERNEL(moe_ll_combine_send, struct moe_ll_combine_args)
+/* By one thread. Returns whether the signal has come; otherwise it has failed the call. */
+EPD_DEVICE_COLD bool moe_wait_written(struct moe_state *state, const uint32_t *signal,
+				      uint32_t value, uint32_t local)
 {
-	moe_combine_send<false>(&args);
+	const struct epd_view *view = &state->unrecorded;
+	struct epd_wait wait =
+		epd_wait_begin(epd_record_of(EPD_FAULT_MOE_UNWRITTEN, view->rank, local, value, 0),
+			       EPD_PATH_STORE);
+	int status;
+
+	do {
+		wait.record.found = epd_word_load32(signal);
+		status = epd_wait_step(view, &wait,
+				       wait.record.found >= value ? EPD_OK : EPD_PENDING);
+	} while (status == EPD_PENDING);
+	epd_order_sharing_before_work();
+	if (status)
+		moe_fault(state, status, EPD_FAULT_MOE_UNWRITTEN, (uint32_t)view->rank, local,
+			  value, wait.record.found, wait.record.waited_ns);
+	return !status;
 }
 
-MOE_KERNEL(moe_ll_combine_send_logfmt, struct moe_ll_combine_args)
+/* By a whole wave, with `signals`: waves take the rows of all experts in turn, as they are written.
+ */
+EPD_DEVICE bool moe_next_by_expert(const struct moe_ll_combine_args *args,
+				   struct moe_return_cursor *cursor, struct moe_returning *task)
 {
-	moe_combine_send<true>(&args);
+	const struct moe_ll *ll = &args->ll;
+	uint32_t group_rows = moe_world(&ll->buffer) * moe_cap(ll);
+
+	EPD_ROLLED
+	for (; cursor->outer < ll->local_experts; cursor->outer++) {
+		uint32_t total = moe_min(epd_global(ll->handle.totals)[cursor->outer], group_rows);
+
+		if (cursor->inner < total)
+			break;
+		cursor->inner -= total;
+	}
+	if (cursor->outer == ll->local_experts)
+		return false;
+	struct moe_origin origin =
+		epd_global(ll->handle.origins)[cursor->outer * group_rows + cursor->inner];
+	uint32_t index = moe_min(origin.record, group_rows - 1), peer = index / moe_cap(ll);
+	uint32_t signal = args->signal_rows ? cursor->inner / args->signal_rows : 0;
+	const uint32_t *record = moe_record_at(ll, index);
+
+	if (moe_wave_any(moe_lane() == 0 &&
+			 !moe_wait_written(
+				 ll->buffer.state,
+				 args->signals + (size_t)cursor->outer * args->signals_per_expert +
+					 signal,
+				 args->signal_value, cursor->outer))) {
+		moe_ll_block_get()->refuses = true;
+		return false;
+	}
+	moe_wave_sync();
+	cursor->inner += ll->work_slices.waves;
+	*task = {record + MOE_RECORD_ROWS,
+		 peer,
+		 record[MOE_RECORD_TOKEN],
+		 record[MOE_RECORD_MASK],
+		 moe_absent(peer) ? 0 : 1U << origin.choice % EPD_MOE_MAX_TOPK,
+		 {0, args->row_bytes}};
+	return true;
+}
+
+/* By a worker wave. */
+template <bool GENERAL>
+EPD_DEVICE void moe_return_rows(const struct moe_ll_combine_args *args, uint32_t worker)
+{
+	bool by_expert = GENERAL && args->signals;
+	struct moe_return_cursor cursor = {by_expert ? 0 : worker, by_expert ? worker : 0};
+	struct moe_returning task;
+
+	EPD_ROLLED
+	while (by_expert ? moe_next_by_expert(args, &cursor, &task)
+			 : moe_next_by_source<GENERAL>(args, &cursor, &task)) {
+		uint32_t left =
+			epd_uniform(task.chosen & (uint32_t)epd_low_bits(moe_topk(&args->ll)));
+
+		task.token = moe_min(task.token, moe_cap(&args->ll) - 1);
+		EPD_ROLLED
+		while (left) {
+			uint32_t group = args->merges ? left : left & -left;
+
+			moe_return_group<GENERAL>(args, task, group);
+			left &= ~group;
+		}
+	}
+}
+
+/* A peer that reads x in place also learns where that lies, and where its own rows start. */
+EPD_DEVICE void moe_write_combine_controls(const struct moe_ll_combine_args *args,
+					   uint32_t routing_id)
+{
+	const struct moe_ll *ll = &args->ll;
+	const struct moe_buffer *buffer = &ll->buffer;
+
+	MOE_FOR_EACH_APART (at, args->reads_in_place ? moe_world(buffer) * ll->local_experts : 0) {
+		uint32_t peer = moe_divide(at, ll->by_local_experts);
+
+		if (moe_call_state_get()->peers[peer] == MOE_MAPPED)
+			moe_expert_words(
+				moe_control_for(buffer, peer))[at - peer * ll->local_experts] =
+				epd_global(ll->handle.first_rows)[at];
+	}
+	MOE_FOR_EACH (peer, moe_world(buffer)) {
+		struct moe_header header = {
+			ll->params,	      ll->tokens,
+			args->rows,	      (uintptr_t)ll->x - (uintptr_t)buffer->view.heap,
+			args->x_stride_bytes, 0};
+
+		header.params.of[MOE_PARAM_ROUTING_ID] = routing_id;
+		if (!moe_absent(peer))
+			*moe_control_for(buffer, peer) = header;
+	}
+}
+
+/* Item 0 also has the control messages. It is the only one if no rows have to be moved. */
+template <bool GENERAL>
+EPD_DEVICE void moe_combine_item(const struct moe_ll_combine_args *args, uint32_t item,
+				 uint32_t routing_id)
+{
+	uint32_t worker = moe_worker(item, args->ll.items);
+
+	if (item == 0)
+		moe_write_combine_controls(args, routing_id);
+	if (worker < args->ll.work_slices.waves)
+		moe_return_rows<GENERAL>(args, worker);
 }
 
 #endif

@@ -1,139 +1,325 @@
 /*
- * Low-latency dispatch, the receive: rows go to their experts, in the order of their sources. Every
- * number in the routing is clamped, since a rank with another shape may have overwritten it.
+ * Low-latency dispatch, the receive. A wave takes a token slot of a source, reads its choices, and
+ * copies the row to each place that it has in the output. The slot lies in the source's own heap if
+ * that is mapped, in its holder's if it was relayed, and otherwise in ours.
+ *
+ * A wave loads a row as soon as its source has come. Only the stores wait for the counts that place
+ * it: those of the lower sources, or with GROUPED of all.
  */
 #ifndef EPD_MOE_LL_DISPATCH_RECEIVE_H
 #define EPD_MOE_LL_DISPATCH_RECEIVE_H
 
-#include "kernels/moe/ll/common.h"
+#include "kernels/moe/ll/dispatch_counts.h"
+#include "kernels/moe/ll/dispatch_send.h"
 
 constexpr uint32_t MOE_SCALES_HELD = 2;
 
-/* The rows that a source has for a local expert, or with L for all. 0 for sources from `end` on. */
-EPD_DEVICE uint32_t moe_count_in_routing(const struct moe_ll *ll, uint32_t source, uint32_t end,
-					 uint32_t local)
+EPD_DEVICE struct moe_slot_state *moe_slot_state_get(void)
 {
-	return source >= end || moe_absent(source)
-		       ? 0
-		       : ((const moe_word *)moe_segment_from(ll, source))[local];
+	return &moe_receiving_get()->waves[moe_wave()];
 }
 
-/* By a whole wave: copies one part of an entry's row, and with the first part all the rest. */
-template <typename Unit>
-EPD_DEVICE void moe_receive_part(const struct moe_ll_dispatch_args *args, uint32_t source,
-				 uint32_t part, struct moe_entry entry)
+/* Returns L or more for a choice that has no row on this rank. */
+EPD_DEVICE uint32_t moe_local_expert_of(const struct moe_ll *ll, uint32_t k)
+{
+	return moe_routed_expert(moe_slot_state_get()->extras[MOE_EXTRA_CHOICES + k]) -
+	       moe_rank(&ll->buffer) * ll->local_experts;
+}
+
+/* A token that has rows here. */
+struct moe_arriving {
+	const char *slot;
+	uint32_t source;
+	uint32_t record;
+	uint32_t mask;	  /* its choices that are ours */
+	uint32_t targets; /* those of them that get a copy of the row */
+};
+
+/* By a whole wave: finds the row of each target, or MOE_NONE if the output has no room for it. */
+EPD_DEVICE void moe_place_rows(const struct moe_ll_dispatch_args *args, struct moe_arriving token)
 {
 	const struct moe_ll *ll = &args->ll;
-	uint32_t local = moe_min(entry.expert, ll->local_experts - 1),
-		 expert_rows = moe_world(&ll->buffer) * moe_cap(ll);
-	const char *token_slot =
-		moe_segment_from(ll, source) + args->routing_bytes +
-		(size_t)moe_min(entry.token, moe_cap(ll) - 1) * ll->token_slot_bytes;
-	const moe_word *scales = (const moe_word *)(token_slot + args->scales_at);
-	struct moe_span bytes = moe_bytes_of_part(ll, part, args->row_bytes);
-	uint32_t before = moe_count_in_routing(ll, moe_lane(), source, local), within = 0;
-	uint32_t words = bytes.first ? 0 : args->scale_words, held[MOE_SCALES_HELD] = {};
+	struct moe_slot_state *state = moe_slot_state_get();
+
+	EPD_ROLLED
+	for (uint32_t left = token.targets; left; left &= left - 1) {
+		uint32_t k = epd_lowest_bit(left), local = ll->layout == EPD_MOE_PLAIN
+								   ? MOE_NONE
+								   : moe_local_expert_of(ll, k);
+		uint32_t place =
+			moe_min(moe_tokens_below(ll, token.source, local) +
+					moe_position_in(state->extras[MOE_EXTRA_CHOICES + k]),
+				moe_world(&ll->buffer) * moe_cap(ll) - 1);
+		uint32_t row =
+			place + (ll->layout == EPD_MOE_PLAIN ? 0 : moe_group_start(ll, local));
+
+		if (moe_lane() == 0) {
+			state->places[k] = place;
+			state->rows[k] = row < args->rows ? row : MOE_NONE;
+		}
+	}
+	moe_wave_sync();
+}
+
+/* The index in `out_scales` of the first scale of a row, which is number `place` of its group. */
+EPD_DEVICE size_t moe_first_scale(const struct moe_ll_dispatch_args *args, uint32_t group,
+				  uint32_t place)
+{
+	constexpr uint32_t BAND = MOE_TILE_ROWS / 4;
+	size_t first = group * args->scale_group_stride;
+
+	if (!args->tiled_scales)
+		return first + place * args->out_scale_strides[0];
+	return first + (size_t)(place / MOE_TILE_ROWS) * args->row.scale_count * MOE_TILE_ROWS +
+	       (place % BAND * 4 + place / BAND % 4);
+}
+
+/* By a whole wave. `held` has the lane's first scales if they are words. */
+EPD_DEVICE void moe_store_scales(const struct moe_ll_dispatch_args *args, struct moe_arriving token,
+				 uint32_t k, const uint32_t *held)
+{
+	const struct moe_ll *ll = &args->ll;
+	const struct moe_slot_state *state = moe_slot_state_get();
+	bool are_words = args->row.scale_width == sizeof(moe_word),
+	     is_padded = ll->layout == EPD_MOE_PADDED;
+	size_t first = moe_first_scale(args, is_padded ? moe_local_expert_of(ll, k) : 0,
+				       is_padded ? state->places[k] : state->rows[k]);
+
+	EPD_UNROLL
+	for (uint32_t n = 0, scale = moe_lane(); n < MOE_SCALES_HELD; n++, scale += MOE_WAVE)
+		if (are_words && scale < args->row.scale_count)
+			((moe_word *)epd_global(
+				args->out_scales))[first + scale * args->out_scale_strides[1]] =
+				held[n];
+	MOE_FOR_FROM (scale, moe_lane() + (are_words ? MOE_SCALES_HELD * MOE_WAVE : 0),
+		      args->row.scale_count, MOE_WAVE)
+		moe_copy_scale(args->out_scales, first + scale * args->out_scale_strides[1],
+			       token.slot + args->row.scales_at, scale, args->row.scale_width);
+}
+
+/* By a whole wave: copies part of a row to all its targets, and with the first part its scales. */
+template <typename Unit>
+EPD_DEVICE void moe_copy_part(const struct moe_ll_dispatch_args *args, struct moe_arriving token,
+			      struct moe_span bytes)
+{
+	const struct moe_slot_state *state = moe_slot_state_get();
+	uint32_t first = bytes.first / (uint32_t)sizeof(Unit),
+		 end = bytes.end / (uint32_t)sizeof(Unit);
+	uint32_t words =
+		!first && args->row.scale_width == sizeof(moe_word) ? args->row.scale_count : 0;
+	uint32_t held[MOE_SCALES_HELD] = {};
 
 	EPD_UNROLL
 	for (uint32_t n = 0; n < MOE_SCALES_HELD; n++)
 		if (moe_lane() + n * MOE_WAVE < words)
-			held[n] = scales[moe_lane() + n * MOE_WAVE];
-	moe_wave_copy<Unit>(token_slot, bytes, [&] {
-		MOE_FOR_FROM (other, moe_lane() + MOE_WAVE, source, MOE_WAVE)
-			before += moe_count_in_routing(ll, other, source, local);
-		within = moe_min(moe_last_lanes(moe_wave_prefix(before)) + entry.position,
-				 expert_rows - 1);
-		return (char *)ll->out + (size_t)(local * expert_rows + within) * args->row_bytes;
-	});
+			held[n] = ((
+				const moe_word *)(token.slot +
+						  args->row.scales_at))[moe_lane() + n * MOE_WAVE];
+	MOE_FOR_FROM (unit, first, end, MOE_HELD * MOE_WAVE) {
+		auto piece = moe_piece_load<Unit, MOE_HELD>(token.slot, unit, end);
 
-	size_t first_scale = (size_t)local * args->scale_words * expert_rows + within;
+		if (unit == first)
+			moe_place_rows(args, token);
+		moe_piece_await(&piece);
+		EPD_ROLLED
+		for (uint32_t left = token.targets; left; left &= left - 1) {
+			uint32_t k = epd_lowest_bit(left), row = epd_uniform(state->rows[k]);
 
-	EPD_UNROLL
-	for (uint32_t n = 0; n < MOE_SCALES_HELD; n++)
-		if (moe_lane() + n * MOE_WAVE < words)
-			args->out_scales[first_scale + (size_t)(moe_lane() + n * MOE_WAVE) *
-							       expert_rows] = held[n];
-	MOE_FOR_FROM (word, moe_lane() + MOE_SCALES_HELD * MOE_WAVE, words, MOE_WAVE)
-		args->out_scales[first_scale + (size_t)word * expert_rows] = scales[word];
-	if (bytes.first || moe_lane())
+			if (row == MOE_NONE)
+				continue;
+			moe_piece_store(&piece, epd_global(args->ll.out) +
+							(size_t)row * args->row.row_bytes);
+			if (unit == 0)
+				moe_store_scales(args, token, k, held);
+		}
+	}
+}
+
+/* By one lane for choice k, with PLAIN or GROUPED: its weight and index. `row` is MOE_NONE for
+ * none. */
+EPD_DEVICE void moe_write_choice(const struct moe_ll_dispatch_args *args, uint32_t k, uint32_t row,
+				 bool is_ours)
+{
+	const struct moe_ll *ll = &args->ll;
+	const uint32_t *extras = moe_slot_state_get()->extras;
+	size_t at = ll->layout == EPD_MOE_PLAIN ? (size_t)row * moe_topk(ll) + k : row;
+	uint32_t index = args->global_indices ? moe_named_expert(extras[MOE_EXTRA_CHOICES + k])
+			 : is_ours	      ? moe_local_expert_of(ll, k)
+					      : MOE_NONE;
+
+	if (row == MOE_NONE)
 		return;
-	moe_handle_routes(ll, source)[moe_row_of_part(ll, part)] = {local * expert_rows + within,
-								    entry.slot};
-	if (args->source_tokens)
-		args->source_tokens[local * expert_rows + within] = (int32_t)entry.token;
+	if (ll->has_weights)
+		((moe_word *)epd_global(ll->out_weights))[at] = extras[moe_extra_weights(args) + k];
+	if (args->out_idx && ll->index_is_32)
+		epd_global((int32_t *)args->out_idx)[at] = (int32_t)index;
+	else if (args->out_idx)
+		epd_global((int64_t *)args->out_idx)[at] = (int32_t)index;
+}
+
+/* By a whole wave: returns the token's line of `token_rows`, with its first two words written. */
+EPD_DEVICE int32_t *moe_token_line(const struct moe_ll_dispatch_args *args,
+				   struct moe_arriving token, uint32_t number)
+{
+	const struct moe_ll *ll = &args->ll;
+	const struct moe_slot_state *state = moe_slot_state_get();
+	uint32_t k = epd_lowest_bit(token.mask), place = state->places[k];
+	int32_t *line;
+
+	if (ll->layout == EPD_MOE_GROUPED)
+		place = moe_min(moe_tokens_below(ll, token.source, MOE_NONE) +
+					state->extras[moe_extra_rank_positions(ll) + k],
+				moe_world(&ll->buffer) * moe_cap(ll) - 1);
+	line = epd_global(args->token_rows) + (size_t)place * (2 + moe_topk(ll));
+	MOE_FOR_LANES (word, 2)
+		line[word] = word ? 0 : (int32_t)(token.source * moe_cap(ll) + number);
+	return line + 2;
+}
+
+/* By a whole wave, once the rows are placed: all that the handle and the outputs say of a token. */
+EPD_DEVICE void moe_describe_token(const struct moe_ll_dispatch_args *args,
+				   struct moe_arriving token, uint32_t number)
+{
+	const struct moe_ll *ll = &args->ll;
+	const struct moe_slot_state *state = moe_slot_state_get();
+	int32_t *line = args->token_rows ? moe_token_line(args, token, number) : NULL;
+	bool is_plain = ll->layout == EPD_MOE_PLAIN;
+
+	MOE_FOR_LANES (k, moe_topk(ll)) {
+		bool is_ours = token.mask >> k & 1;
+		uint32_t row = is_plain	 ? state->rows[epd_lowest_bit(token.mask)]
+			       : is_ours ? state->rows[k]
+					 : MOE_NONE;
+
+		if (ll->layout != EPD_MOE_PADDED)
+			moe_write_choice(args, k, row, is_ours);
+		if (line)
+			line[k] = is_ours ? (int32_t)row : -1;
+		if (!is_ours)
+			continue;
+		moe_record_at(ll, token.record)[MOE_RECORD_ROWS + k] = row;
+		if (args->source_tokens && row != MOE_NONE && (token.targets >> k & 1))
+			epd_global(args->source_tokens)[row] = (int32_t)number;
+		if (!is_plain)
+			epd_global(
+				ll->handle.origins)[moe_local_expert_of(ll, k) *
+							    moe_world(&ll->buffer) * moe_cap(ll) +
+						    state->places[k]] = {token.record, k};
+	}
+}
+
+/* By a whole wave, which has the slot's extras in its state. */
+EPD_DEVICE void moe_receive_part(const struct moe_ll_dispatch_args *args, const char *slot,
+				 uint32_t source, uint32_t part)
+{
+	const struct moe_ll *ll = &args->ll;
+	uint32_t number = moe_min(moe_slot_state_get()->extras[MOE_EXTRA_TOKEN], moe_cap(ll) - 1);
+	uint32_t mask = moe_choices_where(
+		ll, [&](uint32_t k) { return moe_local_expert_of(ll, k) < ll->local_experts; });
+	struct moe_arriving token = {slot, source,
+				     source * moe_cap(ll) + (part >> ll->work_slices.part_shift),
+				     mask, ll->layout == EPD_MOE_PLAIN ? mask & -mask : mask};
+	struct moe_span bytes = moe_bytes_of_part(ll, part, args->row.row_bytes);
+
+	MOE_FOR_LANES (word, bytes.first ? 0 : MOE_RECORD_ROWS)
+		moe_record_at(ll, token.record)[word] = word == MOE_RECORD_TOKEN ? number : mask;
+	if (!mask)
+		return;
+	if (args->row.row_bytes % MOE_UNIT)
+		moe_copy_part<uint64_t>(args, token, bytes);
+	else
+		moe_copy_part<struct epd_wide>(args, token, bytes);
+	if (!bytes.first)
+		moe_describe_token(args, token, number);
+}
+
+/* Returns where a source that has come has its token slots for us. */
+EPD_DEVICE const char *moe_slots_of(const struct moe_ll *ll, uint32_t source, uint32_t arrival)
+{
+	const struct moe_buffer *buffer = &ll->buffer;
+	uint32_t holder = !buffer->shrink && moe_heap(buffer, source) ? source : moe_rank(buffer);
+
+	if (arrival & MOE_RELAYED)
+		holder = epd_global(buffer->peers)[source].holder;
+	return moe_mapped(ll, moe_own_half() + moe_segment_offset(ll, source, holder), holder);
 }
 
 EPD_DEVICE void moe_receive_work_slice(const struct moe_ll_dispatch_args *args,
 				       struct moe_work_slice work_slice)
 {
 	const struct moe_ll *ll = &args->ll;
-	const struct moe_entry *entries =
-		(const struct moe_entry *)(moe_segment_from(ll, work_slice.source) +
-					   args->entries_at);
-	struct moe_entry entry = {};
-	uint32_t rows = 0;
+	uint32_t arrival = epd_uniform(moe_await(work_slice.source)),
+		 shift = ll->work_slices.part_shift;
 
-	if (!moe_absent(work_slice.source)) {
-		entry = entries[moe_row_of_part(ll, work_slice.part)];
-		rows = moe_min(
-			moe_count_in_routing(ll, work_slice.source, MOE_NONE, ll->local_experts),
-			ll->most_entries);
-	}
-	if (work_slice.part == 0 && moe_lane() == 0)
-		moe_handle_counts(ll)[work_slice.source] =
-			moe_absent(work_slice.source) ? MOE_NONE : rows;
-	MOE_FOR_FROM (part, work_slice.part, rows << ll->work_slices.part_shift,
-		      ll->work_slices.per_source) {
-		if (part != work_slice.part)
-			entry = entries[moe_row_of_part(ll, part)];
-		if (args->row_bytes % MOE_UNIT)
-			moe_receive_part<uint64_t>(args, work_slice.source, part, entry);
-		else
-			moe_receive_part<struct epd_wide>(args, work_slice.source, part, entry);
+	if (!(arrival & MOE_PRESENT))
+		return;
+	const char *slots = moe_slots_of(ll, work_slice.source, arrival);
+	uint32_t count = *(const moe_word *)&moe_header_from(&ll->buffer, work_slice.source)->slots;
+
+	/* The first slot's extras are loaded beside the count, and not after it. */
+	EPD_ROLLED
+	for (uint32_t part = work_slice.part; part >> shift < moe_cap(ll);) {
+		const char *slot = slots + (size_t)(part >> shift) * ll->slot_bytes;
+
+		moe_wave_sync();
+		MOE_FOR_LANES (word, MOE_WAVE > 1 || part >> shift < count ? args->extra_words : 0)
+			moe_slot_state_get()->extras[word] =
+				((const moe_word *)(slot + args->extras_at))[word];
+		moe_wave_sync();
+		if (part >> shift >= count)
+			break;
+		moe_receive_part(args, slot, work_slice.source, part);
+		part += ll->work_slices.per_source;
+		if (part >> shift >= count)
+			break;
 	}
 }
 
-/* By a whole wave. */
-EPD_DEVICE void moe_count_expert(const struct moe_ll_dispatch_args *args, uint32_t local)
+/* By a whole wave: zeroes its share of the rows between each expert's last and its group's end. */
+EPD_DEVICE void moe_zero_padding(const struct moe_ll_dispatch_args *args, uint32_t worker)
 {
 	const struct moe_ll *ll = &args->ll;
-	uint32_t world = moe_world(&ll->buffer), total = 0;
+	const struct moe_receiving *receiving = moe_receiving_get();
+	uint32_t waves = epd_blocks_x() * MOE_WORKERS, nth = worker;
 
-	MOE_FOR_FROM (first, 0, world, MOE_WAVE) {
-		uint32_t source = first + moe_lane();
-		uint32_t count =
-			moe_min(moe_count_in_routing(ll, source, world, local), moe_cap(ll));
-		uint32_t end = total + moe_wave_prefix(count);
+	MOE_FOR_FROM (local, 0, ll->local_experts, 1) {
+		uint32_t first = moe_group_start(ll, local) + receiving->totals[local];
+		uint32_t padding = receiving->starts[local + 1] - first;
 
-		if (args->ranges && source < world)
-			args->ranges[local * world + source] = (int64_t)(end - count) << 32 | count;
-		total = moe_last_lanes(end);
+		EPD_ROLLED
+		for (; nth < padding; nth += waves) {
+			uint32_t row = first + nth;
+
+			if (row >= args->rows)
+				return;
+			MOE_FOR_LANES (unit, args->row.row_bytes / (uint32_t)sizeof(moe_narrow))
+				((moe_narrow *)(epd_global(ll->out) +
+						(size_t)row * args->row.row_bytes))[unit] = 0;
+			MOE_FOR_LANES (scale, args->row.scale_count)
+				MOE_FOR_FROM (byte, 0, args->row.scale_width, 1)
+					((char *)epd_global(args->out_scales))
+						[(moe_first_scale(args, 0, row) +
+						  scale * args->out_scale_strides[1]) *
+							 args->row.scale_width +
+						 byte] = 0;
+			if (ll->has_weights && moe_lane() == 0)
+				epd_global(ll->out_weights)[row] = 0;
+		}
+		nth -= padding;
 	}
-	if (moe_lane())
-		return;
-	args->counts[local] = (int32_t)total;
-	if (args->total_counts)
-		args->total_counts[local] += (int32_t)total;
-	if (local == 0)
-		*ll->handle = {ll->key, moe_routing_id(&ll->buffer)};
 }
 
-MOE_KERNEL(moe_ll_dispatch_receive, struct moe_ll_dispatch_args)
+/* By a worker wave. */
+EPD_DEVICE void moe_receive_tokens(const struct moe_ll_dispatch_args *args, uint32_t worker)
 {
-	const struct moe_ll *ll = &args.ll;
-	uint32_t worker = moe_worker();
+	const struct moe_ll *ll = &args->ll;
 
-	if (!moe_wait_data_ready(&ll->buffer, ll->which, ll->params_hash, ll->wait_ns))
-		return;
 	MOE_FOR_FROM (work_slice, worker,
 		      worker < ll->work_slices.waves ? ll->work_slices.count : 0,
 		      ll->work_slices.waves)
-		moe_receive_work_slice(&args, moe_work_slice_at(ll, work_slice));
-	/* From the last block down, since block 0 has the parameters to compare. */
-	MOE_FOR_FROM (local, epd_blocks_x() - 1 - epd_block_x(), moe_wave() ? 0 : ll->local_experts,
-		      epd_blocks_x())
-		moe_count_expert(&args, local);
-	moe_end_receive(ll, false);
+		moe_receive_work_slice(args, moe_work_slice_at(ll, work_slice));
+	if (__builtin_expect(args->zero_padding, 0))
+		moe_zero_padding(args, worker);
 }
 
 #endif

@@ -1,279 +1,173 @@
-/* Low-latency dispatch, the send. A token's row goes once to each rank with any of its experts. */
+/*
+ * Low-latency dispatch, the send. Each token is staged once, in this rank's own segment. Queues
+ * send it from there, and mapped peers read it there. With shrink they get copies instead, since a
+ * masked rank could be reading when the segment is reused.
+ *
+ * Item 0 is the routing, and the others have the rows. A lone item does both.
+ */
 #ifndef EPD_MOE_LL_DISPATCH_SEND_H
 #define EPD_MOE_LL_DISPATCH_SEND_H
 
-#include "kernels/moe/format/fp8.h"
+#include "kernels/moe/format/cast.h"
 #include "kernels/moe/ll/routing.h"
 
 /* The rows that a block prefetches. The limit keeps them from evicting other data. */
 constexpr uint32_t MOE_PREFETCHED_ROWS = 8;
-/* The destination of each top-k choice of a batch's tokens. */
-struct moe_targets {
-	/* The row's address for a call on half 0; NULL if this choice needs no copy of its own. */
-	char *token_slots[MOE_BATCH_CHOICES] __attribute__((aligned(MOE_UNIT)));
-	uint32_t ranks[MOE_BATCH_CHOICES]; /* MOE_NONE if an earlier choice has it */
-};
-MOE_SHARED(moe_targets)
+constexpr uint32_t MOE_STAGED_HELD = MOE_WAVE == 1 ? MOE_HELD : 2;
 
-/* Some of a block's tokens: `first`, and every `token_blocks` after it, as far as there are any. */
-struct moe_batch {
-	uint32_t first;
-	uint32_t rows;
-};
-
-EPD_DEVICE const char *moe_token_row(const struct moe_ll *ll, uint32_t token)
+EPD_DEVICE const char *moe_token_row(const struct moe_ll_dispatch_args *args, uint32_t token)
 {
-	return (const char *)ll->x + (size_t)token * moe_bf16_bytes(ll);
+	return epd_global(args->ll.x) + (size_t)token * args->x_row_bytes;
 }
 
-/* Returns the offset of our token's slot in the peer's half. */
-EPD_DEVICE uint64_t moe_token_slot_offset(const struct moe_ll_dispatch_args *args, uint32_t token,
-					  uint32_t peer)
+/* Before the block has a ticket. Whichever block gets these rows then finds them in the cache. */
+EPD_DEVICE void moe_prefetch_inputs(const struct moe_ll_dispatch_args *args)
 {
 	const struct moe_ll *ll = &args->ll;
+	uint32_t nth = epd_thread_x() - MOE_THREADS / 2,
+		 token = epd_block_x() + nth * args->row_items;
 
-	return moe_segment_offset(ll, moe_rank(&ll->buffer), peer) + args->routing_bytes +
-	       (uint64_t)token * ll->token_slot_bytes;
+	if (nth < MOE_PREFETCHED_ROWS && epd_block_x() < args->row_items && token < ll->tokens &&
+	    args->x_row_bytes % MOE_UNIT == 0)
+		epd_prefetch(moe_token_row(args, token), args->x_row_bytes);
 }
 
-/* Returns the offset of a token's slot in our outbox, from which all queues send it. */
-EPD_DEVICE uint64_t moe_staged_offset(const struct moe_ll_dispatch_args *args, uint32_t token)
+/* Copies a scale of 1, 2 or 4 bytes. */
+EPD_DEVICE void moe_copy_scale(void *to, size_t to_index, const void *from, size_t from_index,
+			       uint32_t width)
 {
-	const struct moe_ll *ll = &args->ll;
+	typedef uint16_t any16 __attribute__((may_alias));
 
-	return ll->outbox + (uint64_t)moe_world(&ll->buffer) * args->routing_bytes +
-	       (uint64_t)token * ll->token_slot_bytes;
-}
-
-/* Fills in moe_targets for a batch. It needs no call number, and does not sync. */
-EPD_DEVICE void moe_find_targets(const struct moe_ll_dispatch_args *args, struct moe_batch batch)
-{
-	const struct moe_ll *ll = &args->ll;
-	const struct moe_buffer *buffer = &ll->buffer;
-
-	MOE_FOR_EACH_APART (i, moe_whole_waves(batch.rows << ll->topk_shift)) {
-		struct moe_place place = moe_place_at(ll, batch.first, i);
-		int64_t index = moe_index_in(ll, place);
-		/* Beside the index and not after it, if there are no more ranks than lanes. */
-		uint64_t lanes_heap =
-			(uintptr_t)buffer->peers[moe_min(moe_lane(), moe_world(buffer) - 1)].heap;
-		uint32_t expert = moe_expert_in(ll, place, index);
-		uint32_t rank =
-			expert == MOE_NONE ? MOE_NONE : moe_divide(expert, ll->by_local_experts);
-		char *heap = (char *)epd_lanes_shuffle(epd_wave_lanes(), lanes_heap,
-						       rank % MOE_WAVE),
-		     *token_slot = NULL;
-		bool is_first = moe_is_first<MOE_BY_RANK>(rank, i, place.k);
-
-		if (is_first && rank >= MOE_WAVE)
-			heap = buffer->peers[rank].heap;
-		if (is_first && heap) {
-			token_slot = moe_theirs(
-				buffer,
-				buffer->halves + moe_token_slot_offset(args, place.token, rank),
-				heap);
-
-			moe_count(buffer, ll->token_slot_bytes, rank);
-		}
-		if (buffer->has_queues &&
-		    moe_is_first<MOE_BY_QUEUE>(is_first && !heap ? 0 : MOE_NONE, i, place.k))
-			token_slot = buffer->halves + moe_staged_offset(args, place.token);
-		if (place.exists && place.k == 0 && i >> ll->topk_shift < MOE_PREFETCHED_ROWS && i)
-			epd_prefetch(moe_token_row(ll, place.token), moe_bf16_bytes(ll));
-		moe_targets_get()->token_slots[i] = token_slot;
-		moe_targets_get()->ranks[i] = is_first ? rank : MOE_NONE;
-	}
-}
-
-/*
- * Removes absent peers from moe_targets, and syncs. The outbox's copy stays, since it is for other
- * peers too.
- */
-EPD_DEVICE void moe_drop_absent_targets(const struct moe_ll *ll, struct moe_batch batch)
-{
-	struct moe_targets *targets = moe_targets_get();
-
-	MOE_FOR_EACH_APART (i, batch.rows << ll->topk_shift) {
-		uint32_t rank = targets->ranks[i];
-
-		if (rank == MOE_NONE || !moe_absent(rank))
-			continue;
-		targets->ranks[i] = MOE_NONE;
-		if (moe_heap(&ll->buffer, rank))
-			targets->token_slots[i] = NULL;
-	}
-	epd_block_sync();
-}
-
-/* A wave's piece of a row, as it will be written: in BF16, or cast. */
-struct moe_fragment {
-	struct moe_piece<struct epd_wide, MOE_TEAM_HELD> piece;
-	struct moe_scale_place scale;
-};
-
-/* The block's pieces are dealt to its waves in turn, but for the first, which looks at signals. */
-struct moe_cursor {
-	uint32_t row;
-	uint32_t piece;
-};
-
-/* Returns false past the batch's end. */
-EPD_DEVICE bool moe_cursor_settle(const struct moe_ll_dispatch_args *args, struct moe_batch batch,
-				  struct moe_cursor *cursor)
-{
-	uint32_t pieces = moe_ceil_div(args->row_blocks, MOE_WAVE_BLOCKS);
-
-	EPD_ROLLED
-	for (; cursor->piece >= pieces && cursor->row < batch.rows; cursor->row++)
-		cursor->piece -= pieces;
-	return cursor->row < batch.rows &&
-	       batch.first + cursor->row * args->ll.token_blocks < args->ll.tokens;
-}
-
-EPD_DEVICE struct moe_fragment moe_load_piece(const struct moe_ll_dispatch_args *args,
-					      struct moe_batch batch, struct moe_cursor cursor)
-{
-	const struct moe_ll *ll = &args->ll;
-	const char *row = moe_token_row(ll, batch.first + cursor.row * ll->token_blocks);
-	struct moe_fragment fragment = {{}, {MOE_NONE, 0}};
-
-	if (args->scale_words)
-		moe_fp8_cast(args, row, cursor.piece, &fragment.piece, &fragment.scale);
+	to = epd_global(to);
+	from = epd_global(from);
+	if (width == sizeof(moe_word))
+		((moe_word *)to)[to_index] = ((const moe_word *)from)[from_index];
+	else if (width == sizeof(any16))
+		((any16 *)to)[to_index] = ((const any16 *)from)[from_index];
 	else
-		fragment.piece = moe_piece_load<struct epd_wide, MOE_TEAM_HELD>(
-			row, cursor.piece * MOE_TEAM_HELD * MOE_WAVE, args->row_bytes / MOE_UNIT);
-	return fragment;
+		((char *)to)[to_index] = ((const char *)from)[from_index];
 }
 
-EPD_DEVICE void moe_store_piece(const struct moe_ll_dispatch_args *args,
-				const struct moe_fragment *fragment, uint32_t row)
+/* By a whole wave: stages a piece of a row that is not cast, and with the first piece its scales.
+ */
+template <typename Unit>
+EPD_DEVICE void moe_stage_piece(const struct moe_ll_dispatch_args *args, uint32_t token,
+				uint32_t index)
+{
+	char *slot = moe_staged_slot(&args->ll, token);
+	auto piece = moe_piece_load<Unit, MOE_STAGED_HELD>(
+		moe_token_row(args, token), index * MOE_STAGED_HELD * MOE_WAVE,
+		args->row.row_bytes / (uint32_t)sizeof(Unit));
+
+	moe_piece_await(&piece);
+	moe_piece_store(&piece, slot);
+	MOE_FOR_LANES (scale, index ? 0 : args->row.scale_count)
+		moe_copy_scale(slot + args->row.scales_at, scale, args->scales,
+			       token * args->scale_strides[0] + scale * args->scale_strides[1],
+			       args->row.scale_width);
+}
+
+EPD_DEVICE void moe_stage_tokens(const struct moe_ll_dispatch_args *args, uint32_t first)
 {
 	const struct moe_ll *ll = &args->ll;
-	char *const *token_slots =
-		&moe_targets_get()
-			 ->token_slots[(size_t)(row << (ll->topk_shift - MOE_LEAST_TOPK_SHIFT)) *
-				       MOE_AT_ONCE];
-	uint64_t half = moe_parity() ? ll->buffer.half_bytes : 0;
+	bool is_wide = args->row.row_bytes % MOE_UNIT == 0;
+	uint32_t pieces = args->row.casts ? moe_cast_pieces(&args->row)
+					  : moe_ceil_div(args->row.row_bytes >> (is_wide ? 4 : 3),
+							 MOE_STAGED_HELD * MOE_WAVE);
 
-	moe_piece_await(&fragment->piece);
-	MOE_FOR_FROM (first, 0, moe_topk(ll), MOE_AT_ONCE) {
-		char *held[MOE_AT_ONCE];
+	moe_for_pieces(args->item_tokens, pieces, [&](uint32_t nth, uint32_t piece) {
+		uint32_t token = first + nth * args->row_items;
 
-		EPD_UNROLL
-		for (uint32_t n = 0; n < MOE_AT_ONCE; n++)
-			held[n] = token_slots[first + n];
-		EPD_UNROLL
-		for (char *token_slot : held)
-			moe_piece_store(&fragment->piece, (char *)((uintptr_t)token_slot + half),
-					token_slot != NULL);
-		if (fragment->scale.at == MOE_NONE)
-			continue;
-		EPD_UNROLL
-		for (char *token_slot : held)
-			if (token_slot)
-				moe_scale_store(args, fragment->scale, token_slot + half);
+		if (token >= ll->tokens)
+			return;
+		if (args->row.casts)
+			moe_cast_piece(&args->row, moe_staged_slot(ll, token),
+				       moe_token_row(args, token), piece, args->global_scale);
+		else if (is_wide)
+			moe_stage_piece<struct epd_wide>(args, token, piece);
+		else
+			moe_stage_piece<uint64_t>(args, token, piece);
+	});
+}
+
+/* With shrink: whether a peer takes copies of our token slots in its heap. */
+EPD_DEVICE bool moe_takes_copies(const struct moe_ll *ll, uint32_t peer)
+{
+	return moe_call_state_get()->peers[peer] == MOE_MAPPED && peer != moe_rank(&ll->buffer);
+}
+
+/* Returns the rank of a choice, or MOE_NONE. The routing reports an expert that does not exist. */
+EPD_DEVICE uint32_t moe_rank_of_choice(const struct moe_ll *ll, uint32_t token, uint32_t k)
+{
+	uint64_t index =
+		(uint64_t)moe_index_at(ll->topk_idx, ll->index_is_32, token * moe_topk(ll) + k);
+
+	return index < ll->params.of[MOE_PARAM_EXPERTS]
+		       ? moe_divide((uint32_t)index, ll->by_local_experts)
+		       : MOE_NONE;
+}
+
+/* With shrink, after a sync: copies each staged row and its scales to the mapped peers that want
+ * it. */
+EPD_DEVICE void moe_copy_tokens(const struct moe_ll_dispatch_args *args, uint32_t first)
+{
+	const struct moe_ll *ll = &args->ll;
+
+	moe_for_pieces(args->item_tokens, moe_topk(ll), [&](uint32_t nth, uint32_t k) {
+		uint32_t token = first + nth * args->row_items;
+		uint32_t peer = token < ll->tokens ? moe_rank_of_choice(ll, token, k) : MOE_NONE;
+
+		if (peer == MOE_NONE || !moe_takes_copies(ll, peer) ||
+		    moe_choices_where(ll, [&](uint32_t other) {
+			    return other < k && moe_rank_of_choice(ll, token, other) == peer;
+		    }))
+			return;
+		moe_wave_copy<struct epd_wide>(
+			moe_staged_slot(ll, token), {0, args->extras_at},
+			[&] { return moe_mapped(ll, moe_our_slot(ll, peer, token), peer); });
+	});
+}
+
+/* The same for the routing. It goes for all tokens, since a peer looks at every slot. */
+EPD_DEVICE void moe_copy_extras(const struct moe_ll_dispatch_args *args)
+{
+	const struct moe_ll *ll = &args->ll;
+	uint32_t units = (ll->slot_bytes - args->extras_at) / MOE_UNIT;
+
+	MOE_FOR_EACH (at, ll->tokens * units) {
+		uint32_t token = at / units, offset = args->extras_at + at % units * MOE_UNIT;
+		struct epd_wide unit = epd_wide_load(
+			(const struct epd_wide *)(moe_staged_slot(ll, token) + offset));
+
+		MOE_FOR_FROM (peer, 0, moe_world(&ll->buffer), 1)
+			if (moe_takes_copies(ll, peer))
+				epd_wide_store((struct epd_wide *)(moe_mapped(ll,
+									      moe_our_slot(ll, peer,
+											   token),
+									      peer) +
+								   offset),
+					       unit);
 	}
 }
 
-/* Puts the staged rows. */
-EPD_DEVICE void moe_post_batch(const struct moe_ll_dispatch_args *args, struct moe_batch batch)
+EPD_DEVICE void moe_dispatch_item(const struct moe_ll_dispatch_args *args, uint32_t item,
+				  int64_t first_index)
 {
 	const struct moe_ll *ll = &args->ll;
+	bool has_rows = item || ll->items == 1;
+	uint32_t first = item ? item - 1 : 0;
 
-	if (!ll->buffer.has_queues)
+	if (has_rows)
+		moe_stage_tokens(args, first);
+	if (item == 0)
+		moe_route(args, first_index);
+	if (__builtin_expect(!ll->buffer.shrink, 1))
 		return;
 	epd_block_sync();
-	MOE_FOR_EACH_APART (i, batch.rows << ll->topk_shift) {
-		uint32_t peer = moe_targets_get()->ranks[i],
-			 token = moe_place_at(ll, batch.first, i).token;
-
-		if (peer != MOE_NONE && !moe_heap(&ll->buffer, peer))
-			moe_put(ll->buffer.state,
-				moe_own_half() + moe_token_slot_offset(args, token, peer),
-				moe_own_half() + moe_staged_offset(args, token),
-				ll->token_slot_bytes, peer);
-	}
-}
-
-/* A wave's progress through a batch. It loads and casts its first piece before moe_poll_finish. */
-struct moe_row_loader {
-	struct moe_cursor cursor;
-	struct moe_fragment fragment;
-	bool has_fragment;
-};
-
-EPD_DEVICE void moe_fetch(const struct moe_ll_dispatch_args *args, struct moe_batch batch,
-			  struct moe_row_loader *row_loader)
-{
-	row_loader->has_fragment = moe_cursor_settle(args, batch, &row_loader->cursor);
-	if (row_loader->has_fragment)
-		row_loader->fragment = moe_load_piece(args, batch, row_loader->cursor);
-}
-
-/* Needs no call number, and does not sync. */
-EPD_DEVICE struct moe_row_loader moe_begin_batch(const struct moe_ll_dispatch_args *args,
-						 struct moe_batch batch)
-{
-	struct moe_row_loader row_loader = {
-		{0, (moe_wave() + MOE_WAVES - 1) % MOE_WAVES}, {}, false};
-
-	moe_find_targets(args, batch);
-	moe_fetch(args, batch, &row_loader);
-	return row_loader;
-}
-
-EPD_DEVICE void moe_end_batch(const struct moe_ll_dispatch_args *args, struct moe_batch batch,
-			      struct moe_row_loader row_loader, enum moe_peers_ready readiness)
-{
-	if (readiness == MOE_SOME_ABSENT)
-		moe_drop_absent_targets(&args->ll, batch);
-	EPD_ROLLED
-	while (row_loader.has_fragment) {
-		moe_store_piece(args, &row_loader.fragment, row_loader.cursor.row);
-		row_loader.cursor.piece += MOE_WAVES;
-		moe_fetch(args, batch, &row_loader);
-	}
-	moe_post_batch(args, batch);
-}
-
-/* The last block writes the routing. It takes rows too if it is the only one. */
-MOE_KERNEL(moe_ll_dispatch_send, struct moe_ll_dispatch_args)
-{
-	const struct moe_ll *ll = &args.ll;
-	bool lists = epd_block_x() == epd_blocks_x() - 1;
-	uint32_t left = epd_block_x() < ll->token_blocks ? ll->block_tokens : 0;
-	uint32_t most = MOE_BATCH_CHOICES >> ll->topk_shift;
-	struct moe_batch batch = {epd_block_x(), moe_min(left, most)};
-
-	if (batch.rows && epd_thread_x() == MOE_THREADS / 2)
-		epd_prefetch(moe_token_row(ll, batch.first), moe_bf16_bytes(ll));
-	if (lists)
-		moe_clear_tallies(ll);
-
-	bool any_absent = moe_poll_buffer_free(&ll->buffer);
-
-	if (lists)
-		moe_begin_routing(ll);
-
-	struct moe_row_loader row_loader = moe_begin_batch(&args, batch);
-	enum moe_peers_ready readiness = moe_poll_finish(any_absent);
-
-	if (!readiness)
-		return;
-	moe_end_batch(&args, batch, row_loader, readiness);
-	if (lists) {
-		moe_end_routing(&args);
-		moe_send_routing(&args);
-	}
-	EPD_ROLLED
-	while (left -= batch.rows) {
-		batch = {batch.first + most * ll->token_blocks, moe_min(left, most)};
-		epd_block_sync();
-		row_loader = moe_begin_batch(&args, batch);
-		epd_block_sync();
-		moe_end_batch(&args, batch, row_loader, readiness);
-	}
-	moe_end_send(ll, [&](uint32_t) { return ll->params_hash; }, readiness);
+	if (has_rows)
+		moe_copy_tokens(args, first);
+	if (item == 0)
+		moe_copy_extras(args);
 }
 
 #endif

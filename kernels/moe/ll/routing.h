@@ -1,198 +1,282 @@
-/* A dispatch's routing: for each rank, a list of which of its experts get which tokens. */
+/*
+ * A dispatch's routing, which one block works out while the others stage the rows. It gives each
+ * choice its position among this rank's tokens for the same expert, rank and node, which are its
+ * keys. From those follow the words behind each staged row, the lists of puts and the control
+ * messages.
+ *
+ * Positions go by token. In a round of up to 32 * `mask_words` tokens, each sets its bit in the
+ * masks of its keys. A position is then the key's count from earlier rounds plus the bits below.
+ */
 #ifndef EPD_MOE_LL_ROUTING_H
 #define EPD_MOE_LL_ROUTING_H
 
-#include "kernels/moe/ll/common.h"
+#include "kernels/moe/ll/post.h"
+#include "kernels/moe/ll/rows.h"
 
-struct moe_tallies {
-	uint32_t by_expert[EPD_MOE_MAX_EXPERTS];
-	uint32_t by_rank[EPD_MOE_MAX_RANKS];
-};
-MOE_SHARED(moe_tallies)
+/* The words of a token slot from `extras_at`: the token, and then arrays of K words. */
+constexpr uint32_t MOE_EXTRA_TOKEN = 0, MOE_EXTRA_CHOICES = 1;
+constexpr uint32_t MOE_MOST_EXTRAS = MOE_EXTRA_CHOICES + 3 * EPD_MOE_MAX_TOPK;
 
-/* For a loop in whose turns a whole wave takes part. */
-EPD_DEVICE uint32_t moe_whole_waves(uint32_t count)
+/* Only with GROUPED, whose choice words have no room for them: positions by rank. */
+EPD_DEVICE uint32_t moe_extra_rank_positions(const struct moe_ll *ll)
 {
-	return moe_ceil_div(count, MOE_WAVE) * MOE_WAVE;
+	return MOE_EXTRA_CHOICES + moe_topk(ll);
 }
 
-/* Each kind has its own memory, in which a wave of one lane keeps its earlier keys. */
-enum moe_key {
-	MOE_BY_EXPERT,
-	MOE_BY_RANK,
-	MOE_BY_QUEUE,
-};
-
-/* By a whole wave, for place i of a batch: whether no earlier choice of its token has this key. */
-template <enum moe_key KIND> EPD_DEVICE bool moe_is_first(uint32_t key, uint32_t i, uint32_t k)
+EPD_DEVICE uint32_t moe_extra_weights(const struct moe_ll_dispatch_args *args)
 {
-	constexpr uint32_t KEPT =
-		MOE_THREADS < EPD_MOE_MAX_TOPK ? (uint32_t)EPD_MOE_MAX_TOPK : MOE_THREADS;
-	EPD_SHARED uint32_t keys[KEPT] __attribute__((aligned(MOE_UNIT)));
-	uint32_t skipped =
-		(i - k) % MOE_AT_ONCE; /* earlier tokens', where those have few choices */
-	const uint32_t *earlier = &keys[(i - k) % KEPT & ~(MOE_AT_ONCE - 1)];
-	bool is_first = key != MOE_NONE;
-
-	keys[i % KEPT] = key;
-	epd_lanes_sync(epd_wave_lanes());
-	MOE_FOR_FROM (first, 0, k, MOE_AT_ONCE) {
-		EPD_UNROLL
-		for (uint32_t n = first; n != first + MOE_AT_ONCE; n++)
-			is_first &= (n - skipped >= k) | (earlier[n] != key);
-	}
-	epd_lanes_sync(epd_wave_lanes());
-	return is_first;
+	return args->extra_words - moe_topk(&args->ll);
 }
 
-/* In the peer's heap, or else in the outbox. */
-EPD_DEVICE char *moe_routing_to(const struct moe_ll_dispatch_args *args, uint32_t peer)
-{
-	char *mapped = moe_mapped_segment(&args->ll, peer);
-
-	return epd_global(mapped ? mapped
-				 : moe_outbox(&args->ll) + (size_t)peer * args->routing_bytes);
-}
-
-/* Place i of all. */
-EPD_DEVICE struct moe_place moe_listed_place(const struct moe_ll *ll, uint32_t i)
-{
-	return moe_place_of(ll, i >> ll->list_shift, i & ((1U << ll->list_shift) - 1));
-}
-
-/* A thread's choice, once counted. */
-struct moe_routing_entry {
-	uint32_t expert; /* MOE_NONE for none, and for one that its token has named before */
-	uint32_t entry;
-	uint32_t position;
+/* In a round's list, above 1 + the expert: no other choice of the token has set this key's bit. */
+enum moe_first {
+	MOE_FIRST_FOR_EXPERT = 1 << MOE_EXPERT_BITS,
+	MOE_FIRST_FOR_RANK = MOE_FIRST_FOR_EXPERT << 1,
+	MOE_FIRST_FOR_NODE = MOE_FIRST_FOR_RANK << 1,
 };
 
-constexpr uint32_t MOE_PREFETCHED_CHOICES = 16384;
-constexpr uint32_t MOE_EARLY_ENTRIES = 2 * MOE_THREADS;
-struct moe_routing_entries {
-	struct moe_routing_entry of[MOE_EARLY_ENTRIES];
+struct moe_routing {
+	uint32_t counts[MOE_ROUTING_KEYS];
+	uint32_t masks[MOE_ROUTING_KEYS];
+	uint16_t choices[MOE_ROUND_CHOICES];
 };
-MOE_SHARED(moe_routing_entries)
 
-/* By a whole wave, for place i of all. It needs no call number. */
-EPD_DEVICE struct moe_routing_entry moe_tally(const struct moe_ll *ll, uint32_t i, int64_t index)
+/* What a worker wave of the receive knows of its token slot. */
+struct moe_slot_state {
+	uint32_t extras[MOE_MOST_EXTRAS];
+	uint32_t rows[EPD_MOE_MAX_TOPK];   /* of the output, or MOE_NONE */
+	uint32_t places[EPD_MOE_MAX_TOPK]; /* within the expert's group */
+};
+
+struct moe_receiving {
+	uint32_t totals[EPD_MOE_MAX_EXPERTS];
+	uint32_t starts[EPD_MOE_MAX_EXPERTS + 1]; /* of the aligned groups */
+	struct moe_slot_state waves[MOE_WAVES];
+};
+
+/* A block has synced between its send and its receive, so the two share their memory. */
+struct moe_dispatching {
+	union {
+		struct moe_routing routing;
+		struct moe_receiving receiving;
+	};
+	uint32_t has_starts;
+};
+MOE_SHARED(moe_dispatching)
+
+EPD_DEVICE struct moe_routing *moe_routing_get(void)
 {
-	struct moe_place place = moe_listed_place(ll, i);
-	uint32_t expert = moe_expert_in(ll, place, index);
-
-	if (!moe_is_first<MOE_BY_EXPERT>(expert, i, place.k))
-		return {MOE_NONE, 0, 0};
-	return {expert,
-		epd_shared_add(
-			&moe_tallies_get()->by_rank[moe_divide(expert, ll->by_local_experts)], 1),
-		epd_shared_add(&moe_tallies_get()->by_expert[expert], 1)};
+	return &moe_dispatching_get()->routing;
 }
 
-EPD_DEVICE void moe_list(const struct moe_ll_dispatch_args *args, uint32_t i,
-			 struct moe_routing_entry routed)
+/* Token slot `index` of the segment that our rows have in `owner`'s half, in our own heap. */
+EPD_DEVICE char *moe_our_slot(const struct moe_ll *ll, uint32_t owner, uint32_t index)
+{
+	return moe_own_half() + moe_segment_offset(ll, moe_rank(&ll->buffer), owner) +
+	       (uint64_t)index * ll->slot_bytes;
+}
+
+/* Our own segment holds all our tokens, for queues and mapped peers to read. */
+EPD_DEVICE char *moe_staged_slot(const struct moe_ll *ll, uint32_t token)
+{
+	return moe_our_slot(ll, moe_rank(&ll->buffer), token);
+}
+
+EPD_DEVICE uint32_t moe_rank_key(const struct moe_ll *ll, uint32_t rank)
+{
+	return ll->params.of[MOE_PARAM_EXPERTS] + rank;
+}
+
+EPD_DEVICE uint32_t moe_node_key(const struct moe_ll *ll, uint32_t rank)
+{
+	return moe_rank_key(ll, moe_world(&ll->buffer)) + epd_global(ll->buffer.peers)[rank].node;
+}
+
+/* Needs no ticket, and a sync before the routing. */
+EPD_DEVICE void moe_clear_keys(const struct moe_ll_dispatch_args *args)
+{
+	MOE_FOR_EACH (key, args->keys)
+		moe_routing_get()->counts[key] = 0;
+	MOE_FOR_EACH (word, args->keys * args->mask_words)
+		moe_routing_get()->masks[word] = 0;
+}
+
+/* Sets the bit of a round's token number `nth`, and returns whether it was clear. */
+EPD_DEVICE bool moe_mark(const struct moe_ll_dispatch_args *args, uint32_t key, uint32_t nth)
+{
+	uint32_t bit = 1U << nth % MOE_MASK_TOKENS;
+
+	return !(epd_shared_or(&moe_routing_get()->masks[nth / MOE_MASK_TOKENS * args->keys + key],
+			       bit) &
+		 bit);
+}
+
+/* The tokens with this key before the round's number `nth`, which may be one past its last. */
+EPD_DEVICE uint32_t moe_tokens_before(const struct moe_ll_dispatch_args *args, uint32_t key,
+				      uint32_t nth)
+{
+	const struct moe_routing *routing = moe_routing_get();
+	uint32_t count = routing->counts[key];
+
+	MOE_FOR_FROM (first, 0, nth, MOE_MASK_TOKENS)
+		count += epd_count_bits(
+			routing->masks[first / MOE_MASK_TOKENS * args->keys + key] &
+			(uint32_t)epd_low_bits(moe_min(nth - first, MOE_MASK_TOKENS)));
+	return count;
+}
+
+/* `at` counts the choices of the round that starts with token `first`. */
+EPD_DEVICE void moe_mark_choice(const struct moe_ll_dispatch_args *args, uint32_t first,
+				uint32_t at, int64_t index)
 {
 	const struct moe_ll *ll = &args->ll;
-	struct moe_place place = moe_listed_place(ll, i);
-	uint32_t at = place.token * moe_topk(ll) + place.k, slot = MOE_NONE;
-	uint32_t rank = moe_divide(routed.expert, ll->by_local_experts);
+	uint32_t nth = moe_divide(at, args->by_topk);
+	uint32_t expert =
+		moe_expert_of(&ll->buffer, index, ll->params.of[MOE_PARAM_EXPERTS], first + nth);
+	uint32_t rank = moe_divide(expert, ll->by_local_experts), marked = expert + 1;
 
-	if (routed.expert != MOE_NONE && !moe_absent(rank)) {
-		slot = ll->buffer.shrink ? routed.entry : at;
-		((struct moe_entry *)(moe_routing_to(args, rank) +
-				      args->entries_at))[routed.entry] = {
-			place.token, slot, routed.position,
-			routed.expert - rank * ll->local_experts};
+	if (expert != MOE_NONE) {
+		marked |= moe_mark(args, expert, nth) ? MOE_FIRST_FOR_EXPERT : 0;
+		marked |= moe_mark(args, moe_rank_key(ll, rank), nth) ? MOE_FIRST_FOR_RANK : 0;
+		if (ll->by_node && moe_mark(args, moe_node_key(ll, rank), nth))
+			marked |= MOE_FIRST_FOR_NODE;
+		if (__builtin_expect(
+			    ll->layout == EPD_MOE_GROUPED && !(marked & MOE_FIRST_FOR_EXPERT), 0))
+			moe_fault(ll->buffer.state, EPD_ERR_INVALID, EPD_FAULT_MOE_TWICE,
+				  moe_rank(&ll->buffer), first + nth, 0, expert);
 	}
-	if (place.exists)
-		moe_handle_choices(ll)[at] = {routed.expert, slot};
+	moe_routing_get()->choices[at] = (uint16_t)marked;
 }
 
-/* Ends with a sync. The indices are on their way meanwhile. */
-EPD_DEVICE void moe_clear_tallies(const struct moe_ll *ll)
+/* Lists the put of a token to a rank behind a queue, or to our forwarder on that rank's node. */
+EPD_DEVICE void moe_list_token(const struct moe_ll_dispatch_args *args, uint32_t first,
+			       uint32_t nth, uint32_t rank)
 {
-	uint32_t skipped = (uint32_t)-(uintptr_t)ll->topk_idx % MOE_UNIT;
-	uint32_t bytes = moe_min(ll->tokens * moe_topk(ll), MOE_PREFETCHED_CHOICES) *
-			 (uint32_t)(ll->index_is_32 ? sizeof(int32_t) : sizeof(int64_t));
+	const struct moe_ll *ll = &args->ll;
+	uint32_t peer = ll->by_node ? epd_global(ll->buffer.peers)[rank].forwarder : rank;
+	uint32_t index = moe_tokens_before(
+		args, ll->by_node ? moe_node_key(ll, rank) : moe_rank_key(ll, rank), nth);
 
-	if (epd_thread_x() == MOE_THREADS - 1 && bytes >= skipped + MOE_UNIT)
-		epd_prefetch((const char *)ll->topk_idx + skipped,
-			     (bytes - skipped) / MOE_UNIT * MOE_UNIT);
-	MOE_FOR_EACH (expert, ll->params.of[MOE_PARAM_EXPERTS])
-		moe_tallies_get()->by_expert[expert] = 0;
-	MOE_FOR_EACH (peer, moe_world(&ll->buffer))
-		moe_tallies_get()->by_rank[peer] = 0;
+	moe_list_for(&ll->buffer, moe_lists_of(ll), MOE_TOKENS_LIST, peer)[index] = {
+		moe_our_slot(ll, peer, index), moe_staged_slot(ll, first + nth), ll->slot_bytes};
+}
+
+EPD_DEVICE void moe_place_choice(const struct moe_ll_dispatch_args *args, uint32_t first,
+				 uint32_t at)
+{
+	const struct moe_ll *ll = &args->ll;
+	uint32_t nth = moe_divide(at, args->by_topk), k = at - nth * moe_topk(ll);
+	uint32_t marked = moe_routing_get()->choices[at], expert = moe_named_expert(marked);
+	uint32_t rank = moe_divide(expert, ll->by_local_experts), by_rank = 0, position = 0;
+	size_t of_all = (size_t)first * moe_topk(ll) + at;
+	moe_word *extras = (moe_word *)(moe_staged_slot(ll, first + nth) + args->extras_at);
+
+	if (ll->has_weights)
+		extras[moe_extra_weights(args) + k] =
+			((const moe_word *)epd_global(ll->topk_weights))[of_all];
+	if (expert != MOE_NONE) {
+		if (ll->layout != EPD_MOE_PADDED)
+			position = by_rank = moe_tokens_before(args, moe_rank_key(ll, rank), nth);
+		if (ll->layout != EPD_MOE_PLAIN)
+			position = marked & MOE_FIRST_FOR_EXPERT
+					   ? moe_tokens_before(args, expert, nth)
+					   : MOE_REPEATED;
+		if (ll->buffer.has_queues &&
+		    (marked & (ll->by_node ? MOE_FIRST_FOR_NODE : MOE_FIRST_FOR_RANK)) &&
+		    !moe_heap(&ll->buffer, rank))
+			moe_list_token(args, first, nth, rank);
+	}
+	if (k == 0)
+		extras[MOE_EXTRA_TOKEN] = first + nth;
+	if (ll->layout == EPD_MOE_GROUPED)
+		extras[moe_extra_rank_positions(ll) + k] = by_rank;
+	epd_global(ll->handle.choices)[of_all] = extras[MOE_EXTRA_CHOICES + k] =
+		moe_choice_word(expert, position);
+}
+
+/* Moves a round's masks into the counts, between two syncs. */
+EPD_DEVICE void moe_end_round(const struct moe_ll_dispatch_args *args)
+{
+	epd_block_sync();
+	MOE_FOR_EACH (key, args->keys) {
+		moe_routing_get()->counts[key] = moe_tokens_before(args, key, args->round_tokens);
+		MOE_FOR_FROM (word, 0, args->mask_words, 1)
+			moe_routing_get()->masks[word * args->keys + key] = 0;
+	}
 	epd_block_sync();
 }
 
-/* Before moe_poll_finish: counts the first choices. */
-EPD_DEVICE void moe_begin_routing(const struct moe_ll *ll)
-{
-	uint32_t first = MOE_THREADS - 1 - epd_thread_x(),
-		 places = moe_whole_waves(ll->tokens << ll->list_shift);
-
-	if (first >= places)
-		return;
-
-	int64_t index = moe_index_in(ll, moe_listed_place(ll, first));
-	int64_t next = moe_index_in(ll, moe_listed_place(ll, first + MOE_THREADS));
-
-	MOE_FOR_EACH_APART (i, moe_min(places, MOE_EARLY_ENTRIES)) {
-		moe_routing_entries_get()->of[i] = moe_tally(ll, i, index);
-		index = next;
-	}
-}
-
-/* After moe_poll_finish: lists the first choices, then the rest. The tallies are then complete. */
-EPD_DEVICE void moe_end_routing(const struct moe_ll_dispatch_args *args)
-{
-	const struct moe_ll *ll = &args->ll;
-	uint32_t places = moe_whole_waves(ll->tokens << ll->list_shift);
-	int64_t next = -1;
-
-	MOE_FOR_EACH_APART (i, places) {
-		int64_t index = next;
-
-		if (i + MOE_THREADS >= MOE_EARLY_ENTRIES)
-			next = moe_index_in(ll, moe_listed_place(ll, i + MOE_THREADS));
-		moe_list(args, i,
-			 i < MOE_EARLY_ENTRIES ? moe_routing_entries_get()->of[i]
-					       : moe_tally(ll, i, index));
-	}
-	if (places > MOE_EARLY_ENTRIES)
-		epd_block_sync();
-}
-
-EPD_DEVICE void moe_send_routing(const struct moe_ll_dispatch_args *args)
+/* Writes each peer's control message: how many slots it has to look at, and its experts' counts. */
+EPD_DEVICE void moe_write_controls(const struct moe_ll_dispatch_args *args)
 {
 	const struct moe_ll *ll = &args->ll;
 	const struct moe_buffer *buffer = &ll->buffer;
-	const struct moe_tallies *tallies = moe_tallies_get();
 
-	/* A wave for each peer. The block's first sends the headers, and its last the entries. */
-	MOE_FOR_FROM (peer, (moe_wave() + MOE_WAVES - 1) % MOE_WAVES, moe_world(buffer),
-		      MOE_WAVES) {
-		moe_word *counts = (moe_word *)moe_routing_to(args, peer);
-		uint32_t first = peer * ll->local_experts,
-			 experts = ll->params.of[MOE_PARAM_EXPERTS];
+	MOE_FOR_EACH_APART (expert, ll->local_experts * moe_world(buffer)) {
+		uint32_t peer = moe_divide(expert, ll->by_local_experts);
 
-		if (moe_absent(peer))
-			continue;
-		MOE_FOR_FROM (local, moe_lane(), ll->local_experts, MOE_WAVE)
-			counts[local] =
-				first + local < experts ? tallies->by_expert[first + local] : 0;
-		if (moe_lane() == 0)
-			counts[ll->local_experts] = tallies->by_rank[peer];
+		if (!moe_absent(peer))
+			moe_expert_words(
+				moe_control_for(buffer, peer))[expert - peer * ll->local_experts] =
+				expert < ll->params.of[MOE_PARAM_EXPERTS]
+					? moe_tokens_before(args, expert, args->round_tokens)
+					: 0;
 	}
-	moe_send_headers(buffer, ll->params);
-	if (!buffer->has_queues)
-		return;
-	epd_block_sync();
-	MOE_FOR_EACH (peer, moe_world(buffer))
-		if (moe_call_state_get()->peers[peer] == MOE_BEHIND_QUEUE)
-			moe_put(buffer->state, moe_segment_at(ll, peer), moe_routing_to(args, peer),
-				args->entries_at +
-					tallies->by_rank[peer] * sizeof(struct moe_entry),
-				peer);
+	MOE_FOR_EACH (at, 2 * MOE_WAVE + moe_world(buffer)) {
+		/* The first waves have the choices to place. */
+		uint32_t peer = at - 2 * MOE_WAVE;
+
+		if (at < 2 * MOE_WAVE || moe_absent(peer))
+			continue;
+		uint32_t sent = moe_tokens_before(args, moe_rank_key(ll, peer), args->round_tokens),
+			 slots = ll->tokens;
+
+		if (!moe_heap(buffer, peer)) {
+			struct moe_peer *about = &epd_global(buffer->peers)[peer];
+
+			slots = ll->by_node ? moe_tokens_before(args, moe_node_key(ll, peer),
+								args->round_tokens)
+					    : sent;
+			epd_word_store(&about->listed[MOE_TOKENS_LIST],
+				       !ll->by_node || about->forwarder == peer ? slots : 0,
+				       EPD_SCOPE_DEVICE);
+		}
+		*moe_control_for(buffer, peer) = {ll->params,	     ll->tokens, 0,
+						  MOE_NO_DST_OFFSET, slots,	 sent};
+	}
+}
+
+/* A thread's index in the first round, which every block loads before it knows its item. */
+EPD_DEVICE int64_t moe_first_index(const struct moe_ll_dispatch_args *args)
+{
+	const struct moe_ll *ll = &args->ll;
+
+	return epd_thread_x() < moe_min(ll->tokens, args->round_tokens) * moe_topk(ll)
+		       ? moe_index_at(ll->topk_idx, ll->index_is_32, epd_thread_x())
+		       : -1;
+}
+
+/* By a whole block, whose keys are clear. It does not end with a sync. */
+EPD_DEVICE void moe_route(const struct moe_ll_dispatch_args *args, int64_t first_index)
+{
+	const struct moe_ll *ll = &args->ll;
+
+	MOE_FOR_FROM (first, 0, ll->tokens, args->round_tokens) {
+		uint32_t choices = moe_min(ll->tokens - first, args->round_tokens) * moe_topk(ll);
+
+		if (first)
+			moe_end_round(args);
+		MOE_FOR_EACH (at, choices)
+			moe_mark_choice(args, first, at,
+					first || at >= MOE_THREADS
+						? moe_index_at(ll->topk_idx, ll->index_is_32,
+							       first * moe_topk(ll) + at)
+						: first_index);
+		epd_block_sync();
+		MOE_FOR_EACH (at, choices)
+			moe_place_choice(args, first, at);
+	}
+	moe_write_controls(args);
 }
 
 #endif

@@ -1,0 +1,131 @@
+/*
+ * The kernels of low-latency combine. call.h has their outline. One has only what exact BF16 needs
+ * when the token's rank makes no partial sums, since every instruction that is fetched costs time.
+ */
+#ifndef EPD_MOE_LL_COMBINE_H
+#define EPD_MOE_LL_COMBINE_H
+
+#include "kernels/moe/ll/combine_node.h"
+#include "kernels/moe/ll/combine_receive.h"
+
+/* A handle of another shape may be too small to look into, and too few rows may be none. */
+EPD_DEVICE bool moe_handle_fits(const struct moe_ll_combine_args *args, struct moe_ll_handle head)
+{
+	return head.key == args->ll.key && head.rows <= args->rows;
+}
+
+EPD_DEVICE void moe_refuse_handle(const struct moe_ll_combine_args *args, struct moe_ll_handle head)
+{
+	const struct moe_buffer *buffer = &args->ll.buffer;
+	bool is_ours = head.key == args->ll.key;
+
+	moe_fault(buffer->state, is_ours ? EPD_ERR_RANGE : EPD_ERR_INVALID,
+		  is_ours ? EPD_FAULT_MOE_ROWS : EPD_FAULT_MOE_HANDLE, moe_rank(buffer), 0,
+		  is_ours ? head.rows : 0, is_ours ? args->rows : 0);
+	moe_ll_block_get()->refuses = true;
+}
+
+/*
+ * By the block that has finished the last item. A peer that was masked in the dispatch gets no
+ * rows, and so a refusal, or it would sum what an earlier call has left.
+ */
+EPD_DEVICE void moe_refuse_unanswered(const struct moe_ll *ll)
+{
+	MOE_FOR_EACH (peer, moe_world(&ll->buffer))
+		if (!moe_absent(peer) && epd_global(ll->handle.sources)[peer].records == MOE_NONE)
+			moe_call_state_get()->peers[peer] = MOE_DIFFERS;
+}
+
+/* Returns whether this block has posted. */
+template <bool GENERAL>
+EPD_DEVICE bool moe_combine_send(const struct moe_ll_combine_args *args, struct moe_ll_handle head)
+{
+	const struct moe_ll *ll = &args->ll;
+	bool by_node = false;
+	bool posts = moe_send_items(ll, [&](uint32_t item) {
+		if (__builtin_expect(moe_handle_fits(args, head), 1))
+			moe_combine_item<GENERAL>(args, item, head.routing_id);
+		else if (epd_thread_x() == 0)
+			moe_refuse_handle(args, head);
+	});
+
+	if (posts && ll->buffer.shrink && moe_handle_fits(args, head))
+		moe_refuse_unanswered(ll);
+	if (posts)
+		moe_signal_mapped(ll);
+	if (GENERAL && ll->by_node)
+		posts = moe_sum_node(args, &by_node);
+	if (!posts || !ll->buffer.has_queues)
+		return false;
+	moe_post_lists(ll, by_node ? MOE_SUMS_LIST : MOE_ROWS_LIST, sizeof(struct moe_header),
+		       moe_ready_bits(ll, by_node));
+	return true;
+}
+
+template <bool GENERAL>
+EPD_DEVICE void moe_combine_receive(const struct moe_ll_combine_args *args,
+				    struct moe_ll_handle head)
+{
+	const struct moe_ll *ll = &args->ll;
+	uint32_t worker = moe_worker(moe_receiver(), epd_blocks_x());
+
+	if (moe_wave() == 0) {
+		moe_watch_peers(ll, false, false);
+		if (moe_ticket() == 0)
+			moe_compare_headers(ll, head.routing_id);
+		if (GENERAL && moe_ticket() == 0 && args->sums_by_node)
+			moe_check_routes(ll);
+	}
+	if (worker == MOE_NONE || !moe_handle_fits(args, head))
+		return;
+	MOE_FOR_FROM (task, worker, ll->tokens * args->sums.parts, epd_blocks_x() * MOE_WORKERS)
+		moe_sum_token<GENERAL>(args, moe_sum_task_at(args, args->sums, task));
+}
+
+/* The block that has posted empties the lists. With `flushes`, x is the caller's again at the end.
+ */
+EPD_DEVICE void moe_end_queues(const struct moe_ll_combine_args *args, bool has_posted)
+{
+	const struct moe_ll *ll = &args->ll;
+	bool flushes = args->flushes &&
+		       (ll->phases == MOE_RECEIVES ? moe_ticket() == 0
+						   : has_posted && ll->phases != MOE_SENDS);
+
+	if (!has_posted && !flushes)
+		return;
+	epd_block_sync();
+	MOE_FOR_EACH (peer, moe_world(&ll->buffer)) {
+		struct moe_peer *about = &epd_global(ll->buffer.peers)[peer];
+
+		about->listed[MOE_ROWS_LIST] = about->listed[MOE_SUMS_LIST] = 0;
+		if (flushes && !moe_heap(&ll->buffer, peer))
+			moe_flush_both(ll->buffer.state, peer);
+	}
+}
+
+template <bool GENERAL> EPD_DEVICE void moe_combine(const struct moe_ll_combine_args *args)
+{
+	const struct moe_ll *ll = &args->ll;
+	struct moe_ll_handle head = *epd_global(ll->handle.head);
+	bool has_posted;
+
+	if (!moe_ll_open(ll, [] {}))
+		return;
+	has_posted = (ll->phases & MOE_SENDS) && moe_combine_send<GENERAL>(args, head);
+	if (ll->phases & MOE_RECEIVES)
+		moe_combine_receive<GENERAL>(args, head);
+	moe_end_queues(args, has_posted);
+	moe_ll_close(ll);
+}
+
+MOE_KERNEL(moe_ll_combine, struct moe_ll_combine_args)
+{
+	moe_combine<false>(&args);
+}
+
+MOE_KERNEL(moe_ll_general_combine, struct moe_ll_combine_args)
+{
+	moe_combine<true>(&args);
+}
+
+#endif

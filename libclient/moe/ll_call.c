@@ -1,0 +1,84 @@
+#include "libclient/moe/ll_call.h"
+
+enum {
+	LEAST_TEAM = 4 /* the lanes that write one WQE */
+};
+
+int moe_ll_refuse_if(bool is_set, const char *name, const char *needs)
+{
+	return is_set ? fail(EPD_ERR_INVALID, "%s is set, which needs %s", name, needs) : 0;
+}
+
+/* Peers that are no rails get no rows by node. Otherwise a block's lanes are shared among them. */
+static uint8_t team_for(const struct epd_moe *moe, bool by_node)
+{
+	uint32_t team = (uint32_t)least_of(LEAST_TEAM, moe->build.wave_size);
+
+	while (!(by_node && moe->rails.count) && team < moe->build.wave_size &&
+	       2 * team * (uint32_t)moe->workspace.job->world <= moe->build.threads)
+		team *= 2;
+	return (uint8_t)team;
+}
+
+int moe_ll_complete(const struct epd_moe *moe, struct moe_ll *ll, const void *handle,
+		    uint64_t list_bytes)
+{
+	const uint32_t *params = ll->params.of;
+	uint32_t ranks = (uint32_t)moe->workspace.job->world;
+	uint32_t layout[] = {params[MOE_PARAM_EXPERTS],
+			     params[MOE_PARAM_TOPK],
+			     params[MOE_PARAM_TOKEN_CAP],
+			     ll->tokens,
+			     ll->layout,
+			     ranks,
+			     (uint32_t)moe->workspace.job->rank,
+			     moe->buffer.shrink};
+
+	if (ll->tokens > params[MOE_PARAM_TOKEN_CAP])
+		return fail(EPD_ERR_LIMIT, "%u tokens are more than the token cap of %u",
+			    ll->tokens, params[MOE_PARAM_TOKEN_CAP]);
+	TRY(args_check_array("handle", handle, 1, MOE_ALIGNMENT));
+	moe_place_handle(ll, ranks, handle);
+	ll->buffer = moe->buffer;
+	ll->params_hash = moe_params_hash(&ll->params);
+	ll->key = moe_digest(layout, sizeof(layout) / sizeof(layout[0])) % UINT32_MAX;
+	ll->by_local_experts = moe_divisor_of(ll->local_experts);
+	ll->has_leader = moe->buffer.has_queues || moe->buffer.single_poller[MOE_DATA_READY];
+	ll->team = team_for(moe, ll->by_node);
+	ll->rails = (uint8_t)moe->rails.count;
+	ll->rail_qps = moe->rails.second_set && moe->rails.count ? 2 : 1;
+	ll->own_lists = list_bytes <= MOE_OWN_LIST_BYTES ? moe->own_lists : NULL;
+	return args_check_array("wait_ns", ll->wait_ns, 0, sizeof(int64_t));
+}
+
+struct moe_work_slices moe_ll_work_slices(const struct epd_moe *moe, uint32_t blocks,
+					  uint32_t row_bytes, uint32_t part_bytes,
+					  uint32_t most_shift)
+{
+	uint32_t ranks = (uint32_t)moe->workspace.job->world, waves = blocks * moe->build.workers;
+	struct moe_work_slices work_slices = {.by_ranks = moe_divisor_of(ranks),
+					      .per_source = waves / ranks ?: 1};
+
+	work_slices.count = work_slices.per_source * ranks;
+	work_slices.waves = (uint32_t)least_of(waves, work_slices.count);
+	while (work_slices.part_shift < most_shift &&
+	       2U << work_slices.part_shift <= work_slices.per_source &&
+	       row_bytes > part_bytes << work_slices.part_shift)
+		work_slices.part_shift++;
+	work_slices.part_bytes =
+		(uint32_t)round_up(ceil_div(row_bytes, 1U << work_slices.part_shift),
+				   (uint64_t)moe->build.wave_size * UNIT_BYTES);
+	return work_slices;
+}
+
+void moe_ll_describe_launch(const struct epd_moe *moe, struct moe_call *call)
+{
+	struct moe_inflight *inflight = call->inflight;
+	struct moe_ll *ll = &inflight->args.ll;
+
+	ll->phases = call->is_whole ? MOE_SENDS | MOE_RECEIVES : MOE_SENDS;
+	ll->which = MOE_NEXT;
+	call->launch = (struct moe_kernel_launch){inflight->kernel,
+						  call->is_whole ? inflight->blocks : ll->items,
+						  moe->build.threads, ll, inflight->args_size};
+}

@@ -1,0 +1,36 @@
+/* What the host's sides of low-latency dispatch and combine share. */
+#ifndef EPD_CLIENT_MOE_LL_CALL_H
+#define EPD_CLIENT_MOE_LL_CALL_H
+
+#include "libclient/moe/arguments.h"
+#include "libclient/moe/call.h"
+
+enum {
+	MOE_MOST_PART_SHIFT = 4
+};
+
+static inline struct moe_divisor moe_divisor_of(uint32_t divisor)
+{
+	return (struct moe_divisor){(1ULL << 63) / divisor + 1};
+}
+
+/* Fails, naming the argument, if it `is_set` though the call's other arguments give it no use. */
+int moe_ll_refuse_if(bool is_set, const char *name, const char *needs);
+
+/*
+ * Completes a call that is shaped and laid out, and whose `tokens`, `wait_ns` and `by_node` are
+ * set. Its lists of puts take `list_bytes`.
+ */
+int moe_ll_complete(const struct epd_moe *moe, struct moe_ll *ll, const void *handle,
+		    uint64_t list_bytes);
+
+/* Shares rows among the worker waves of `blocks`. A row has at most 1 << `most_shift` parts. */
+struct moe_work_slices moe_ll_work_slices(const struct epd_moe *moe, uint32_t blocks,
+					  uint32_t row_bytes, uint32_t part_bytes,
+					  uint32_t most_shift);
+
+/* Describes the launch of the send, or of the whole call. `inflight` has the arguments and blocks.
+ */
+void moe_ll_describe_launch(const struct epd_moe *moe, struct moe_call *call);
+
+#endif
