@@ -145,6 +145,18 @@ EPD_DEVICE bool moe_needs_no_copy(const struct moe_ll_combine_args *args, uint32
 	return args->zero_copy && (args->ll.layout == EPD_MOE_PLAIN || !(group & (group - 1)));
 }
 
+/* By one thread. With `signals` the row goes at once, so that it crosses while later experts run.
+ */
+template <bool GENERAL>
+EPD_DEVICE void moe_queue_row(const struct moe_ll_combine_args *args, uint32_t peer,
+			      struct epd_put_item put)
+{
+	if (GENERAL && args->signals)
+		moe_put(args->ll.buffer.state, put.to, put.from, put.bytes, peer);
+	else
+		moe_list_append(&args->ll, MOE_ROWS_LIST, peer, put);
+}
+
 /* By a whole wave: returns one row, for the choices in `group`. With queues, rows have one part. */
 template <bool GENERAL>
 EPD_DEVICE void moe_return_group(const struct moe_ll_combine_args *args, struct moe_returning task,
@@ -167,8 +179,9 @@ EPD_DEVICE void moe_return_group(const struct moe_ll_combine_args *args, struct 
 					      task.token));
 	} else if (moe_needs_no_copy(args, group)) {
 		if (moe_lane() == 0)
-			moe_list_append(ll, MOE_ROWS_LIST, task.peer,
-					{to, moe_x_row_of(args, task.rows[top]), args->row_bytes});
+			moe_queue_row<GENERAL>(
+				args, task.peer,
+				{to, moe_x_row_of(args, task.rows[top]), args->row_bytes});
 		return;
 	} else {
 		index = moe_take_slot(args);
@@ -188,7 +201,7 @@ EPD_DEVICE void moe_return_group(const struct moe_ll_combine_args *args, struct 
 		moe_send_spare(buffer->state, index - args->batched_slots, {to, slot, bytes},
 			       task.peer);
 	else if (moe_lane() == 0)
-		moe_list_append(ll, MOE_ROWS_LIST, task.peer, {to, slot, bytes});
+		moe_queue_row<GENERAL>(args, task.peer, {to, slot, bytes});
 }
 
 /* How far a wave has come. By source it counts slices and parts, and by expert experts and rows. */
