@@ -4,7 +4,7 @@
 #include "libclient/moe/formats.h"
 
 enum {
-	/* The hinted outbox takes this many times an even share of combine's rows in one go. */
+	/* The hinted outbox takes this many times an even share of the rows for other ranks. */
 	HINTED_SKEW = 2,
 	SLOTS_PER_SPARE = 8,
 	STRIDE_MULTIPLE = 8,
@@ -223,7 +223,7 @@ static int add_combine(const struct moe_space *space, const struct epd_moe_ll_co
 	TRY(moe_shape_ll_combine(given, ranks, space->shrink, &args));
 	need = combine_need(space, &args, least_outbox(&args.ll, ranks, 0));
 	if (node_size < ranks && !space->shrink)
-		need.outbox = most_of(need.outbox, HINTED_SKEW * need.inbox);
+		need.outbox = most_of(need.outbox, HINTED_SKEW * (need.inbox - need.inbox / ranks));
 	*bytes = most_of(*bytes, moe_bytes_for(space, need));
 	if (given->sums != EPD_MOE_SUMS_BY_NODE || args.wire.format != MOE_FORMAT_BF16 ||
 	    space->shrink || node_size >= ranks || node_size == 1)
