@@ -39,6 +39,22 @@ static int check_unused(const struct epd_moe_ll_dispatch_args *given,
 				"tiled_scales", "scales of 4 bytes, and no out_scale_strides");
 }
 
+/* The limit keeps the bytes that the scales span within 64 bits. */
+static int check_out_strides(const struct epd_moe_ll_dispatch_args *given,
+			     const struct moe_ll_dispatch_args *args)
+{
+	const uint64_t *strides = given->out_scale_strides;
+
+	if (most_of(strides[0], strides[1]) > INT32_MAX)
+		return fail(EPD_ERR_LIMIT, "out_scale_strides are %ju and %ju, and %d is the most",
+			    (uintmax_t)strides[0], (uintmax_t)strides[1], INT32_MAX);
+	if ((!strides[0] && strides[1] && args->rows > 1 && args->row.scale_count) ||
+	    (strides[0] && !strides[1] && args->row.scale_count > 1))
+		return fail(EPD_ERR_INVALID,
+			    "one of out_scale_strides is 0, so scales would overwrite each other");
+	return 0;
+}
+
 /* Sets the strides of the scales. Returns how many scales the output spans. */
 static uint64_t place_scales(const struct epd_moe_ll_dispatch_args *given, uint32_t ranks,
 			     struct moe_ll_dispatch_args *args)
@@ -193,6 +209,7 @@ static int prepare(struct epd_moe *moe, const void *caller_args, struct moe_call
 	args->alignment = given.expert_alignment ?: 1;
 	args->by_alignment = moe_divisor_of(args->alignment);
 	args->ll.by_node = call->is_whole && moe->rails.by_node;
+	TRY(check_out_strides(&given, args));
 	scale_span = place_scales(&given, ranks, args);
 	TRY(moe_lay_out_ll_dispatch(&moe->space, args, &list_bytes));
 	TRY(moe_ll_complete(moe, &args->ll, given.handle, list_bytes));
