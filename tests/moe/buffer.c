@@ -3,21 +3,42 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-#include "tests/rigs/data/array.h"
+#include "tests/moe/ll.h"
 
 enum {
 	FENCE_BYTES = 4096
 };
 
-uint64_t buffer_bytes_for(const struct scene *scene, int nodes, bool shrink)
+uint64_t buffer_ht_bytes(const struct scene *scene, int nodes, bool shrink)
 {
 	uint32_t world = (uint32_t)scene->world;
-	uint64_t ll, ht;
+	uint64_t bytes;
 
-	CHECK_OK(epd_moe_ll_bytes(&scene->shape, world, shrink, &ll));
 	CHECK_OK(epd_moe_ht_bytes(&scene->shape, world, howmany(world, (uint32_t)nodes),
-				  scene->blocks, shrink, &ht));
-	return MAX(ll, MIN(ht, case_setting("TEST_BUFFER_MIB", 4) * MIB));
+				  scene->blocks, shrink, &bytes));
+	return MIN(bytes, case_setting("TEST_BUFFER_MIB", 4) * MIB);
+}
+
+uint64_t buffer_ll_bytes(const struct rank *rank, const struct scene *scene, bool shrink)
+{
+	uint32_t members[MAX_WORLD] = {0};
+	uint64_t bytes = 0;
+
+	for (int peer = 0; peer < rank->world; peer++)
+		members[rank_node_of(rank, peer)]++;
+	for (int node = 0; node < rank_nodes(rank); node++)
+		bytes = MAX(bytes, ll_heap_bytes(scene, members[node], shrink));
+	return bytes;
+}
+
+struct epd_moe_options buffer_options_for(const struct rank *rank, const struct scene *scene,
+					  bool shrink)
+{
+	return (struct epd_moe_options){.bytes = buffer_ll_bytes(rank, scene, shrink),
+					.ll_blocks = 2,
+					.shrink = shrink,
+					.in_place_bytes =
+						scene->in_place ? ll_arena_bytes(scene) : 0};
 }
 
 int buffer_try_open(struct rank *rank, struct epd_moe_options options)
@@ -33,6 +54,8 @@ int buffer_try_open(struct rank *rank, struct epd_moe_options options)
 	if (status)
 		return status;
 	rank->shrink = options.shrink;
+	rank->arenas[PLACE_IN_PLACE].device = epd_moe_in_place_rows(rank->moe);
+	CHECK(!rank->arenas[PLACE_IN_PLACE].device == !options.in_place_bytes);
 	CHECK_OK(epd_alloc(rank->job, FENCE_BYTES, (void **)&rank->fence));
 	CHECK_EQUAL(epd_moe_nodes(rank->moe), rank_nodes(rank));
 	if (getenv("TEST_FNUZ"))
@@ -52,6 +75,7 @@ void buffer_close(struct rank *rank)
 	/* On a GPU, freeing memory can wait for another rank's kernel. */
 	if (rank_on_gpu(rank))
 		rank_meet(rank);
+	arena_reset(rank, PLACE_IN_PLACE);
 	EXPECT_OK(rank, epd_moe_destroy(rank->moe));
 	CHECK_OK(epd_copy(rank->job, fence, rank->fence, sizeof(fence)));
 	EXPECT(rank, is_filled(fence, sizeof(fence), 0), "a write past the buffer");

@@ -4,8 +4,13 @@
 
 #include "tests/rigs/data/rank.h"
 
-/* What the size functions ask for. High throughput gets no more than $TEST_BUFFER_MIB. */
-uint64_t buffer_bytes_for(const struct scene *scene, int nodes, bool shrink);
+/* What epd_moe_ht_bytes asks for, but no more than $TEST_BUFFER_MIB. */
+uint64_t buffer_ht_bytes(const struct scene *scene, int nodes, bool shrink);
+/* What epd_moe_ll_bytes_for asks for on this job's nodes; if those differ, the most for any. */
+uint64_t buffer_ll_bytes(const struct rank *rank, const struct scene *scene, bool shrink);
+/* The least that the scene's low-latency calls may be given. */
+struct epd_moe_options buffer_options_for(const struct rank *rank, const struct scene *scene,
+					  bool shrink);
 
 /* Collective. `size` and `kernels` are filled in, and `bytes` of 0 suits a plain scene. */
 void buffer_open(struct rank *rank, struct epd_moe_options options);

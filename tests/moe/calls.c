@@ -65,18 +65,18 @@ void calls_check_guards(struct calls *calls)
 
 void calls_check_failed(struct calls *calls, enum call call)
 {
-	const struct ll *ll = &calls->ll;
 	const struct ht *ht = &calls->ht;
 	const struct array *outputs[CALL_COUNT][6] = {
-		[LL_DISPATCH] = {&ll->out, &ll->scales, &ll->counts, &ll->sources, &ll->ranges},
-		[LL_COMBINE] = {&ll->sums},
 		[HT_PLAN] = {&ht->expert_rows, &ht->prefix},
 		[HT_DISPATCH] = {&ht->out, &ht->out_scales, &ht->out_idx, &ht->out_weights,
 				 &ht->sources},
 		[HT_COMBINE] = {&ht->sums, &ht->weight_sums}};
 
+	if (call < HT_PLAN)
+		(call == LL_DISPATCH ? ll_check_failed_dispatch
+				     : ll_check_failed_combine)(&calls->ll);
 	for (const struct array **each = outputs[call]; *each; each++)
-		EXPECT(ll->rank, is_filled(array_fetch(ll->rank, *each), (*each)->bytes, UINT8_MAX),
+		EXPECT(ht->rank, is_filled(array_fetch(ht->rank, *each), (*each)->bytes, UINT8_MAX),
 		       "%s of failed call %d is not all ones", (*each)->name, call);
 }
 

@@ -1,129 +1,17 @@
+/* Loads a scene's inputs, and makes its low-latency calls. */
 #include "tests/moe/ll.h"
 
-#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
-#include "tests/rigs/data/reference.h"
-
-static struct array new_optional(struct ll *ll, const char *name, unsigned number, size_t bytes)
-{
-	uint32_t dice = scene_choice(&ll->scene, ll->rank->rank, CHOICE_OPTIONAL, UINT16_MAX);
-
-	return array_new(ll->rank, name, PLACE_PRIVATE, dice >> 2 * number & 3 ? bytes : 0);
-}
-
-static void make_dispatch_arrays(struct ll *ll, size_t tokens, enum epd_moe_index index)
-{
-	const struct scene *scene = &ll->scene;
-	struct rank *rank = ll->rank;
-	size_t experts = scene_local_experts(scene), world = (size_t)rank->world;
-	size_t hidden = scene->shape.hidden, rows = experts * ll->rows;
-	enum place side = array_place(rank, scene, CHOICE_SIDE_PLACE);
-	uint64_t handle_bytes;
-
-	CHECK_OK(epd_moe_ll_handle_bytes(&scene->shape, (uint32_t)world, &handle_bytes));
-	ll->x = array_new(rank, "x", array_place(rank, scene, CHOICE_X_PLACE), tokens * hidden * 2);
-	ll->idx =
-		array_new(rank, "topk_idx", side, tokens * scene->shape.topk * index_bytes(index));
-	ll->out = array_new(rank, "out", array_place(rank, scene, CHOICE_OUT_PLACE),
-			    rows * hidden * (scene->format == EPD_MOE_BF16 ? 2 : 1));
-	ll->scales = array_new(rank, "out_scales", side,
-			       rows * scale_words_of(scene->shape.hidden, scene->format) * 4);
-	ll->counts = array_new(rank, "counts", side, experts * sizeof(int32_t));
-	ll->handle = array_new(rank, "handle", side, handle_bytes);
-	ll->sources = new_optional(ll, "source_tokens", 0, rows * sizeof(int32_t));
-	ll->ranges = new_optional(ll, "ranges", 1, experts * world * sizeof(int64_t));
-	ll->totals = new_optional(ll, "total_counts", 2, experts * sizeof(int32_t));
-	ll->dispatch_waits = new_optional(ll, "wait_ns", 3, world * sizeof(int64_t));
-	ll->origins = array_new(rank, "origins", PLACE_PRIVATE, rows * sizeof(uint64_t));
-}
-
-static void make_dispatch(struct ll *ll)
-{
-	uint32_t tokens = scene_tokens(&ll->scene, ll->rank->rank);
-	enum epd_moe_index index = scene_choice(&ll->scene, ll->rank->rank, CHOICE_INDEX, 2);
-
-	make_dispatch_arrays(ll, tokens, index);
-	ll->dispatch = (struct epd_moe_ll_dispatch_args){.size = sizeof(ll->dispatch),
-							 .shape = ll->scene.shape,
-							 .tokens = tokens,
-							 .index = index,
-							 .format = ll->scene.format,
-							 .x = ll->x.device,
-							 .topk_idx = ll->idx.device,
-							 .out = ll->out.device,
-							 .out_scales = ll->scales.device,
-							 .counts = ll->counts.device,
-							 .handle = ll->handle.device,
-							 .source_tokens = ll->sources.device,
-							 .ranges = ll->ranges.device,
-							 .total_counts = ll->totals.device,
-							 .wait_ns = ll->dispatch_waits.device};
-}
-
-/* Gives the stride to pass. */
-static uint64_t make_answers(struct ll *ll)
-{
-	const struct scene *scene = &ll->scene;
-	uint32_t padding = 8 * scene_choice(scene, ll->rank->rank, CHOICE_STRIDE, 3);
-	enum place place = array_place(ll->rank, scene, CHOICE_ANSWER_PLACE);
-
-	if (scene->echo) {
-		ll->answers = ll->out;
-		return 0;
-	}
-	if (scene->zero_copy && place == PLACE_PRIVATE)
-		place = PLACE_HEAP;
-	ll->answers = array_new(ll->rank, "the combine's x", place,
-				scene_local_experts(scene) * ll->rows *
-					(scene->shape.hidden + padding) * 2);
-	return padding ? scene->shape.hidden + padding : 0;
-}
-
-static void make_combine(struct ll *ll)
-{
-	struct rank *rank = ll->rank;
-	size_t tokens = ll->dispatch.tokens, slots = tokens * ll->scene.shape.topk;
-	uint64_t stride = make_answers(ll);
-
-	ll->combine_idx = array_new(rank, "the combine's topk_idx", PLACE_PRIVATE, ll->idx.bytes);
-	ll->weights = array_new(rank, "topk_weights", PLACE_PRIVATE, slots * sizeof(float));
-	ll->sums = array_new(rank, "the combine's out",
-			     array_place(rank, &ll->scene, CHOICE_SUM_PLACE), ll->x.bytes);
-	ll->combine_waits =
-		new_optional(ll, "the combine's wait_ns", 4, rank->world * sizeof(int64_t));
-	ll->combine = (struct epd_moe_ll_combine_args){.size = sizeof(ll->combine),
-						       .shape = ll->scene.shape,
-						       .tokens = ll->dispatch.tokens,
-						       .index = ll->dispatch.index,
-						       .logfmt = ll->scene.logfmt,
-						       .zero_copy = ll->scene.zero_copy,
-						       .x = ll->answers.device,
-						       .x_stride = stride,
-						       .topk_idx = ll->combine_idx.device,
-						       .topk_weights = ll->weights.device,
-						       .handle = ll->handle.device,
-						       .out = ll->sums.device,
-						       .wait_ns = ll->combine_waits.device};
-}
-
-struct ll ll_new(struct rank *rank, struct scene scene)
-{
-	struct ll ll = {rank, scene, .rows = (size_t)rank->world * scene.shape.token_cap,
-			.dispatches = 1};
-
-	make_dispatch(&ll);
-	make_combine(&ll);
-	ll_load(&ll);
-	return ll;
-}
+#include "tests/rigs/data/sums.h"
 
 struct route ll_combine_route(const struct ll *ll, uint32_t token)
 {
 	struct route sent = scene_route(&ll->scene, ll->rank->rank, token), route = sent;
 	uint32_t topk = ll->scene.shape.topk;
 
-	if (token % 4 != 3)
+	if (token % 4 != 3 || !scene_is_padded(&ll->scene))
 		return route;
 	for (uint32_t slot = 0; slot < topk; slot++)
 		route.experts[slot] = sent.experts[(slot + 1) % topk];
@@ -131,20 +19,47 @@ struct route ll_combine_route(const struct ll *ll, uint32_t token)
 	return route;
 }
 
-static void load_token(struct ll *ll, uint32_t token)
+static void load_routing(struct ll *ll)
 {
-	const struct epd_moe_shape *shape = &ll->scene.shape;
-	struct route sent = scene_route(&ll->scene, ll->rank->rank, token);
-	struct route summed = ll_combine_route(ll, token);
-	size_t first = (size_t)token * shape->topk;
+	const struct array *inputs[] = {&ll->idx, &ll->in_weights, &ll->combine_idx, &ll->weights,
+					NULL};
 
-	scene_token(&ll->scene, ll->rank->rank, token,
-		    (uint16_t *)ll->x.host + (size_t)token * shape->hidden);
-	for (uint32_t slot = 0; slot < shape->topk; slot++) {
-		index_set(&ll->idx, ll->dispatch.index, first + slot, sent.experts[slot]);
-		index_set(&ll->combine_idx, ll->dispatch.index, first + slot, summed.experts[slot]);
-		((float *)ll->weights.host)[first + slot] = summed.weights[slot];
+	for (size_t token = 0, at = 0; token < scene_tokens(&ll->scene, ll->rank->rank); token++) {
+		struct route sent = scene_route(&ll->scene, ll->rank->rank, (uint32_t)token);
+		struct route summed = ll_combine_route(ll, (uint32_t)token);
+
+		for (uint32_t slot = 0; slot < ll->scene.shape.topk; slot++, at++) {
+			index_set(&ll->idx, ll->dispatch.index, at, sent.experts[slot]);
+			if (ll->in_weights.bytes)
+				((float *)ll->in_weights.host)[at] = sent.weights[slot];
+			if (!ll->weights.bytes)
+				continue;
+			index_set(&ll->combine_idx, ll->dispatch.index, at, summed.experts[slot]);
+			((float *)ll->weights.host)[at] = summed.weights[slot];
+		}
 	}
+	for (const struct array **each = inputs; *each; each++)
+		array_store(ll->rank, *each);
+}
+
+static void load_token(struct ll *ll, uint32_t token, uint32_t tokens)
+{
+	const struct scene *scene = &ll->scene;
+	const uint64_t *strides = ll->dispatch.scale_strides;
+	size_t width = ll_scale_width(scene), first = token * (strides[0] ?: scene->scale_count);
+	char *scales = zeroed(scene->scale_count, width);
+
+	ll_sent_token(scene, ll->rank->rank, token,
+		      (char *)ll->x.host + token * (ll->x.bytes / tokens), scales);
+	for (size_t scale = 0; scale < scene->scale_count; scale++)
+		memcpy((char *)ll->in_scales.host + (first + scale * (strides[1] ?: 1)) * width,
+		       scales + scale * width, width);
+	free(scales);
+	for (int i = 0; i < 2; i++)
+		if (ll->biases[i].bytes)
+			scene_answer(scene, -1 - i, ll->rank->rank, token,
+				     (char *)ll->biases[i].host +
+					     token * (ll->biases[i].bytes / tokens));
 }
 
 static void load_statistic(struct ll *ll, const struct array *array, enum epd_moe_index type)
@@ -156,14 +71,30 @@ static void load_statistic(struct ll *ll, const struct array *array, enum epd_mo
 
 void ll_load(struct ll *ll)
 {
-	const struct array *inputs[] = {&ll->x, &ll->idx, &ll->combine_idx, &ll->weights, NULL};
-	const struct array *outputs[] = {&ll->out,    &ll->scales, &ll->counts, &ll->sources,
-					 &ll->ranges, &ll->sums,   NULL};
+	const struct array *inputs[] = {&ll->x,		&ll->in_scales, &ll->global_scale,
+					&ll->biases[0], &ll->biases[1], NULL};
+	const struct array *outputs[] = {&ll->out,
+					 &ll->scales,
+					 &ll->counts,
+					 &ll->sources,
+					 &ll->ranges,
+					 &ll->row_weights,
+					 &ll->out_idx,
+					 &ll->expert_ends,
+					 &ll->source_ends,
+					 &ll->token_rows,
+					 &ll->sums,
+					 &ll->returned_weights,
+					 NULL};
 	char *doing = stpcpy(ll->rank->doing, "low latency, ");
+	uint32_t tokens = scene_tokens(&ll->scene, ll->rank->rank);
 
 	scene_describe(&ll->scene, doing, sizeof(ll->rank->doing) - strlen(ll->rank->doing));
-	for (uint32_t token = 0; token < scene_tokens(&ll->scene, ll->rank->rank); token++)
-		load_token(ll, token);
+	load_routing(ll);
+	for (uint32_t token = 0; token < tokens; token++)
+		load_token(ll, token, tokens);
+	if (ll->global_scale.bytes)
+		*(float *)ll->global_scale.host = ll_global_scale(&ll->scene, ll->rank->rank);
 	for (const struct array **each = inputs; *each; each++)
 		array_store(ll->rank, *each);
 	for (const struct array **each = outputs; *each; each++)
@@ -173,21 +104,58 @@ void ll_load(struct ll *ll)
 	load_statistic(ll, &ll->combine_waits, EPD_MOE_INT64);
 }
 
+float ll_answer_weight(const struct scene *scene, int owner, int rank, uint32_t token,
+		       uint32_t slot)
+{
+	return (float)scene_word(scene, rank, token, (uint32_t)owner * EPD_MOE_MAX_TOPK + slot);
+}
+
+static void answer_choice(struct ll *ll, const struct arrivals *at, uint32_t slot)
+{
+	const struct epd_moe_ll_combine_args *args = &ll->combine;
+	const struct scene *scene = &ll->scene;
+	size_t stride = (args->x_stride ?: scene->shape.hidden) * type_bytes(scene->type);
+	size_t row = (size_t)at->row_of[slot], local = (size_t)at->locals[slot];
+	bool plain = scene->layout == EPD_MOE_PLAIN;
+
+	if (!scene->echo)
+		scene_answer(scene, plain ? ll->rank->rank : at->route.experts[slot], at->source,
+			     at->token, (char *)ll->answers.host + row * stride);
+	if (ll->answer_weights.bytes)
+		((float *)ll->answer_weights.host)[plain ? row * scene->shape.topk + slot : row] =
+			ll_answer_weight(scene, ll->rank->rank, at->source, at->token, slot);
+	if (ll->signals.bytes) {
+		size_t signal = args->signal_rows ? (at->seen[local] - 1) / args->signal_rows : 0;
+
+		((uint32_t *)ll->signals.host)[local * args->signals_per_expert + signal] =
+			LL_SIGNAL_VALUE + local % 2;
+	}
+}
+
+void ll_acquire(struct ll *ll)
+{
+	struct rank *rank = ll->rank;
+
+	EXPECT_OK(rank, epd_moe_in_place_acquire(rank->moe, rank->stream) ?: epd_sync(rank->job));
+}
+
+/* Signals that stand for no row are never set. */
 void ll_answer(struct ll *ll)
 {
-	size_t stride = ll->combine.x_stride ?: ll->scene.shape.hidden;
-	uint32_t experts = scene_local_experts(&ll->scene);
-	const uint64_t *origins = ll->origins.host;
-	const int32_t *counts = ll->counts.host;
-
-	if (ll->scene.echo)
-		return;
-	for (uint32_t local = 0; local < experts; local++)
-		for (size_t row = local * ll->rows, end = row + counts[local]; row < end; row++)
-			scene_answer(&ll->scene, ll->rank->rank * (int)experts + (int)local,
-				     (int)(origins[row] >> 32), (uint32_t)origins[row],
-				     (uint16_t *)ll->answers.host + row * stride);
-	array_store(ll->rank, &ll->answers);
+	if (ll->scene.in_place && !ll->dispatch.acquires)
+		ll_acquire(ll);
+	if (ll->scene.in_place)
+		array_poison(ll->rank, &ll->answers);
+	if (ll->signals.bytes)
+		memset(ll->signals.host, 0, ll->signals.bytes);
+	for (struct arrivals at = arrivals_start(ll); arrivals_next(&at);)
+		for (uint32_t slot = 0; slot < ll->scene.shape.topk; slot++)
+			if (at.locals[slot] >= 0)
+				answer_choice(ll, &at, slot);
+	if (!ll->scene.echo)
+		array_store(ll->rank, &ll->answers);
+	array_store(ll->rank, &ll->answer_weights);
+	array_store(ll->rank, &ll->signals);
 }
 
 int ll_dispatch(struct ll *ll, uint64_t *ticket)
@@ -205,31 +173,48 @@ void ll_receive(struct ll *ll, uint64_t ticket)
 	EXPECT_OK(ll->rank, epd_moe_ll_receive(ll->rank->moe, ticket, ll->rank->stream));
 }
 
-/* Once a send has run, its inputs are the caller's again; here they are spoilt. */
-static void call(struct ll *ll, int (*send)(struct ll *, uint64_t *), const struct array *input)
+void ll_make(struct ll *ll, int (*send)(struct ll *, uint64_t *), bool takes_ticket)
 {
-	bool split = scene_choice(&ll->scene, ll->rank->rank, CHOICE_SPLIT, 2);
+	uint64_t ticket = 0;
+
+	EXPECT_OK(ll->rank, send(ll, takes_ticket ? &ticket : NULL));
+	if (takes_ticket)
+		ll_receive(ll, ticket);
+}
+
+/* Once a send has run, `inputs` are the caller's again; here they are spoilt. */
+static void call(struct ll *ll, int (*send)(struct ll *, uint64_t *),
+		 const struct array *const *inputs)
+{
+	enum choice choice = send == ll_dispatch ? CHOICE_SPLIT : CHOICE_COMBINE_SPLIT;
+	bool split = scene_choice(&ll->scene, ll->rank->rank, choice, 2);
 	uint64_t ticket;
 
 	EXPECT_OK(ll->rank, send(ll, split ? &ticket : NULL));
-	if (split && input) {
+	if (!split)
+		return;
+	if (inputs)
 		EXPECT_OK(ll->rank, epd_sync(ll->rank->job));
-		array_poison(ll->rank, input);
-	}
-	if (split)
-		ll_receive(ll, ticket);
+	for (; inputs && *inputs; inputs++)
+		array_poison(ll->rank, *inputs);
+	ll_receive(ll, ticket);
 }
 
 void ll_run_dispatch(struct ll *ll)
 {
-	call(ll, ll_dispatch, &ll->x);
+	call(ll, ll_dispatch,
+	     (const struct array *[]){&ll->x, &ll->idx, &ll->in_scales, &ll->global_scale,
+				      &ll->in_weights, NULL});
 	ll_check_dispatch(ll);
+	load_routing(ll);
 }
 
 void ll_run_combine(struct ll *ll)
 {
+	bool copied = !ll->scene.zero_copy && !ll->scene.in_place;
+
 	ll_answer(ll);
-	call(ll, ll_combine, ll->scene.zero_copy ? NULL : &ll->answers);
+	call(ll, ll_combine, copied ? (const struct array *[]){&ll->answers, NULL} : NULL);
 	ll_check_combine(ll);
 }
 
@@ -237,8 +222,9 @@ void ll_round(struct rank *rank, struct scene scene, uint64_t lost)
 {
 	struct ll ll = ll_new(rank, scene);
 
-	ll.lost = lost;
+	ll.lost = ll.absent = lost;
 	if (scene.echo) {
+		ll_answer(&ll);
 		call(&ll, ll_dispatch, NULL);
 		call(&ll, ll_combine, NULL);
 		ll_check_dispatch(&ll);

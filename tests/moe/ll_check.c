@@ -1,254 +1,254 @@
-/* What the low-latency calls must give. */
-#include <float.h>
-#include <math.h>
+/*
+ * What a low-latency dispatch must give. Each output is built on the host, starting as poison, and
+ * compared whole, so a write to an unused row shows too.
+ */
 #include <stdlib.h>
 #include <string.h>
 
 #include "proto/util/clock.h"
 #include "tests/moe/ll.h"
-#include "tests/rigs/data/reference.h"
 
 #define LONGEST_WAIT_NS (3600 * NS_PER_S)
 
-/* One source's tokens, as they must arrive. */
-struct source {
-	int rank;
-	uint32_t tokens;
-	size_t row_bytes;
-	size_t words; /* of scales in a row */
-	struct route *routes;
-	uint8_t *rows;
-	uint32_t *scales;
-	bool *due; /* at the expert that is being checked */
-	uint32_t first_due;
+/* In the order of their checks, which puts those first that explain the others. */
+enum output {
+	COUNTS,
+	EXPERT_ENDS,
+	SOURCE_ENDS,
+	RANGES,
+	TOKEN_ROWS,
+	SOURCES,
+	INDICES,
+	WEIGHTS,
+	ROWS,
+	SCALES,
+	TOTALS,
+	OUTPUT_COUNT,
 };
 
-static struct source source_new(const struct ll *ll, int rank)
+struct image {
+	const struct array *array;
+	size_t width; /* of an element, which for ROWS is a row */
+	uint8_t *due;
+};
+
+struct images {
+	struct ll *ll;
+	struct image of[OUTPUT_COUNT];
+};
+
+static struct images images_of(struct ll *ll)
 {
-	const struct scene *scene = &ll->scene;
-	uint32_t hidden = scene->shape.hidden;
-	struct source source = {rank, ll->lost & BIT(rank) ? 0 : scene_tokens(scene, rank),
-				(size_t)hidden * (scene->format == EPD_MOE_BF16 ? 2 : 1),
-				scale_words_of(hidden, scene->format)};
-	uint16_t *row = zeroed(hidden, sizeof(*row));
+	return (struct images){ll,
+			       {[COUNTS] = {&ll->counts, sizeof(int32_t)},
+				[EXPERT_ENDS] = {&ll->expert_ends, sizeof(int32_t)},
+				[SOURCE_ENDS] = {&ll->source_ends, sizeof(int32_t)},
+				[RANGES] = {&ll->ranges, sizeof(int64_t)},
+				[TOKEN_ROWS] = {&ll->token_rows, sizeof(int32_t)},
+				[SOURCES] = {&ll->sources, sizeof(int32_t)},
+				[INDICES] = {&ll->out_idx, index_bytes(ll->dispatch.index)},
+				[WEIGHTS] = {&ll->row_weights, sizeof(float)},
+				[ROWS] = {&ll->out, ll_row_bytes(&ll->scene)},
+				[SCALES] = {&ll->scales, ll_scale_width(&ll->scene)},
+				[TOTALS] = {&ll->totals, sizeof(int32_t)}}};
+}
 
-	source.routes = zeroed(source.tokens, sizeof(*source.routes));
-	source.rows = zeroed(source.tokens, source.row_bytes);
-	source.scales = zeroed(source.tokens * source.words, sizeof(*source.scales));
-	source.due = zeroed(source.tokens, sizeof(*source.due));
-	for (uint32_t token = 0; token < source.tokens; token++) {
-		uint8_t *arriving = source.rows + token * source.row_bytes;
+/* Does nothing for an output that the call does not have. */
+static void put(struct images *images, enum output output, size_t at, const void *value)
+{
+	const struct image *image = &images->of[output];
 
-		source.routes[token] = scene_route(scene, rank, token);
-		if (!(source.routes[token].ranks & BIT(ll->rank->rank)))
+	if (!image->array->bytes)
+		return;
+	EXPECT(images->ll->rank, (at + 1) * image->width <= image->array->bytes,
+	       "%s has no room for element %zu", image->array->name, at);
+	memcpy(image->due + at * image->width, value, image->width);
+}
+
+static void put_number(struct images *images, enum output output, size_t at, int64_t value)
+{
+	put(images, output, at, &value);
+}
+
+static void put_row(struct images *images, size_t row, const void *values, const char *scales)
+{
+	const struct scene *scene = &images->ll->scene;
+
+	put(images, ROWS, row, values);
+	for (uint32_t scale = 0; scale < ll_scale_count(scene); scale++)
+		put(images, SCALES, ll_scale_place(images->ll, row, scale),
+		    scales + scale * ll_scale_width(scene));
+}
+
+static void put_token(struct images *images, const struct arrivals *at, void *values, void *scales)
+{
+	const struct ll *ll = images->ll;
+	size_t topk = ll->scene.shape.topk, number = at->number - 1, line = number * (2 + topk);
+	bool plain = ll->scene.layout == EPD_MOE_PLAIN;
+
+	ll_due_token(ll, at->source, at->token, values, scales);
+	put_number(images, TOKEN_ROWS, line,
+		   (int64_t)at->source * ll->scene.shape.token_cap + at->token);
+	put_number(images, TOKEN_ROWS, line + 1, 0);
+	for (size_t slot = 0; slot < topk; slot++) {
+		size_t row = (size_t)at->row_of[slot];
+
+		put_number(images, TOKEN_ROWS, line + 2 + slot, at->row_of[slot]);
+		put_number(images, INDICES, number * topk + slot,
+			   ll->dispatch.global_indices ? at->route.experts[slot]
+						       : at->locals[slot]);
+		if (plain || at->locals[slot] >= 0)
+			put(images, WEIGHTS, plain ? number * topk + slot : row,
+			    &at->route.weights[slot]);
+		if (at->locals[slot] < 0)
 			continue;
-		scene_token(scene, rank, token, row);
-		if (scene->format == EPD_MOE_BF16)
-			memcpy(arriving, row, source.row_bytes);
-		else
-			fp8_cast_row(row, hidden, scene->format, epd_moe_fp8_is_fnuz(ll->rank->moe),
-				     arriving, source.scales + token * source.words);
+		put_row(images, row, values, scales);
+		put_number(images, SOURCES, row, at->token);
 	}
-	free(row);
-	return source;
 }
 
-static void source_free(struct source *source)
+static void put_experts(struct images *images, const struct arrivals *at, const void *zeros)
 {
-	free(source->routes);
-	free(source->rows);
-	free(source->scales);
-	free(source->due);
-}
+	const struct ll *ll = images->ll;
 
-/* Rows of one source come in any order, so each is known by its data. */
-static void check_row(struct ll *ll, struct source *source, size_t local, size_t row)
-{
-	size_t at = local * ll->rows + row;
-	const uint8_t *found = (uint8_t *)ll->out.host + at * source->row_bytes;
-	const uint32_t *scales =
-		(uint32_t *)ll->scales.host + local * source->words * ll->rows + row;
-	uint32_t token = source->first_due;
+	for (uint32_t local = 0; local < scene_local_experts(&ll->scene); local++) {
+		uint32_t count = at->counts[local], end = at->firsts[local] + count;
+		uint32_t aligned_end = at->firsts[local] + arrivals_aligned(at, local);
 
-	while (token < source->tokens &&
-	       (!source->due[token] ||
-		memcmp(found, source->rows + token * source->row_bytes, source->row_bytes) != 0))
-		token++;
-	EXPECT(ll->rank, token < source->tokens,
-	       "row %zu of local expert %zu is no token that is due from rank %d", row, local,
-	       source->rank);
-	source->due[token] = false;
-	while (source->first_due < source->tokens && !source->due[source->first_due])
-		source->first_due++;
-	for (size_t word = 0; word < source->words; word++)
-		EXPECT(ll->rank,
-		       scales[word * ll->rows] == source->scales[token * source->words + word],
-		       "scale %zu of rank %d's token %u is 0x%x, not 0x%x", word, source->rank,
-		       token, scales[word * ll->rows],
-		       source->scales[token * source->words + word]);
-	EXPECT(ll->rank, !ll->sources.bytes || index_get(&ll->sources, EPD_MOE_INT32, at) == token,
-	       "row %zu of local expert %zu has the wrong source token", row, local);
-	((uint64_t *)ll->origins.host)[at] = (uint64_t)source->rank << 32 | token;
-}
-
-/* Gives the number of rows. */
-static size_t check_range(struct ll *ll, struct source *source, size_t local, size_t first)
-{
-	int expert = ll->rank->rank * (int)scene_local_experts(&ll->scene) + (int)local;
-	size_t count = 0;
-
-	source->first_due = 0;
-	for (uint32_t token = 0; token < source->tokens; token++)
-		count += source->due[token] =
-			route_names(&ll->scene, &source->routes[token], expert);
-	if (ll->ranges.bytes) {
-		uint64_t range =
-			((uint64_t *)ll->ranges.host)[local * ll->rank->world + source->rank];
-
-		EXPECT(ll->rank, range == (first << 32 | count),
-		       "the range of local expert %zu and rank %d is 0x%jx, not %zu rows from %zu",
-		       local, source->rank, (uintmax_t)range, count, first);
+		put_number(images, COUNTS, local, count);
+		put_number(images, TOTALS, local,
+			   LL_EARLIER_TOTAL + (int64_t)ll->dispatches * count);
+		put_number(images, EXPERT_ENDS, local,
+			   ll->scene.layout == EPD_MOE_PLAIN ? aligned_end : end);
+		for (uint32_t row = end; ll->dispatch.zero_padding && row < aligned_end; row++) {
+			put_row(images, row, zeros, zeros);
+			put(images, WEIGHTS, row, zeros);
+		}
 	}
-	for (size_t row = first; row < first + count; row++)
-		check_row(ll, source, local, row);
-	return count;
 }
 
-/* An expert has `lines` lines of the array, with an item for each row. Only `count` are written. */
-static void check_rest(struct ll *ll, const struct array *array, size_t local, size_t lines,
-		       size_t count)
+/* `before` has each expert's tokens from earlier sources, and is moved on to `after`. */
+static void put_source(struct images *images, int source, uint32_t end, uint32_t *before,
+		       const uint32_t *after)
 {
-	size_t line_bytes = array->bytes / scene_local_experts(&ll->scene) / (lines ?: 1);
-	size_t written = line_bytes / ll->rows * count;
+	const struct scene *scene = &images->ll->scene;
 
-	for (size_t line = local * lines; line < (local + 1) * lines; line++)
-		EXPECT(ll->rank,
-		       is_filled((char *)array->host + line * line_bytes + written,
-				 line_bytes - written, POISON),
-		       "%s of local expert %zu is written past its %zu rows", array->name, local,
-		       count);
+	put_number(images, SOURCE_ENDS, (size_t)source, end);
+	for (size_t local = 0; local < scene_local_experts(scene); local++) {
+		put_number(images, RANGES, local * scene->world + source,
+			   (int64_t)before[local] << 32 | (after[local] - before[local]));
+		before[local] = after[local];
+	}
 }
 
-static void check_expert(struct ll *ll, size_t local, size_t count)
+static void put_all(struct images *images)
 {
-	const int32_t *counts = ll->counts.host, *totals = ll->totals.host;
+	const struct scene *scene = &images->ll->scene;
+	size_t bytes = scene->shape.hidden * sizeof(float), experts = scene_local_experts(scene);
+	void *values = zeroed(bytes, 1), *scales = zeroed(bytes, 1);
+	uint32_t before[EPD_MOE_MAX_EXPERTS] = {0}, after[EPD_MOE_MAX_EXPERTS] = {0};
+	struct arrivals at = arrivals_start(images->ll);
+	bool more = arrivals_next(&at);
+	uint32_t end = 0;
 
-	EXPECT(ll->rank, counts[local] == (int32_t)count, "local expert %zu has %d rows, not %zu",
-	       local, counts[local], count);
-	EXPECT(ll->rank,
-	       !ll->totals.bytes ||
-		       totals[local] == LL_EARLIER_TOTAL + ll->dispatches * counts[local],
-	       "local expert %zu's %zu rows were not added to its total", local, count);
-	check_rest(ll, &ll->out, local, 1, count);
-	check_rest(ll, &ll->scales, local, scale_words_of(ll->scene.shape.hidden, ll->scene.format),
-		   count);
+	put_experts(images, &at, values);
+	for (int source = 0; source < scene->world; source++) {
+		for (; more && at.source == source; more = arrivals_next(&at)) {
+			put_token(images, &at, values, scales);
+			memcpy(after, at.seen, experts * sizeof(*after));
+			end = at.number;
+		}
+		put_source(images, source, end, before, after);
+	}
+	free(values);
+	free(scales);
 }
 
-static void check_waits(struct ll *ll, const struct array *array)
+static void compare(struct ll *ll, const struct image *image)
 {
-	const uint64_t *waits = array_fetch(ll->rank, array);
+	const uint8_t *found = array_fetch(ll->rank, image->array);
+	size_t byte = 0, width = image->width <= sizeof(uint64_t) ? image->width : 1;
+	uint64_t values[2] = {0};
 
-	for (size_t peer = 0; peer < array->bytes / sizeof(*waits); peer++)
-		EXPECT(ll->rank, waits[peer] - LL_EARLIER_TOTAL < LONGEST_WAIT_NS, "%s[%zu] is %jd",
-		       array->name, peer, (intmax_t)waits[peer]);
+	if (!image->array->bytes || !memcmp(found, image->due, image->array->bytes))
+		return;
+	while (found[byte] == image->due[byte])
+		byte++;
+	byte -= byte % width;
+	memcpy(&values[0], found + byte, width);
+	memcpy(&values[1], image->due + byte, width);
+	rank_fail(ll->rank, __FILE__, __LINE__,
+		  "%s[%zu] has 0x%jx at byte %zu, not 0x%jx (%zu rows, alignment %u%s%s)",
+		  image->array->name, byte / image->width, (uintmax_t)values[0],
+		  byte % image->width, (uintmax_t)values[1], ll->rows,
+		  ll->dispatch.expert_alignment, ll->dispatch.zero_padding ? " with zeros" : "",
+		  ll->dispatch.tiled_scales ? ", tiled" : "");
 }
 
-static void fetch_dispatch(struct ll *ll)
+void ll_check_waits(struct ll *ll, const struct array *waits)
 {
-	const struct array *arrays[] = {&ll->out,     &ll->scales, &ll->counts, &ll->handle,
-					&ll->sources, &ll->ranges, &ll->totals, NULL};
+	const uint64_t *each = array_fetch(ll->rank, waits);
 
-	for (const struct array **each = arrays; *each; each++)
-		array_fetch(ll->rank, *each);
-	check_waits(ll, &ll->dispatch_waits);
-}
-
-void ll_check_guards(struct ll *ll)
-{
-	fetch_dispatch(ll);
-	array_fetch(ll->rank, &ll->sums);
-	check_waits(ll, &ll->combine_waits);
+	for (size_t peer = 0; peer < waits->bytes / sizeof(*each); peer++)
+		EXPECT(ll->rank, each[peer] - LL_EARLIER_TOTAL < LONGEST_WAIT_NS, "%s[%zu] is %jd",
+		       waits->name, peer, (intmax_t)each[peer]);
 }
 
 void ll_check_dispatch(struct ll *ll)
 {
-	size_t experts = scene_local_experts(&ll->scene);
-	size_t *counts = zeroed(experts, sizeof(*counts));
+	struct images images = images_of(ll);
 
 	EXPECT_OK(ll->rank, epd_sync(ll->rank->job));
-	fetch_dispatch(ll);
-	for (int peer = 0; peer < ll->rank->world; peer++) {
-		struct source source = source_new(ll, peer);
-
-		for (size_t local = 0; local < experts; local++)
-			counts[local] += check_range(ll, &source, local, counts[local]);
-		source_free(&source);
+	ll->absent = ll->lost;
+	for (struct image *image = images.of; image < images.of + OUTPUT_COUNT; image++)
+		image->due = memset(zeroed(image->array->bytes, 1), POISON, image->array->bytes);
+	put_all(&images);
+	for (struct image *image = images.of; image < images.of + OUTPUT_COUNT; image++) {
+		compare(ll, image);
+		free(image->due);
 	}
-	for (size_t local = 0; local < experts; local++)
-		check_expert(ll, local, counts[local]);
-	free(counts);
+	array_fetch(ll->rank, &ll->handle);
+	ll_check_waits(ll, &ll->dispatch_waits);
 }
 
-/* Adds up a token's rows, and the most by which LogFMT may move each sum. */
-static void sum_token(const struct ll *ll, uint32_t token, double *sums, double *slack)
+void ll_check_guards(struct ll *ll)
 {
-	struct route route = ll_combine_route(ll, token);
-	uint32_t hidden = ll->scene.shape.hidden;
-	uint16_t *row = zeroed(hidden, sizeof(*row));
-	double *errors = zeroed(hidden, sizeof(*errors)), *sizes = zeroed(hidden, sizeof(*sizes));
+	struct images images = images_of(ll);
 
-	for (uint32_t slot = 0; slot < ll->scene.shape.topk; slot++) {
-		int expert = route.experts[slot];
-
-		if (expert < 0 || ll->lost & BIT(scene_owner(&ll->scene, expert)))
-			continue;
-		scene_answer(&ll->scene, expert, ll->rank->rank, token, row);
-		if (ll->scene.logfmt)
-			logfmt_errors(row, hidden, errors);
-		for (uint32_t i = 0; i < hidden; i++) {
-			sums[i] += (double)route.weights[slot] * bf16_value(row[i]);
-			slack[i] += route.weights[slot] * errors[i];
-			sizes[i] += route.weights[slot] * fabsf(bf16_value(row[i]));
-		}
-	}
-	/* Sums of changed values are no longer exact in FP32. */
-	for (uint32_t i = 0; i < hidden; i++)
-		slack[i] += slack[i] ? sizes[i] * ll->scene.shape.topk * FLT_EPSILON : 0;
-	free(row);
-	free(errors);
-	free(sizes);
-}
-
-static bool is_near(float found, double sum, double slack)
-{
-	if (isnan(sum))
-		return isnan(found);
-	if (!slack || isinf(sum))
-		return found == bf16_value(bf16_nearest(sum));
-	return found >= bf16_value(bf16_nearest(sum - slack)) &&
-	       found <= bf16_value(bf16_nearest(sum + slack));
-}
-
-static void check_sum(struct ll *ll, uint32_t token)
-{
-	uint32_t hidden = ll->scene.shape.hidden;
-	const uint16_t *found = (uint16_t *)ll->sums.host + (size_t)token * hidden;
-	double *sums = zeroed(hidden, sizeof(*sums)), *slack = zeroed(hidden, sizeof(*slack));
-
-	sum_token(ll, token, sums, slack);
-	for (uint32_t i = 0; i < hidden; i++)
-		EXPECT(ll->rank, is_near(bf16_value(found[i]), sums[i], slack[i]),
-		       "channel %u of token %u's sum is %g, not %g to within %g", i, token,
-		       bf16_value(found[i]), sums[i], slack[i]);
-	free(sums);
-	free(slack);
-}
-
-void ll_check_combine(struct ll *ll)
-{
-	EXPECT_OK(ll->rank, epd_sync(ll->rank->job));
+	for (enum output output = 0; output < OUTPUT_COUNT; output++)
+		array_fetch(ll->rank, images.of[output].array);
+	array_fetch(ll->rank, &ll->handle);
 	array_fetch(ll->rank, &ll->sums);
-	check_waits(ll, &ll->combine_waits);
-	for (uint32_t token = 0; token < ll->dispatch.tokens; token++)
-		check_sum(ll, token);
+	array_fetch(ll->rank, &ll->returned_weights);
+	ll_check_waits(ll, &ll->dispatch_waits);
+	ll_check_waits(ll, &ll->combine_waits);
+}
+
+static void check_all_ones(struct ll *ll, const struct array *array)
+{
+	EXPECT(ll->rank, is_filled(array_fetch(ll->rank, array), array->bytes, UINT8_MAX),
+	       "%s of a failed call is not all ones", array->name);
+}
+
+/* The gaps between strided scales may be filled or not. */
+void ll_check_failed_dispatch(struct ll *ll)
+{
+	const char *scales = array_fetch(ll->rank, &ll->scales);
+	size_t width = ll_scale_width(&ll->scene);
+	struct images images = images_of(ll);
+
+	for (enum output output = 0; output <= ROWS; output++)
+		check_all_ones(ll, images.of[output].array);
+	for (size_t row = 0; row < ll->rows; row++)
+		for (uint32_t scale = 0; scale < ll_scale_count(&ll->scene); scale++)
+			EXPECT(ll->rank,
+			       is_filled(scales + ll_scale_place(ll, row, scale) * width, width,
+					 UINT8_MAX),
+			       "scale %u of row %zu of a failed call is not all ones", scale, row);
+}
+
+void ll_check_failed_combine(struct ll *ll)
+{
+	check_all_ones(ll, &ll->sums);
+	check_all_ones(ll, &ll->returned_weights);
 }

@@ -13,26 +13,59 @@ enum {
 	ARENA_BYTES_A_SLOT = 48,
 };
 
+/* The bits of TEST_MODES, which narrows a search. */
+enum {
+	LOW_LATENCY = 1,
+	HIGH_THROUGHPUT = 2,
+};
+
 static struct scene scenes[MAX_SCENES];
 static size_t n_scenes;
+
+static uint64_t modes(void)
+{
+	return case_setting("TEST_MODES", LOW_LATENCY | HIGH_THROUGHPUT);
+}
+
+/* What holds on any nodes, and only for a scene that has no options of low latency's own. */
+static uint64_t padded_bytes(const struct scene *scene, bool shrink)
+{
+	uint64_t bytes;
+
+	CHECK_OK(epd_moe_ll_bytes(&scene->shape, (uint32_t)scene->world, shrink, &bytes));
+	return bytes;
+}
+
+static void make_room(const struct rank *rank, const struct scene *scene,
+		      struct epd_moe_options *options)
+{
+	struct scene ll = scene_with_ll_options(*scene);
+	struct epd_moe_options least = buffer_options_for(rank, &ll, options->shrink);
+
+	if (!ll.layout && ll.seed % 2)
+		least.bytes = padded_bytes(&ll, options->shrink);
+	options->bytes = MAX(options->bytes, least.bytes);
+	options->in_place_bytes = MAX(options->in_place_bytes, least.in_place_bytes);
+	if (modes() & HIGH_THROUGHPUT)
+		options->bytes = MAX(options->bytes,
+				     buffer_ht_bytes(scene, rank_nodes(rank), options->shrink));
+}
 
 /* On one buffer, of just the size that the largest of them asks for. */
 static void play_on_one_buffer(struct rank *rank, const struct scene *first, size_t count)
 {
 	static const uint32_t ll_blocks[] = {0, 1, 2, 3, 5, 11};
-	uint64_t state = first->seed, modes = case_setting("TEST_MODES", 3);
+	uint64_t state = first->seed;
 	struct epd_moe_options options = {.shrink = !draw(&state, 4)};
 
 	options.ll_blocks = ll_blocks[draw(&state, COUNT_OF(ll_blocks))];
 	for (size_t i = 0; i < count; i++)
-		options.bytes = MAX(options.bytes,
-				    buffer_bytes_for(&first[i], rank_nodes(rank), options.shrink));
+		make_room(rank, &first[i], &options);
 	buffer_open(rank, options);
 	for (size_t i = 0; i < count; i++) {
-		/* TEST_MODES narrows a search: 1 is low latency alone, and 2 high throughput. */
-		if (modes & 1)
-			ll_round(rank, first[i], 0);
-		if (modes & 2)
+		if (modes() & LOW_LATENCY)
+			ll_round(rank, scene_with_ll_options(first[i]), 0);
+		if (modes() & HIGH_THROUGHPUT)
 			ht_round(rank, first[i], 0);
 	}
 	buffer_check_masks(rank, 0);
@@ -41,8 +74,10 @@ static void play_on_one_buffer(struct rank *rank, const struct scene *first, siz
 
 static void play_all(struct rank *rank)
 {
-	for (size_t at = 0; at < n_scenes; at += SCENES_A_BUFFER)
-		play_on_one_buffer(rank, &scenes[at], MIN(n_scenes - at, SCENES_A_BUFFER));
+	size_t step = case_setting("TEST_SCENES_A_BUFFER", SCENES_A_BUFFER);
+
+	for (size_t at = 0; at < n_scenes; at += step)
+		play_on_one_buffer(rank, &scenes[at], MIN(n_scenes - at, step));
 }
 
 static void add_scene(struct scene scene)
@@ -51,7 +86,7 @@ static void add_scene(struct scene scene)
 	scenes[n_scenes++] = scene;
 }
 
-static uint64_t arena_bytes_for(const struct scene *scene)
+static uint64_t ht_arena_bytes_for(const struct scene *scene)
 {
 	uint64_t rows = (uint64_t)scene->world * scene->shape.token_cap;
 	uint64_t row_bytes = (uint64_t)ARENA_BYTES_AN_ELEMENT * (scene->shape.hidden + 8);
@@ -60,17 +95,32 @@ static uint64_t arena_bytes_for(const struct scene *scene)
 			     (uint64_t)ARENA_BYTES_A_SLOT * scene->shape.topk);
 }
 
+/* The nodes are not known before the join. */
+static uint64_t most_buffer_bytes(const struct scene *scene, const struct scene *ll, bool shrink)
+{
+	uint64_t bytes = ll->layout ? 0 : padded_bytes(scene, shrink);
+
+	for (int count = 1; count <= scene->world; count++) {
+		bytes = MAX(bytes, buffer_ht_bytes(scene, count, shrink));
+		bytes = MAX(bytes, ll_heap_bytes(ll, (uint32_t)count, shrink));
+	}
+	return bytes;
+}
+
 static void play_scenes(void)
 {
 	struct setup setup = {scenes[0].world};
+	uint64_t in_place_bytes = 0;
 
 	for (const struct scene *scene = scenes; scene < scenes + n_scenes; scene++) {
-		setup.arena = MAX(setup.arena, arena_bytes_for(scene));
-		for (int nodes = 1; nodes <= setup.world; nodes++)
-			for (int shrink = 0; shrink < 2; shrink++)
-				setup.buffer =
-					MAX(setup.buffer, buffer_bytes_for(scene, nodes, shrink));
+		struct scene ll = scene_with_ll_options(*scene);
+
+		setup.arena = MAX(setup.arena, MAX(ht_arena_bytes_for(scene), ll_arena_bytes(&ll)));
+		in_place_bytes = MAX(in_place_bytes, ll.in_place ? ll_arena_bytes(&ll) : 0);
+		for (int shrink = 0; shrink < 2; shrink++)
+			setup.buffer = MAX(setup.buffer, most_buffer_bytes(scene, &ll, shrink));
 	}
+	setup.buffer += in_place_bytes;
 	ranks_play(setup, play_all);
 	n_scenes = 0;
 }

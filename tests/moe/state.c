@@ -39,6 +39,7 @@ static void replay(struct rank *rank, struct calls *calls, struct epd_graph *gra
 {
 	calls->ht.scene.seed = ++calls->ll.scene.seed;
 	ll_load(&calls->ll);
+	ll_answer(&calls->ll);
 	ht_load(&calls->ht);
 	calls->ll.dispatches = times;
 	while (times--)

@@ -38,12 +38,18 @@ void arenas_close(struct rank *rank)
 		free(rank->arenas[place].host);
 }
 
+void arena_reset(struct rank *rank, enum place place)
+{
+	struct arena *arena = &rank->arenas[place];
+
+	ASAN_UNPOISON_MEMORY_REGION(arena->device, arena->used);
+	arena->used = 0;
+}
+
 void arenas_reset(struct rank *rank)
 {
-	for (struct arena *arena = rank->arenas; arena < rank->arenas + PLACE_COUNT; arena++) {
-		ASAN_UNPOISON_MEMORY_REGION(arena->device, arena->used);
-		arena->used = 0;
-	}
+	for (enum place place = 0; place < PLACE_COUNT; place++)
+		arena_reset(rank, place);
 	while (rank->n_apart)
 		CHECK_OK(epd_scratch_free(rank->job, rank->apart[--rank->n_apart]));
 }
@@ -76,7 +82,8 @@ struct array array_new(struct rank *rank, const char *name, enum place place, si
 		rank->apart[rank->n_apart++] = array.device;
 		array.guard = 0;
 	}
-	array_poison(rank, &array);
+	if (place != PLACE_IN_PLACE)
+		array_poison(rank, &array);
 	return array;
 }
 

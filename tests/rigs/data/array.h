@@ -18,10 +18,14 @@ struct array {
 
 void arenas_open(struct rank *rank, size_t bytes);
 void arenas_close(struct rank *rank);
-/* Ends the life of all arrays. */
+/* End the life of all arrays in one place, and in all. */
+void arena_reset(struct rank *rank, enum place place);
 void arenas_reset(struct rank *rank);
 
-/* Poisoned, and aligned to 16 bytes but no more. */
+/*
+ * Aligned to 16 bytes but no more. It is poisoned, unless it lies in PLACE_IN_PLACE, which peers
+ * may still be reading.
+ */
 struct array array_new(struct rank *rank, const char *name, enum place place, size_t bytes);
 /* Where the scene has this rank put an array. */
 enum place array_place(const struct rank *rank, const struct scene *scene, enum choice choice);

@@ -166,6 +166,15 @@ int rank_node_of(const struct rank *rank, int peer)
 	return node;
 }
 
+int rank_rail_of(const struct rank *rank, int peer)
+{
+	int rail = 0;
+
+	for (int other = 0; other < peer; other++)
+		rail += rank_node_of(rank, other) == rank_node_of(rank, peer);
+	return rail;
+}
+
 int rank_nodes(const struct rank *rank)
 {
 	int last = 0;

@@ -25,6 +25,7 @@ enum place {
 	PLACE_PRIVATE,
 	PLACE_HEAP,
 	PLACE_REGION,
+	PLACE_IN_PLACE, /* the buffer's rows for a combine in place, while it has them */
 	PLACE_COUNT,
 };
 
@@ -47,7 +48,7 @@ struct rank {
 	struct arena arenas[PLACE_COUNT];
 	void *apart[MAX_ARRAYS_APART];
 	size_t n_apart;
-	char doing[256];
+	char doing[384];
 };
 
 struct setup {
@@ -80,6 +81,8 @@ void rank_await_end(const struct rank *rank, int peer);
 bool rank_on_gpu(const struct rank *rank);
 /* Groups of ranks that reach each other by `store` are numbered by their lowest rank. */
 int rank_node_of(const struct rank *rank, int peer);
+/* A rank's place in its node. */
+int rank_rail_of(const struct rank *rank, int peer);
 int rank_nodes(const struct rank *rank);
 /* The blocks that a rank may have, of those that it wants, if all ranks' are to run at once. */
 uint32_t rank_blocks(const struct rank *rank, uint32_t wanted);

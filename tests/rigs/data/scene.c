@@ -15,6 +15,7 @@ enum stream {
 	STREAM_DATA,
 	STREAM_WORDS,
 	STREAM_ANSWERS,
+	STREAM_LL_OPTIONS,
 };
 
 enum {
@@ -28,6 +29,8 @@ enum {
 	WEIGHT_STEPS = 512,
 	HOT_EXPERTS = 2, /* more than top-k */
 	MOST_TOKENS = 600,
+	MOST_SCALES = 70, /* more than a wave has lanes */
+	FP4_MULTIPLE = 16,
 };
 
 struct scene scene_plain(int world, uint64_t seed)
@@ -85,16 +88,93 @@ struct scene scene_random(int world, uint64_t seed, uint64_t elements)
 	return scene;
 }
 
+bool scene_is_padded(const struct scene *scene)
+{
+	return scene->layout <= EPD_MOE_PADDED;
+}
+
+bool scene_casts(const struct scene *scene)
+{
+	return scene->format != EPD_MOE_BF16 && scene->format < EPD_MOE_BITS4;
+}
+
+static void draw_payload(struct scene *scene, uint64_t *state)
+{
+	static const uint32_t widths[] = {0, 1, 2, 4};
+
+	scene->format = scene->echo ? EPD_MOE_BF16 : draw(state, EPD_MOE_BITS32 + 1);
+	if (scene->format == EPD_MOE_NVFP4 || scene->format == EPD_MOE_BITS4)
+		scene->shape.hidden = roundup(scene->shape.hidden, FP4_MULTIPLE);
+	if (scene_casts(scene) || !draw(state, 4))
+		return;
+	scene->scale_count = draw_size(state, MIN(scene->shape.hidden, MOST_SCALES));
+	scene->scale_width = widths[draw(state, COUNT_OF(widths))];
+}
+
+/* How the rows come back. */
+static void draw_return(struct scene *scene, uint64_t *state)
+{
+	uint32_t way = draw(state, 12);
+
+	scene->logfmt = way == 0;
+	scene->wire = way <= EPD_MOE_WIRE_FP4_BLOCKS ? way : EPD_MOE_WIRE_EXACT;
+	scene->zero_copy = way == 4 || way == 5;
+	scene->in_place = way == 6 || way == 7 || way == 8;
+	if (!scene->logfmt && !scene->wire)
+		scene->type = draw(state, EPD_MOE_TYPE_FP32 + 1);
+	/* The large values of inexact answers would leave a lossy format little to encode. */
+	scene->inexact = !scene->logfmt && (!scene->wire || draw(state, 2));
+}
+
+struct scene scene_with_ll_options(struct scene scene)
+{
+	static const enum epd_moe_rows layouts[] = {EPD_MOE_DEFAULT_ROWS, EPD_MOE_PADDED,
+						    EPD_MOE_PLAIN, EPD_MOE_GROUPED,
+						    EPD_MOE_GROUPED};
+	static const enum epd_moe_sums sums[] = {EPD_MOE_DEFAULT_SUMS, EPD_MOE_NO_SUMS,
+						 EPD_MOE_SUMS_BY_RANK, EPD_MOE_SUMS_BY_NODE,
+						 EPD_MOE_SUMS_BY_NODE};
+	uint64_t state = mix(mix(scene.seed, STREAM_LL_OPTIONS), (uint64_t)scene.world);
+
+	scene.layout = layouts[draw(&state, COUNT_OF(layouts))];
+	if (scene.layout == EPD_MOE_DEFAULT_ROWS)
+		return scene;
+	scene.varied = true;
+	scene.sums = sums[draw(&state, scene_is_padded(&scene) ? 2 : COUNT_OF(sums))];
+	scene.sends_weights = !scene_is_padded(&scene) && draw(&state, 2);
+	scene.returns_weights = !scene_is_padded(&scene) && draw(&state, 2);
+	if (scene.layout == EPD_MOE_GROUPED && scene.routing == ROUTING_REPEATED)
+		scene.routing = ROUTING_UNIFORM;
+	draw_payload(&scene, &state);
+	if (!scene.echo)
+		draw_return(&scene, &state);
+	return scene;
+}
+
+struct scene scene_laid_out(struct scene scene, enum epd_moe_rows layout, enum epd_moe_sums sums)
+{
+	scene.layout = layout;
+	scene.sums = sums;
+	if (scene_is_padded(&scene))
+		return scene;
+	scene.sends_weights = scene.returns_weights = scene.worst_case = true;
+	scene.inexact = !scene.logfmt;
+	if (layout == EPD_MOE_GROUPED && scene.routing == ROUTING_REPEATED)
+		scene.routing = ROUTING_UNIFORM;
+	return scene;
+}
+
 void scene_describe(const struct scene *scene, char *text, size_t size)
 {
 	snprintf(text, size,
 		 "seed %ju: hidden %u, %u experts, top-%u, cap %u, routing %d, load %d, format %d, "
-		 "%u blocks%s%s%s%s",
+		 "%u scales of width %u, layout %d, sums %d, type %d, wire %d, %u blocks%s%s%s%s%s",
 		 (uintmax_t)scene->seed, scene->shape.hidden, scene->shape.experts,
 		 scene->shape.topk, scene->shape.token_cap, scene->routing, scene->load,
-		 scene->format, scene->blocks, scene->logfmt ? ", LogFMT" : "",
-		 scene->zero_copy ? ", zero copy" : "", scene->echo ? ", echo" : "",
-		 scene->worst_case ? ", worst case" : "");
+		 scene->format, scene->scale_count, scene->scale_width, scene->layout, scene->sums,
+		 scene->type, scene->wire, scene->blocks, scene->logfmt ? ", LogFMT" : "",
+		 scene->zero_copy ? ", zero copy" : "", scene->in_place ? ", in place" : "",
+		 scene->echo ? ", echo" : "", scene->worst_case ? ", worst case" : "");
 }
 
 uint32_t scene_choice(const struct scene *scene, int rank, enum choice choice, uint32_t limit)

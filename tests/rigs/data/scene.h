@@ -41,9 +41,21 @@ struct scene {
 	bool logfmt;
 	bool zero_copy;
 	bool echo;	 /* combine reads the dispatch's own output, so no sync lies between */
-	bool worst_case; /* high-throughput outputs have a row for every token of the job */
+	bool worst_case; /* outputs have the rows that any routing could fill */
 	bool inexact;	 /* experts give values whose sum shows the order of the additions */
 	bool below_one;	 /* experts give values that LogFMT can all shorten */
+
+	/* Only low latency reads the rest. */
+	enum epd_moe_rows layout;
+	enum epd_moe_sums sums;
+	enum epd_moe_wire wire;
+	uint32_t scale_count; /* of the caller's own scales, with rows that are not cast */
+	uint32_t scale_width;
+	bool sends_weights;
+	bool returns_weights;
+	bool in_place;
+	bool lacks_rows; /* the dispatch's outputs have too few: one short, or half of those due */
+	bool varied; /* each rank chooses its alignment, strides of scales, biases and signals */
 };
 
 /* What a rank settles for itself. In half of the scenes all choose alike. */
@@ -60,12 +72,28 @@ enum choice {
 	CHOICE_SIDE_PLACE,
 	CHOICE_ANSWER_PLACE,
 	CHOICE_SUM_PLACE,
+	CHOICE_COMBINE_SPLIT,
+	CHOICE_SCALE_STRIDES,
+	CHOICE_OUT_SCALE_STRIDES,
+	CHOICE_ZERO_PADDING,
+	CHOICE_GLOBAL_INDICES,
+	CHOICE_GLOBAL_SCALE,
+	CHOICE_ACQUIRES,
+	CHOICE_COMBINE_BLOCKS,
+	CHOICE_SIGNALS,
 };
 
 /* Small, in BF16, and with work for every pair of ranks. */
 struct scene scene_plain(int world, uint64_t seed);
 /* `elements` bounds the low-latency output, and so the cost. */
 struct scene scene_random(int world, uint64_t seed, uint64_t elements);
+/* Draws what only low latency has. A fifth of the scenes stay as they are. */
+struct scene scene_with_ll_options(struct scene scene);
+/* A plain scene in this layout, which unless PADDED has weights both ways and inexact answers. */
+struct scene scene_laid_out(struct scene scene, enum epd_moe_rows layout, enum epd_moe_sums sums);
+bool scene_is_padded(const struct scene *scene);
+/* Whether low latency casts the scene's tokens. */
+bool scene_casts(const struct scene *scene);
 void scene_describe(const struct scene *scene, char *text, size_t size);
 
 uint32_t scene_choice(const struct scene *scene, int rank, enum choice choice, uint32_t limit);

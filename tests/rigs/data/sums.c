@@ -110,14 +110,18 @@ struct terms terms_of_token(const struct rank *rank, const struct scene *scene,
 	return terms;
 }
 
-/* `out` may be one of the rows. */
-static void add_rows(const struct terms *terms, const void *const *rows, uint32_t count, void *out)
+float term_value(const struct terms *terms, const struct term *term, size_t at)
+{
+	return type_get(term->is_decoded ? EPD_MOE_TYPE_FP32 : terms->type, term->row, at);
+}
+
+static void add_terms(const struct terms *terms, const struct term *each, uint32_t count, void *out)
 {
 	for (uint32_t i = 0; i < terms->hidden; i++) {
 		float sum = 0;
 
-		for (uint32_t row = 0; row < count; row++)
-			sum += type_get(terms->type, rows[row], i);
+		for (const struct term *term = each; term < each + count; term++)
+			sum += term_value(terms, term, i);
 		type_set(terms->type, out, i, sum);
 	}
 }
@@ -127,55 +131,72 @@ static bool go_together(const struct term *one, const struct term *other, bool b
 	return by_node ? one->node == other->node : one->rank == other->rank;
 }
 
-/* The last term of each group takes the group's sum, and so the order by slot is kept. */
+/* A group's sum takes the place of its last term, and so the order by slot is kept. */
 static void merge(struct terms *terms, bool by_node)
 {
 	struct terms before = *terms;
-	bool kept[EPD_MOE_MAX_TOPK];
+	const struct term *end = before.each + before.count;
 
 	terms->count = 0;
-	for (uint32_t at = 0; at < before.count; at++) {
-		const void *rows[EPD_MOE_MAX_TOPK];
-		uint32_t count = 0, last = at;
+	for (const struct term *term = before.each; term < end; term++) {
+		struct term group[EPD_MOE_MAX_TOPK], sum = {term->slot, term->rank, term->node};
+		uint32_t count = 0, last_slot = 0;
 
-		for (uint32_t other = 0; other < before.count; other++) {
-			if (go_together(&before.each[at], &before.each[other], by_node)) {
-				rows[count++] = before.each[other].row;
-				last = other;
+		for (const struct term *other = before.each; other < end; other++) {
+			if (go_together(term, other, by_node)) {
+				group[count++] = *other;
+				last_slot = other->slot;
 			}
 		}
-		kept[at] = last == at;
-		if (kept[at]) {
-			add_rows(terms, rows, count, before.each[at].row);
-			terms->each[terms->count++] = before.each[at];
-		}
+		if (last_slot != term->slot)
+			continue;
+		sum.row = zeroed(terms->hidden, type_bytes(terms->type));
+		add_terms(terms, group, count, sum.row);
+		terms->each[terms->count++] = sum;
 	}
-	for (uint32_t at = 0; at < before.count; at++)
-		if (!kept[at])
-			free(before.each[at].row);
+	terms_free(&before);
 }
 
 void terms_merge_ranks(struct terms *terms)
 {
-	merge(terms, false);
+	if (!terms->is_merged_by_rank)
+		merge(terms, false);
+	terms->is_merged_by_rank = true;
+}
+
+void terms_encode(struct terms *terms, enum epd_moe_wire wire, bool fnuz)
+{
+	for (struct term *term = terms->each; term < terms->each + terms->count; term++) {
+		float *values = zeroed(terms->hidden, sizeof(*values));
+
+		wire_round_trip(term->row, terms->hidden, wire, fnuz, values);
+		free(term->row);
+		term->row = values;
+		term->is_decoded = true;
+	}
 }
 
 void terms_sum(struct terms *terms, enum epd_moe_sums sums, const void *const biases[2], void *out)
 {
-	const void *rows[2 + EPD_MOE_MAX_TOPK];
+	struct term all[2 + EPD_MOE_MAX_TOPK];
 	uint32_t count = 0;
 
 	CHECK(sums != EPD_MOE_DEFAULT_SUMS);
 	if (sums != EPD_MOE_NO_SUMS)
-		merge(terms, false);
+		terms_merge_ranks(terms);
 	if (sums == EPD_MOE_SUMS_BY_NODE && terms->nodes > 1)
 		merge(terms, true);
 	for (int bias = 0; bias < 2; bias++)
 		if (biases[bias])
-			rows[count++] = biases[bias];
+			all[count++] = (struct term){.row = (void *)biases[bias]};
 	for (uint32_t at = 0; at < terms->count; at++)
-		rows[count++] = terms->each[at].row;
-	add_rows(terms, rows, count, out);
+		all[count++] = terms->each[at];
+	add_terms(terms, all, count, out);
+	terms_free(terms);
+}
+
+void terms_free(struct terms *terms)
+{
 	while (terms->count)
 		free(terms->each[--terms->count].row);
 }

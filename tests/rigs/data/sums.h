@@ -18,6 +18,7 @@ struct term {
 	int rank;
 	int node;
 	void *row;
+	bool is_decoded; /* from a lossy format, and so in FP32 whatever the others' type */
 };
 
 /* One token's, by rising slot. */
@@ -25,6 +26,7 @@ struct terms {
 	enum epd_moe_type type;
 	uint32_t hidden;
 	int nodes; /* of the job */
+	bool is_merged_by_rank;
 	uint32_t count;
 	struct term each[EPD_MOE_MAX_TOPK];
 };
@@ -37,8 +39,12 @@ struct terms terms_of_token(const struct rank *rank, const struct scene *scene,
 			    enum epd_moe_rows layout, uint32_t token, uint64_t lost);
 /* Step 1 alone, for a caller that encodes the ranks' rows. terms_sum then finds it done. */
 void terms_merge_ranks(struct terms *terms);
+/* Replaces each row by what is left of it in this format. */
+void terms_encode(struct terms *terms, enum epd_moe_wire wire, bool fnuz);
+float term_value(const struct terms *terms, const struct term *term, size_t at);
 /* All steps, into `out`. Frees the terms. A bias may be NULL, and `sums` is not the default. */
 void terms_sum(struct terms *terms, enum epd_moe_sums sums, const void *const biases[2], void *out);
+void terms_free(struct terms *terms);
 
 size_t type_bytes(enum epd_moe_type type);
 float type_get(enum epd_moe_type type, const void *row, size_t at);
