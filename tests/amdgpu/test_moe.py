@@ -2,11 +2,12 @@
 
 import pytest
 from amdgpu.settings import JOBS, LAZY, TARGETS, in_turn, seed_of
-from moe.settings import cases_of
+from moe.settings import GROUPED_BY_NODE, LEAST_HEAP, cases_of
 from moe.stopping import CAUSES, check_stop
 from moe.test_calls import CASES, UNTIDY
-from moe.test_failures import DEATHS, MISSED_DEADLINES
+from moe.test_failures import DEATHS, KILLED_FORWARDER, MISSED_DEADLINES
 from moe.test_numbers import EVERY_SCALE
+from moe.test_routes import CASES as ROUTE_CASES
 from moe.test_shapes import EDGES
 
 PLACES = ["store", "aab"]
@@ -23,6 +24,22 @@ def on_each_place(cases):
 def test_random_shapes_in_both_modes(run_case, target, where, world, rounds):
     seed = seed_of(target, where, rounds)
     run_case(target, "moe", "random_shapes", where, world=world, seed=seed, rounds=rounds)
+
+
+@pytest.mark.parametrize(("target", "where", "world"), in_turn(*JOBS))
+def test_low_latency_in_the_least_heap(run_case, target, where, world):
+    settings = {"world": world, "seed": seed_of(target, where), "rounds": 16, "elements": 2**13}
+    run_case(target, "moe", "random_shapes", where, **settings, **LEAST_HEAP)
+
+
+@pytest.mark.parametrize(("target", "case"), in_turn(*((case,) for case in ROUTE_CASES)))
+def test_routes_of_low_latency(run_case, target, case):
+    run_case(target, "moe", case, "aab", rounds=4)
+
+
+@pytest.mark.parametrize(("target",), in_turn(()))
+def test_a_killed_forwarder(run_case, target):
+    run_case(target, "moe", KILLED_FORWARDER, "aabb", rounds=8)
 
 
 @pytest.mark.parametrize(("target", "where"), in_turn(("store",), ("soft",), ("aab",)))
@@ -79,9 +96,11 @@ def test_sums_have_the_same_bits(run_case, target, case, where):
     run_case(target, "moe", case, where)
 
 
-@pytest.mark.parametrize(("target",), in_turn(()))
-def test_more_blocks_than_fit(run_case, target):
-    run_case(target, "moe", "more_blocks_than_fit_beside_another_kernel", "store")
+@pytest.mark.parametrize(
+    ("target", "where", "form"), in_turn(("store", {}), ("aab", GROUPED_BY_NODE))
+)
+def test_more_blocks_than_fit(run_case, target, where, form):
+    run_case(target, "moe", "more_blocks_than_fit_beside_another_kernel", where, **form)
 
 
 @pytest.mark.parametrize(("target", "case"), in_turn(*((case,) for case in DEATHS)))

@@ -1,7 +1,8 @@
 """MoE through libmlx5 and the model, on NICs that have no atomics."""
 
 import pytest
-from moe.settings import variables_for
+from moe.settings import LEAST_HEAP, variables_for
+from moe.test_routes import FLOOD, SCHEDULES
 from rigs.nic_model.machine import roce
 from rigs.scripted.rank import DEADLINE_SECONDS, LAYERS_HEAP, TIMEOUT
 
@@ -18,6 +19,22 @@ def test_random_shapes_need_no_atomics(start_on, plain, path, layout):
     daemon = start_on(roce(2, atomics=False), path=path, direct_group=path != "relay")
     variables = variables_for(plain, layout or path, world=2, rounds=4, elements=2**14)
     daemon.run("tests/moe", "random_shapes", **variables)
+    assert "a doorbell names" not in daemon.log()
+
+
+@pytest.mark.parametrize(
+    ("case", "settings"),
+    [
+        ("random_shapes", {"rounds": 12, "elements": 2**13, **LEAST_HEAP}),
+        (SCHEDULES, {"rounds": 4}),
+        (FLOOD, {}),
+    ],
+    ids=["shapes", "schedules", "flood"],
+)
+def test_low_latency_through_forwarders(start_on, plain, path, case, settings):
+    daemon = start_on(roce(2, atomics=False), path=path, direct_group=path != "relay")
+    seed = sum(path.encode())
+    daemon.run("tests/moe", case, **variables_for(plain, "abab", seed=seed, **settings))
     assert "a doorbell names" not in daemon.log()
 
 

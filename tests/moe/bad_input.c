@@ -3,7 +3,24 @@
 #include <stdio.h>
 #include <string.h>
 
-struct calls lead_up_to(struct rank *rank, enum call call, uint64_t seed)
+void in_plain_rows(struct scene *scene)
+{
+	*scene = scene_laid_out(*scene, EPD_MOE_PLAIN, EPD_MOE_NO_SUMS);
+}
+
+void in_grouped_rows(struct scene *scene)
+{
+	*scene = scene_laid_out(*scene, EPD_MOE_GROUPED, EPD_MOE_NO_SUMS);
+}
+
+void with_own_scales(struct scene *scene)
+{
+	scene->format = EPD_MOE_BITS8;
+	scene->scale_count = 3;
+	scene->scale_width = 2;
+}
+
+struct calls lead_up_to_change(struct rank *rank, const struct change *change, uint64_t seed)
 {
 	struct scene scene = scene_plain(rank->world, seed);
 	struct calls calls;
@@ -11,9 +28,16 @@ struct calls lead_up_to(struct rank *rank, enum call call, uint64_t seed)
 	arenas_reset(rank);
 	scene.placing = PLACING_PRIVATE;
 	scene.shape.experts = 5;
+	if (change->adapt)
+		change->adapt(&scene);
 	calls = calls_new(rank, scene);
-	calls_lead_up_to(&calls, call);
+	calls_lead_up_to(&calls, change->call);
 	return calls;
+}
+
+struct calls lead_up_to(struct rank *rank, enum call call, uint64_t seed)
+{
+	return lead_up_to_change(rank, &(struct change){call}, seed);
 }
 
 struct calls with_bad_input(struct calls calls, const struct change *change)

@@ -17,8 +17,9 @@ struct change {
 	size_t size;
 	bool adds;
 	uint64_t value;
-	const char *words; /* that the error must have */
-	int status;	   /* 0: EPD_ERR_INVALID */
+	const char *words;		    /* that the error must have */
+	int status;			    /* 0: EPD_ERR_INVALID */
+	void (*adapt)(struct scene *scene); /* NULL, or makes the scene one that has the argument */
 };
 
 #define FIELD(field)                                                                               \
@@ -26,8 +27,16 @@ struct change {
 #define SET(field, value) FIELD(field), false, value
 #define ADD(field, value) FIELD(field), true, value
 
+/* For `adapt`. The first two have weights both ways, and no sums. */
+void in_plain_rows(struct scene *scene);
+void in_grouped_rows(struct scene *scene);
+/* Rows of 8 bits, with 3 scales of 2 bytes each. */
+void with_own_scales(struct scene *scene);
+
 /* Ends all arrays' life, and makes the calls before `call` for a plain scene with 5 experts. */
 struct calls lead_up_to(struct rank *rank, enum call call, uint64_t seed);
+/* The same for a change's call and scene. */
+struct calls lead_up_to_change(struct rank *rank, const struct change *change, uint64_t seed);
 /* A copy of the calls, which on the bad rank has the change. */
 struct calls with_bad_input(struct calls calls, const struct change *change);
 /* The call that failed is made again as it should have been, and so are those after it. */

@@ -6,7 +6,8 @@
 #include "tests/rigs/data/random.h"
 
 enum {
-	TOPK = 3
+	TOPK = 3,
+	AS_BEFORE = -1, /* as a bad id: that of the token's previous choice */
 };
 
 /*
@@ -20,6 +21,8 @@ static void spoil_an_index(struct rank *rank, const struct array *indices, enum 
 	while (at % TOPK == 0 || index_get(indices, index, at) != -1 ||
 	       index_get(indices, index, at - 1) == -1)
 		CHECK(at--);
+	if (id == AS_BEFORE)
+		id = index_get(indices, index, at - 1);
 	index_set(indices, index, at, index == EPD_MOE_INT32 && id > INT32_MAX ? INT32_MAX : id);
 	array_store(rank, indices);
 }
@@ -133,6 +136,73 @@ CASE(too_few_rows_are_a_fault_and_no_more_are_written)
 	ranks_play((struct setup){WORLD, .goes_on = true}, lack_rows);
 }
 
+/* The bad rank's arrays are just as long as it says, so their guard bands show a write past them.
+ */
+static void lack_low_latency_rows(struct rank *rank, uint64_t seed)
+{
+	struct scene scene = scene_laid_out(scene_plain(rank->world, seed),
+					    seed % 2 ? EPD_MOE_PLAIN : EPD_MOE_GROUPED,
+					    seed % 3 ? EPD_MOE_SUMS_BY_NODE : EPD_MOE_NO_SUMS);
+	struct calls calls;
+
+	with_own_scales(&scene);
+	scene.varied = true;
+	scene.worst_case = false;
+	scene.lacks_rows = rank->rank == BAD_RANK;
+	calls = (struct calls){ll_new(rank, scene)};
+	EXPECT_OK(rank, calls_make(&calls, LL_DISPATCH));
+	if (rank->rank == BAD_RANK) {
+		rank_take_fault(rank, EPD_ERR_RANGE, "rows");
+		calls_check_failed(&calls, LL_DISPATCH);
+	} else {
+		calls_check(&calls, LL_DISPATCH);
+	}
+	fail_after_the_bad_rank(&calls, LL_COMBINE, EPD_ERR_INVALID, "a call that failed");
+	ll_check_guards(&calls.ll);
+	scene.lacks_rows = false;
+	ll_round(rank, scene, 0);
+}
+
+static void lack_rows_in_each_layout(struct rank *rank)
+{
+	buffer_open(rank, (struct epd_moe_options){.ll_blocks = 2});
+	for (uint64_t seed = 0; seed < 12; seed++)
+		lack_low_latency_rows(rank, seed);
+	buffer_close(rank);
+}
+
+CASE(too_few_rows_in_low_latency_are_a_fault_and_no_more_are_written)
+{
+	ranks_play((struct setup){WORLD, .goes_on = true}, lack_rows_in_each_layout);
+}
+
+/* The repeat takes the place of a -1, so that the other ranks' results stay due. */
+static void repeat_an_expert(struct rank *rank)
+{
+	buffer_open(rank, (struct epd_moe_options){.ll_blocks = 2});
+	for (uint64_t seed = 0; seed < 4; seed++) {
+		struct scene scene = scene_plain(rank->world, seed);
+		struct calls calls;
+
+		scene.routing = ROUTING_SPARSE;
+		scene.shape.token_cap = 30;
+		scene = scene_laid_out(scene, EPD_MOE_GROUPED, EPD_MOE_SUMS_BY_NODE);
+		calls = (struct calls){ll_new(rank, scene)};
+		if (rank->rank == BAD_RANK)
+			spoil_an_index(rank, &calls.ll.idx, calls.ll.dispatch.index, AS_BEFORE);
+		fail_alone(&calls, LL_DISPATCH, "twice");
+		fail_after_the_bad_rank(&calls, LL_COMBINE, EPD_ERR_INVALID, "a call that failed");
+		ll_check_guards(&calls.ll);
+		ll_round(rank, scene, 0);
+	}
+	buffer_close(rank);
+}
+
+CASE(an_expert_named_twice_is_a_fault_in_grouped_rows)
+{
+	ranks_play((struct setup){WORLD, .goes_on = true}, repeat_an_expert);
+}
+
 /* The bad rank's outputs are of its own shape, and so not all of its arrays. */
 static void fail_by_change(struct calls *wrong, const struct change *change)
 {
@@ -152,6 +222,10 @@ static void misuse_handles(struct rank *rank)
 	static const struct change changes[] = {
 		{LL_COMBINE, SET(ll.combine.tokens, 11), "handle", EPD_ERR_INVALID},
 		{LL_COMBINE, SET(ll.combine.shape.token_cap, 400), "handle", EPD_ERR_INVALID},
+		{LL_COMBINE, SET(ll.combine.layout, EPD_MOE_PLAIN), "handle", EPD_ERR_INVALID,
+		 in_grouped_rows},
+		{LL_COMBINE, SET(ll.combine.rows, 1), "rows", EPD_ERR_RANGE, in_plain_rows},
+		{LL_COMBINE, SET(ll.combine.rows, 1), "rows", EPD_ERR_RANGE, in_grouped_rows},
 		{HT_DISPATCH, SET(ht.dispatch.tokens, 11), "plan", EPD_ERR_INVALID},
 		{HT_COMBINE, SET(ht.combine.tokens, 11), "plan", EPD_ERR_INVALID},
 		{HT_COMBINE, SET(ht.combine.rows, 1), "rows", EPD_ERR_RANGE},
@@ -159,7 +233,7 @@ static void misuse_handles(struct rank *rank)
 
 	buffer_open(rank, (struct epd_moe_options){.ll_blocks = 2});
 	for (size_t i = 0; i < COUNT_OF(changes); i++) {
-		struct calls calls = lead_up_to(rank, changes[i].call, i);
+		struct calls calls = lead_up_to_change(rank, &changes[i], i);
 		struct calls wrong = with_bad_input(calls, &changes[i]);
 
 		fail_by_change(&wrong, &changes[i]);

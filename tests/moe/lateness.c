@@ -143,6 +143,43 @@ CASE(a_rank_that_was_given_up_hears_so_and_writes_no_outputs)
 	play_each_call(WORLD, true, give_up_at);
 }
 
+/* Only the victim's deadline is short, so the others' calls end only if it releases them. */
+static void never_signal(struct rank *rank)
+{
+	bool is_victim = rank->rank == victim();
+	struct epd_moe_ll_combine_args *args;
+	struct calls calls;
+
+	buffer_open(rank,
+		    (struct epd_moe_options){.timeout_ns = is_victim ? short_deadline_ns() : 0,
+					     .ll_blocks = 2});
+	calls = calls_new(rank, scene_laid_out(scene_plain(rank->world, 1), EPD_MOE_GROUPED,
+					       EPD_MOE_NO_SUMS));
+	rank_meet(rank);
+	calls_lead_up_to(&calls, LL_COMBINE);
+	args = &calls.ll.combine;
+	if (is_victim) {
+		args->signals = calls.ll.counts.device;
+		args->signals_per_expert = 1;
+		args->signal_value = 1000;
+	}
+	rank_meet(rank);
+	EXPECT_OK(rank, calls_make(&calls, LL_COMBINE));
+	if (is_victim)
+		rank_take_fault(rank, EPD_ERR_TIMEOUT,
+				"signal for local expert 0 has not reached 1000");
+	else
+		rank_take_blame(rank, EPD_ERR_MISMATCH, victim());
+	calls_check_failed(&calls, LL_COMBINE);
+	rank_meet(rank);
+	buffer_close(rank);
+}
+
+CASE(a_signal_that_never_comes_is_a_named_timeout)
+{
+	ranks_play((struct setup){WORLD, .goes_on = true}, never_signal);
+}
+
 /* The calls that it is behind with. It masks the others in turn, and not as being late. */
 static void wake_up(struct rank *rank, struct calls *calls, enum call call)
 {

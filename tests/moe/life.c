@@ -184,6 +184,8 @@ static void create_wrongly(struct rank *rank)
 			  "2097152");
 	check_not_created(rank, (struct epd_moe_options){.shrink = true}, EPD_ERR_MISMATCH,
 			  "shrink");
+	check_not_created(rank, (struct epd_moe_options){.in_place_bytes = MIB}, EPD_ERR_MISMATCH,
+			  "in_place_bytes");
 	check_not_created(rank, (struct epd_moe_options){.size = 8}, EPD_ERR_INVALID, "size");
 	check_not_created(rank, (struct epd_moe_options){.kernels = "absent"}, EPD_ERR_PLATFORM,
 			  "absent");

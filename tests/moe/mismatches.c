@@ -95,6 +95,73 @@ static void differ_in_routing(struct rank *rank, enum call call, bool of_another
 	repeat_with_good_input(&later, call);
 }
 
+/* Of the bad rank's scene, which is otherwise in grouped rows with scales of its own. */
+#define SCENE(field, value)                                                                        \
+	#field, offsetof(struct scene, field), sizeof(((struct scene *)0)->field), value
+
+static const struct odd_option {
+	enum call call;
+	const char *name;
+	size_t offset;
+	size_t size;
+	uint32_t value;
+	const char *words[3]; /* the option, and its two values */
+} odd_options[] = {
+	{LL_DISPATCH, SCENE(layout, EPD_MOE_PLAIN), {"layout", " plain ", " grouped "}},
+	{LL_DISPATCH, SCENE(format, EPD_MOE_BITS32), {"format", " 32 bits ", " 8 bits "}},
+	{LL_DISPATCH, SCENE(format, EPD_MOE_BITS4), {"format", " 4 bits ", " 8 bits "}},
+	{LL_DISPATCH, SCENE(scale_count, 5), {"scale", " 5 ", " 3 "}},
+	{LL_DISPATCH, SCENE(scale_width, 4), {"width", " 4 ", " 2 "}},
+	{LL_DISPATCH, SCENE(sends_weights, false), {"has_weights", " off ", " on "}},
+	{LL_COMBINE, SCENE(sums, EPD_MOE_SUMS_BY_RANK), {"sums", " by rank ", " by node "}},
+	{LL_COMBINE, SCENE(sums, EPD_MOE_NO_SUMS), {"sums", " none ", " by node "}},
+	{LL_COMBINE, SCENE(type, EPD_MOE_TYPE_FP16), {"type", " FP16 ", " BF16 "}},
+	{LL_COMBINE, SCENE(type, EPD_MOE_TYPE_FP32), {"type", " FP32 ", " BF16 "}},
+	{LL_COMBINE, SCENE(wire, EPD_MOE_WIRE_FP8), {"format", " FP8 with no scales ", " BF16 "}},
+	{LL_COMBINE, SCENE(wire, EPD_MOE_WIRE_FP4_BLOCKS), {"format", " FP4 in blocks ", " BF16 "}},
+	{LL_COMBINE, SCENE(returns_weights, false), {"has_weights", " off ", " on "}},
+	{LL_COMBINE, SCENE(in_place, true), {"in_place", " on ", " off "}},
+};
+
+static void differ_in_option(struct rank *rank, const struct odd_option *option)
+{
+	struct scene usual = scene_laid_out(scene_plain(rank->world, option - odd_options),
+					    EPD_MOE_GROUPED, EPD_MOE_SUMS_BY_NODE),
+		     own;
+	struct calls calls;
+	char text[512];
+
+	with_own_scales(&usual);
+	usual.shape.hidden = 144;
+	own = usual;
+	if (rank->rank == BAD_RANK)
+		memcpy((char *)&own + option->offset, &option->value, option->size);
+	calls = (struct calls){ll_new(rank, own)};
+	snprintf(rank->doing, sizeof(rank->doing), "%s = %u", option->name, option->value);
+	calls_lead_up_to(&calls, option->call);
+	EXPECT_OK(rank, calls_make(&calls, option->call));
+	take_mismatch(rank, text, sizeof(text));
+	for (size_t i = 0; i < COUNT_OF(option->words); i++)
+		EXPECT(rank, strstr(text, option->words[i]), "'%s' lacks '%s'", text,
+		       option->words[i]);
+	calls_check_failed(&calls, option->call);
+	ll_check_guards(&calls.ll);
+	ll_round(rank, usual, 0);
+}
+
+static void differ_in_options(struct rank *rank)
+{
+	buffer_open(rank, (struct epd_moe_options){.ll_blocks = 2, .in_place_bytes = MIB});
+	for (size_t i = 0; i < COUNT_OF(odd_options); i++)
+		differ_in_option(rank, &odd_options[i]);
+	buffer_close(rank);
+}
+
+CASE(ranks_that_differ_in_an_option_of_low_latency_are_told_both_values)
+{
+	ranks_play((struct setup){WORLD, .goes_on = true}, differ_in_options);
+}
+
 static void differ(struct rank *rank)
 {
 	static const enum call readers[] = {LL_COMBINE, HT_DISPATCH, HT_COMBINE};

@@ -16,7 +16,7 @@ static const struct change refused[] = {
 	{LL_DISPATCH, SET(ll.dispatch.shape.topk, 0), "top"},
 	{LL_DISPATCH, SET(ll.dispatch.shape.token_cap, 1000001), "1000001", EPD_ERR_LIMIT},
 	{LL_DISPATCH, SET(ll.dispatch.index, 2), "index"},
-	{LL_DISPATCH, SET(ll.dispatch.format, 4), "format"},
+	{LL_DISPATCH, SET(ll.dispatch.format, 10), "format"},
 	{LL_DISPATCH, SET(ll.dispatch.format, EPD_MOE_FP8), "out_scales"},
 	{LL_DISPATCH, SET(ll.dispatch.x, 0), "NULL"},
 	{LL_DISPATCH, ADD(ll.dispatch.x, 8), "aligned"},
@@ -51,33 +51,156 @@ static const struct change refused[] = {
 	{HT_COMBINE, SET(ht.combine.out_weights, 0), "out_weights"},
 };
 
-static void refuse_each(struct rank *rank)
+static void refuse(struct rank *rank, const struct change *change, struct calls *calls)
 {
-	buffer_open(rank, (struct epd_moe_options){.ll_blocks = 2});
-	for (const struct change *change = refused; change < refused + COUNT_OF(refused);
-	     change++) {
-		struct calls calls = lead_up_to(rank, change->call, change - refused);
-		struct calls wrong = with_bad_input(calls, change);
-		int status = calls_make(&wrong, change->call);
+	struct calls wrong = with_bad_input(*calls, change);
+	int status = calls_make(&wrong, change->call);
 
-		if (rank->rank == BAD_RANK) {
-			EXPECT(rank,
-			       status == (change->status ?: EPD_ERR_INVALID) &&
-				       strstr(epd_last_error(), change->words),
-			       "the call gave '%s' (%s)", epd_strerror(status), epd_last_error());
-			EXPECT_OK(rank, epd_sync(rank->job));
-		} else {
-			EXPECT_OK(rank, status);
-			rank_take_blame(rank, EPD_ERR_MISMATCH, BAD_RANK);
-		}
-		repeat_with_good_input(&calls, change->call);
+	if (rank->rank == BAD_RANK) {
+		EXPECT(rank,
+		       status == (change->status ?: EPD_ERR_INVALID) &&
+			       strstr(epd_last_error(), change->words),
+		       "the call gave '%s' (%s)", epd_strerror(status), epd_last_error());
+		EXPECT_OK(rank, epd_sync(rank->job));
+	} else {
+		EXPECT_OK(rank, status);
+		rank_take_blame(rank, EPD_ERR_MISMATCH, BAD_RANK);
+		calls_check_failed(calls, change->call);
+	}
+}
+
+static void refuse_all(struct rank *rank, const struct change *changes, size_t count)
+{
+	buffer_open(rank, (struct epd_moe_options){.ll_blocks = 2, .in_place_bytes = MIB});
+	for (size_t i = 0; i < count; i++) {
+		struct calls calls = lead_up_to_change(rank, &changes[i], i);
+
+		refuse(rank, &changes[i], &calls);
+		repeat_with_good_input(&calls, changes[i].call);
 	}
 	buffer_close(rank);
+}
+
+static void refuse_each(struct rank *rank)
+{
+	refuse_all(rank, refused, COUNT_OF(refused));
 }
 
 CASE(a_refused_call_releases_the_other_ranks)
 {
 	ranks_play((struct setup){WORLD, .goes_on = true}, refuse_each);
+}
+
+static void as_nvfp4(struct scene *scene)
+{
+	scene->format = EPD_MOE_NVFP4;
+	scene->shape.hidden = 144;
+}
+
+static void as_fp8_blocks(struct scene *scene)
+{
+	scene->wire = EPD_MOE_WIRE_FP8_BLOCKS;
+}
+
+static void in_place(struct scene *scene)
+{
+	in_grouped_rows(scene);
+	scene->in_place = true;
+}
+
+static const struct change refused_options[] = {
+	{LL_DISPATCH, SET(ll.dispatch.layout, 4), "layout"},
+	{LL_DISPATCH, SET(ll.dispatch.format, EPD_MOE_BITS4), "multiple of 16"},
+	{LL_DISPATCH, SET(ll.dispatch.format, EPD_MOE_NVFP4), "multiple of 16"},
+	{LL_DISPATCH, SET(ll.dispatch.has_weights, true), "has_weights"},
+	{LL_DISPATCH, SET(ll.dispatch.zero_padding, true), "zero_padding"},
+	{LL_DISPATCH, SET(ll.dispatch.global_indices, true), "global_indices"},
+	{LL_DISPATCH, SET(ll.dispatch.expert_alignment, 8), "expert_alignment"},
+	{LL_DISPATCH, SET(ll.dispatch.out_idx, 16), "out_idx"},
+	{LL_DISPATCH, SET(ll.dispatch.expert_ends, 16), "expert_ends"},
+	{LL_DISPATCH, SET(ll.dispatch.source_ends, 16), "source_ends"},
+	{LL_DISPATCH, SET(ll.dispatch.token_rows, 16), "token_rows"},
+	{LL_DISPATCH, SET(ll.dispatch.global_scale, 16), "global_scale"},
+	{LL_DISPATCH, SET(ll.dispatch.global_scale, 2), "global_scale", 0, as_nvfp4},
+	{LL_DISPATCH, SET(ll.dispatch.scale_words, 1), "scale_words", 0, as_nvfp4},
+	{LL_DISPATCH, SET(ll.dispatch.scale_words, 137), "137", EPD_ERR_LIMIT, with_own_scales},
+	{LL_DISPATCH, SET(ll.dispatch.scale_width, 3), "scale_width", 0, with_own_scales},
+	{LL_DISPATCH, SET(ll.dispatch.scales, 0), "scales", 0, with_own_scales},
+	{LL_DISPATCH, ADD(ll.dispatch.scales, 1), "aligned", 0, with_own_scales},
+	{LL_DISPATCH, SET(ll.dispatch.out_scales, 0), "out_scales", 0, with_own_scales},
+	{LL_DISPATCH, SET(ll.dispatch.out_scale_strides[0], 1ULL << 63), "strides", EPD_ERR_LIMIT,
+	 with_own_scales},
+	{LL_DISPATCH, SET(ll.dispatch.out_scale_strides[0], 1), "strides", 0, with_own_scales},
+	{LL_DISPATCH, SET(ll.dispatch.out_scale_strides[1], 1000), "strides", 0, with_own_scales},
+	{LL_DISPATCH, SET(ll.dispatch.tiled_scales, true), "tiled_scales", 0, with_own_scales},
+	{LL_DISPATCH, SET(ll.dispatch.ranges, 16), "ranges", 0, in_plain_rows},
+	{LL_DISPATCH, SET(ll.dispatch.zero_padding, true), "zero_padding", 0, in_plain_rows},
+	{LL_DISPATCH, SET(ll.dispatch.counts, 0), "counts", 0, in_plain_rows},
+	{LL_DISPATCH, SET(ll.dispatch.topk_weights, 0), "topk_weights", 0, in_plain_rows},
+	{LL_DISPATCH, SET(ll.dispatch.out_weights, 0), "out_weights", 0, in_plain_rows},
+	{LL_DISPATCH, SET(ll.dispatch.out_idx, 2), "out_idx", 0, in_plain_rows},
+	{LL_DISPATCH, SET(ll.dispatch.out_idx, 16), "out_idx", 0, in_grouped_rows},
+	{LL_DISPATCH, SET(ll.dispatch.out, 0), "out", 0, in_grouped_rows},
+	{LL_DISPATCH, SET(ll.dispatch.expert_ends, 2), "expert_ends", 0, in_grouped_rows},
+	{LL_DISPATCH, SET(ll.dispatch.source_ends, 2), "source_ends", 0, in_grouped_rows},
+	{LL_DISPATCH, SET(ll.dispatch.token_rows, 2), "token_rows", 0, in_grouped_rows},
+	{LL_DISPATCH, SET(ll.dispatch.expert_alignment, UINT32_MAX), "alignment", EPD_ERR_LIMIT,
+	 in_grouped_rows},
+	{LL_COMBINE, SET(ll.combine.layout, 4), "layout"},
+	{LL_COMBINE, SET(ll.combine.sums, 4), "sums", 0, in_grouped_rows},
+	{LL_COMBINE, SET(ll.combine.sums, EPD_MOE_SUMS_BY_RANK), "sums"},
+	{LL_COMBINE, SET(ll.combine.sums, EPD_MOE_SUMS_BY_NODE), "sums"},
+	{LL_COMBINE, SET(ll.combine.type, 3), "type"},
+	{LL_COMBINE, SET(ll.combine.wire, 4), "wire"},
+	{LL_COMBINE, SET(ll.combine.has_weights, true), "has_weights"},
+	{LL_COMBINE, SET(ll.combine.biases[1], 8), "aligned"},
+	{LL_COMBINE, SET(ll.combine.in_place, true), "in_place", EPD_ERR_RANGE},
+	{LL_COMBINE, SET(ll.combine.logfmt, true), "logfmt", 0, as_fp8_blocks},
+	{LL_COMBINE, SET(ll.combine.zero_copy, true), "zero_copy", 0, as_fp8_blocks},
+	{LL_COMBINE, SET(ll.combine.type, EPD_MOE_TYPE_FP16), "BF16", 0, as_fp8_blocks},
+	{LL_COMBINE, SET(ll.combine.wire, EPD_MOE_WIRE_FP8), "in_place", 0, in_place},
+	{LL_COMBINE, SET(ll.combine.logfmt, true), "in_place", 0, in_place},
+	{LL_COMBINE, ADD(ll.combine.x, MIB - 1024), "in_place", EPD_ERR_RANGE, in_place},
+	{LL_COMBINE, SET(ll.combine.x, 0), "NULL", 0, in_plain_rows},
+	{LL_COMBINE, SET(ll.combine.row_weights, 0), "row_weights", 0, in_plain_rows},
+	{LL_COMBINE, SET(ll.combine.out_weights, 0), "out_weights", 0, in_grouped_rows},
+	{LL_COMBINE, SET(ll.combine.topk_weights, 16), "topk_weights", 0, in_grouped_rows},
+};
+
+static void by_rank(struct scene *scene)
+{
+	*scene = scene_laid_out(*scene, EPD_MOE_GROUPED, EPD_MOE_SUMS_BY_RANK);
+}
+
+/* Of a combine that has one signal for each expert. The first two keep them as they are. */
+static const struct change refused_signals[] = {
+	{LL_COMBINE, ADD(ll.combine.signals, 0), "signals", 0, in_plain_rows},
+	{LL_COMBINE, ADD(ll.combine.signals, 0), "signals", 0, by_rank},
+	{LL_COMBINE, ADD(ll.combine.signals, 2), "aligned"},
+	{LL_COMBINE, SET(ll.combine.signals_per_expert, 0), "signals_per_expert"},
+	{LL_COMBINE, SET(ll.combine.signal_rows, 35), "signal"},
+};
+
+static void refuse_each_option(struct rank *rank)
+{
+	refuse_all(rank, refused_options, COUNT_OF(refused_options));
+	buffer_open(rank, (struct epd_moe_options){.ll_blocks = 2});
+	for (size_t i = 0; i < COUNT_OF(refused_signals); i++) {
+		struct calls calls = lead_up_to_change(rank, &refused_signals[i], i), waits = calls;
+
+		if (rank->rank == BAD_RANK) {
+			waits.ll.combine.signals = calls.ll.counts.device;
+			waits.ll.combine.signals_per_expert = 1;
+		}
+		refuse(rank, &refused_signals[i], &waits);
+		repeat_with_good_input(&calls, LL_COMBINE);
+	}
+	buffer_close(rank);
+}
+
+CASE(a_refused_option_of_low_latency_releases_the_other_ranks)
+{
+	ranks_play((struct setup){WORLD, .goes_on = true}, refuse_each_option);
 }
 
 static void ask_for_both(struct rank *rank)

@@ -9,6 +9,12 @@ from support.rig import cases_in
 GPU = pytest.param(None, marks=pytest.mark.gpu, id="gpu")
 PATHS = ["store", "soft", "direct", "relay", "proxy", "auto"]
 PLACES = ["store", "soft", "aab"]
+OUT_OF_ORDER = ["--soft-delay", 200, "--soft-seed", 5]
+# For low-latency scenes that name no layout: an epd_moe_rows and an epd_moe_sums.
+PLAIN_BY_NODE = {"rows": 2, "sums": 3}
+GROUPED_BY_NODE = {"rows": 3, "sums": 3}
+# Random shapes in low latency alone, each on a buffer of just the size that it asks for.
+LEAST_HEAP = {"modes": 1, "scenes_a_buffer": 1}
 
 
 def cases_of(*names):

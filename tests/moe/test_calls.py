@@ -1,20 +1,26 @@
 """Sequences of calls, bad input, and the life of a buffer."""
 
 import pytest
-from moe.settings import GPU, cases_of
+from moe.settings import GPU, GROUPED_BY_NODE, OUT_OF_ORDER, PLAIN_BY_NODE, cases_of
 
 from support.rig import wait_until
 
 SOAK = "skewed_ranks_are_exact_in_every_round"
 UNTIDY = "ranks_exit_without_destroying"
 CASES = cases_of("state", "refusals", "mismatches", "faults", "life")
-OUT_OF_ORDER = ["--soft-delay", 200, "--soft-seed", 5]
 
 
 @pytest.mark.parametrize("where", ["store", "aab", pytest.param("soft", marks=pytest.mark.long)])
 @pytest.mark.parametrize("case", CASES)
 def test_on_each_path(run_case, case, where):
     run_case(case, where)
+
+
+@pytest.mark.parametrize("wave", [1, GPU])
+@pytest.mark.parametrize(("where", "form"), [("aab", PLAIN_BY_NODE), ("abab", GROUPED_BY_NODE)])
+def test_with_sums_by_node(run_case, where, form, wave):
+    cases = " ".join(case for case in cases_of("state", "life") if case != UNTIDY)
+    run_case("several", where, wave, cases=cases, **form)
 
 
 @pytest.mark.parametrize("prefix", ["asan"], indirect=True)

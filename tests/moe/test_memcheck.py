@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from moe.settings import variables_for
+from moe.settings import LEAST_HEAP, variables_for
 
 SANITIZER = shutil.which("compute-sanitizer") or shutil.which(
     "/usr/local/cuda/bin/compute-sanitizer"
@@ -24,6 +24,9 @@ FLAGS = [
         ("random_shapes", "store", {"world": 1, "rounds": 16}),
         ("random_shapes", "store", {"world": 2, "rounds": 8, "seed": 100, "processes": 1}),
         ("random_shapes", "aab", {"rounds": 8, "seed": 200, "processes": 1}),
+        ("random_shapes", "store", {"world": 1, "rounds": 32, "seed": 300, **LEAST_HEAP}),
+        ("random_shapes", "abab", {"rounds": 16, "seed": 400, "processes": 1, **LEAST_HEAP}),
+        ("graphs_of_every_layout_replay_with_new_routings", "store", {"world": 1}),
         ("shapes_of_models", "soft", {"world": 1}),
         ("a_graph_replays_with_new_inputs_between_eager_calls", "store", {"world": 1}),
     ],

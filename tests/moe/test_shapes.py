@@ -1,7 +1,7 @@
 """Both modes against the reference. A failure names its seed, which TEST_SEED repeats."""
 
 import pytest
-from moe.settings import GPU, PLACES, cases_of
+from moe.settings import GPU, GROUPED_BY_NODE, LEAST_HEAP, OUT_OF_ORDER, PLACES, cases_of
 
 # A path and a number of ranks, or a letter for each rank's node.
 JOBS = [
@@ -29,6 +29,19 @@ def seed_of(*job):
 @pytest.mark.parametrize(("where", "world"), JOBS)
 def test_random_shapes(run_case, where, world):
     run_case("random_shapes", where, world=world, seed=seed_of(where, world), rounds=16)
+
+
+@pytest.mark.parametrize("wave", [1, GPU])
+@pytest.mark.parametrize(("where", "world"), JOBS)
+def test_low_latency_in_the_least_heap(run_case, where, world, wave):
+    settings = {"world": world, "seed": seed_of(where, world, "least"), "elements": 2**13}
+    run_case("random_shapes", where, wave, rounds=32, **settings, **LEAST_HEAP)
+
+
+@pytest.mark.parametrize("where", ["soft", "abab", "aaabbb"])
+def test_low_latency_on_queues_that_lag_each_other(run_case, where):
+    settings = {"world": 3, "seed": seed_of(where, "lag"), "elements": 2**13}
+    run_case("random_shapes", where, flags=OUT_OF_ORDER, rounds=24, modes=1, **settings)
 
 
 @pytest.mark.parametrize("wave", [1, pytest.param(None, marks=pytest.mark.gpu)])
@@ -150,5 +163,6 @@ def test_the_least_room_on_uneven_nodes(run_case):
 
 
 @pytest.mark.parametrize("wave", [1, GPU])
-def test_more_blocks_than_fit(run_case, wave):
-    run_case("more_blocks_than_fit_beside_another_kernel", "store", wave)
+@pytest.mark.parametrize(("where", "form"), [("store", {}), ("aabb", GROUPED_BY_NODE)])
+def test_more_blocks_than_fit(run_case, where, form, wave):
+    run_case("more_blocks_than_fit_beside_another_kernel", where, wave, **form)

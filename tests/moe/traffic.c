@@ -21,19 +21,14 @@ static struct scene busy_scene(const struct rank *rank)
 static uint64_t job_bytes(struct rank *rank)
 {
 	uint64_t own = 0, each[MAX_WORLD], all = 0;
-	struct epd_view view;
 
-	CHECK_OK(epd_view_get(epd_job_contexts(rank->job), &view));
-	for (uint32_t i = 0; i < (1 + view.block_contexts) * (uint32_t)rank->world; i++) {
-		struct epd_queue queue;
+	for (int peer = 0; peer < rank->world; peer++) {
+		struct epd_counters counters;
 
-		CHECK_OK(epd_copy(rank->job, &queue, &view.queues[i], sizeof(queue)));
-		if (queue.path == EPD_PATH_STORE)
-			continue;
-		queue.bytes += queue.holders_bytes;
-		EXPECT(rank, queue.peer != rank->rank || queue.bytes < EXTRA_BYTES_A_PAIR,
+		CHECK_OK(epd_peer_counters(rank->job, peer, &counters));
+		EXPECT(rank, peer != rank->rank || counters.bytes < EXTRA_BYTES_A_PAIR,
 		       "its own rows went through a queue");
-		own += queue.bytes;
+		own += counters.bytes;
 	}
 	CHECK_OK(epd_allgather(rank->job, &own, each, sizeof(own)));
 	for (int peer = 0; peer < rank->world; peer++)
@@ -101,18 +96,18 @@ static void count_low_latency(struct rank *rank)
 
 	buffer_open(rank, (struct epd_moe_options){.bytes = 8 * MIB, .ll_blocks = 2});
 	calls = calls_new(rank, scene);
-	check_traffic(&calls, LL_DISPATCH, due.ranks, ROW_BYTES, due.experts);
+	check_traffic(&calls, LL_DISPATCH, due.nodes, ROW_BYTES, due.experts);
 	arenas_reset(rank);
 
 	scene.format = EPD_MOE_FP8;
 	scene.logfmt = true;
 	calls = calls_new(rank, scene);
-	check_traffic(&calls, LL_DISPATCH, due.ranks, ROW_BYTES / 2, due.ranks);
+	check_traffic(&calls, LL_DISPATCH, due.nodes, ROW_BYTES / 2, due.nodes);
 	check_traffic(&calls, LL_COMBINE, due.experts, ROW_BYTES * 10 / 16, due.experts);
 	buffer_close(rank);
 }
 
-CASE(low_latency_crosses_once_a_rank_and_in_its_format)
+CASE(low_latency_crosses_in_its_format)
 {
 	ranks_play((struct setup){3, .arena = 6 * MIB}, count_low_latency);
 }

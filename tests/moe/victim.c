@@ -25,16 +25,27 @@ void victim_dies(struct rank *rank)
 		rank_die(rank);
 }
 
-void victim_gets_signal(const struct rank *rank, int number, uint64_t ns)
+static void start_timer(const struct rank *rank, int number, uint64_t ns, bool repeats)
 {
 	struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = number};
 	struct timespec delay = {(time_t)(ns / NS_PER_S), (long)(ns % NS_PER_S)};
+	struct itimerspec times = {repeats ? delay : (struct timespec){0}, delay};
 	timer_t timer;
 
 	if (rank->rank != victim())
 		return;
 	CHECK(!timer_create(CLOCK_MONOTONIC, &event, &timer));
-	CHECK(!timer_settime(timer, 0, &(struct itimerspec){delay, delay}, NULL));
+	CHECK(!timer_settime(timer, 0, &times, NULL));
+}
+
+void victim_gets_signal(const struct rank *rank, int number, uint64_t ns)
+{
+	start_timer(rank, number, ns, true);
+}
+
+void victim_gets_signal_once(const struct rank *rank, int number, uint64_t ns)
+{
+	start_timer(rank, number, ns, false);
 }
 
 static void play_chosen(struct rank *rank)

@@ -12,6 +12,7 @@ uint64_t short_deadline_ns(void);
 void victim_dies(struct rank *rank);
 /* The victim gets this signal after so long, and again at that interval. */
 void victim_gets_signal(const struct rank *rank, int number, uint64_t ns);
+void victim_gets_signal_once(const struct rank *rank, int number, uint64_t ns);
 
 /* Runs `body` in a new job of processes for each of the five calls. */
 void play_each_call(int world, bool goes_on, void (*body)(struct rank *rank, enum call call));
