@@ -10,7 +10,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define EPD_LAYOUT_VERSION 2
+#define EPD_LAYOUT_VERSION 3
 
 /*
  * Every file of kernels has an empty one of this name, by which libepd knows the version of the

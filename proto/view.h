@@ -20,6 +20,13 @@ enum {
 #define EPD_MARK_WORD(index, depth) ((index) / EPD_MARKS_PER_WORD & (EPD_MARK_WORDS(depth) - 1))
 #define EPD_LOCK_BIT(index) (1ULL << (EPD_MARKS_PER_WORD + (index) % EPD_MARKS_PER_WORD))
 
+/*
+ * The slots that are complete, and the position of the next CQE, in one word so that they always
+ * belong together. Of a position only the slot and the owner bit matter.
+ */
+#define EPD_CQ_CURSOR(completed, position, depth)                                                  \
+	((completed) * 2 * (depth) + ((position) & (2 * (depth) - 1)))
+
 #define EPD_OWN_LINE __attribute__((aligned(EPD_LINE_BYTES)))
 
 /*
@@ -52,6 +59,8 @@ struct epd_queue {
 	uint32_t flushes_signals;
 
 	uint64_t reserved EPD_OWN_LINE;
+	uint64_t
+		unsignaled; /* WQEs so far that ask for no CQE; counted before they are published */
 
 	uint64_t ready EPD_OWN_LINE;
 	uint64_t lock_left_at; /* a hint: the lock was left on this slot, with all before it rung */
@@ -60,6 +69,7 @@ struct epd_queue {
 	uint64_t completed __attribute__((aligned(64))); /* apart, so that it can stay cached */
 	uint64_t failure;				 /* an epd_status; once set, it stays */
 	uint64_t syndrome;				 /* of the CQE behind that, if any */
+	uint64_t cq_cursor; /* an EPD_CQ_CURSOR, which rises with `completed` */
 
 	uint64_t bytes EPD_OWN_LINE;
 	uint64_t stores;   /* operations that took no slot */

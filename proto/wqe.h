@@ -244,14 +244,16 @@ EPD_WIRE bool epd_cqe_written(uint64_t tail, uint64_t position, uint32_t entries
 	       (epd_wire_second(tail) & 1) == epd_cqe_owner(position, entries);
 }
 
-/*
- * Whether this is the completion of WQE `index`. epd posts only signaled WQEs of one block to a
- * completion ring as deep as the send ring, so CQE i belongs to WQE i.
- */
-EPD_WIRE bool epd_cqe_completes(uint64_t tail, uint64_t index, uint32_t depth)
+EPD_WIRE bool epd_cqe_fails(uint64_t tail, uint64_t position, uint32_t entries)
 {
-	return epd_cqe_written(tail, index, depth) &&
-	       epd_cqe_counter(tail) == (index & EPD_COUNTER_MASK);
+	return epd_cqe_written(tail, position, entries) &&
+	       epd_cqe_kind(tail) != EPD_CQE_KIND_SUCCESS;
+}
+
+/* The index of a CQE's WQE, which is known to be `lowest` or a later one. */
+EPD_WIRE uint64_t epd_cqe_index(uint64_t tail, uint64_t lowest)
+{
+	return lowest + ((epd_cqe_counter(tail) - lowest) & EPD_COUNTER_MASK);
 }
 
 #endif

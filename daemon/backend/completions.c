@@ -1,5 +1,7 @@
 #include "daemon/backend/completions.h"
 
+#include "proto/cq_scan.h"
+
 void queue_break(struct queue *queue)
 {
 	for (uint32_t i = 0; i < queue->depth; i++)
@@ -20,38 +22,43 @@ void completions_mark_unwritten(const struct queue *queue)
 			epd_cqe_tail(EPD_CQE_KIND_UNWRITTEN, 0, 0, 0, 0);
 }
 
-/*
- * A CQ holds successes, then errors, then unwritten slots. Returns the end of the successes, or of
- * the errors.
- */
-static uint64_t bisect(const struct queue *queue, uint64_t low, uint64_t high, bool successes_only)
-{
-	while (low < high) {
-		uint64_t middle = low + (high - low) / 2;
-		uint64_t tail = shared_load(cqe_word(queue, middle, EPD_CQE_TAIL_WORD));
-
-		if (epd_cqe_completes(tail, middle, queue->depth) &&
-		    (!successes_only || epd_cqe_kind(tail) == EPD_CQE_KIND_SUCCESS))
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
-}
-
 uint64_t completions_sample(const struct queue *queue, uint64_t first, uint64_t posted,
 			    uint32_t *syndrome, uint64_t *errors)
 {
-	uint64_t oldest = posted - first > queue->depth ? posted - queue->depth : first;
-	uint64_t end = bisect(queue, oldest, posted, false);
-	uint64_t good = bisect(queue, oldest, end, true);
-	uint64_t tail = shared_load(cqe_word(queue, good, EPD_CQE_TAIL_WORD));
+	struct cq_ring ring = {queue->cq, queue->depth, first};
+	uint64_t end = cq_completed(ring, posted), newest;
 
-	/* A slot can also have been taken by the next lap meanwhile, which is no error. */
-	if (good < end && epd_cqe_kind(tail) != EPD_CQE_KIND_SUCCESS) {
-		*syndrome =
-			epd_cqe_syndrome(shared_load(cqe_word(queue, good, EPD_CQE_SYNDROME_WORD)));
-		*errors = end - good;
+	if (end != first && cq_find_newest(ring, &newest) &&
+	    epd_cqe_kind(cq_tail(ring, newest)) != EPD_CQE_KIND_SUCCESS) {
+		uint64_t cause = cq_first_error(ring, newest);
+		uint64_t failed = (end - epd_cqe_counter(cq_tail(ring, cause))) & EPD_COUNTER_MASK;
+
+		/* More would mean that the errors have all come since `end` was found. */
+		if (failed && failed <= queue->depth) {
+			*syndrome = cq_syndrome(ring, cause);
+			*errors = failed;
+		}
 	}
 	return end;
+}
+
+const uint64_t *completions_find(const struct queue *queue, uint64_t first, uint64_t posted,
+				 uint64_t index)
+{
+	struct cq_ring ring = {queue->cq, queue->depth, first};
+	uint64_t position;
+
+	if (index >= posted || !cq_find_newest(ring, &position))
+		return NULL;
+	/* Each later WQE has one CQE at most. */
+	for (uint64_t step = 0; step < posted - index && step < queue->depth; step++, position--) {
+		uint64_t tail = cq_tail(ring, position);
+		uint64_t ahead = epd_cqe_index(tail, index) - index;
+
+		if (!epd_cqe_written(tail, position, queue->depth) || ahead >= queue->depth)
+			return NULL;
+		if (!ahead)
+			return cq_entry(ring, position);
+	}
+	return NULL;
 }

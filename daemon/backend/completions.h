@@ -40,10 +40,14 @@ void completions_mark_unwritten(const struct queue *queue);
 
 /*
  * Returns the index up to which a NIC has completed the WQEs from `first` to `posted`. If the CQ
- * still holds errors, it sets their number and the first one's syndrome. The client can write the
- * CQ, so the results are for display only.
+ * still holds errors, it sets the number of WQEs that failed, and the first one's syndrome. The
+ * client can write the CQ, so the results are for display only.
  */
 uint64_t completions_sample(const struct queue *queue, uint64_t first, uint64_t posted,
 			    uint32_t *syndrome, uint64_t *errors);
+
+/* Returns the CQE of WQE `index`, one of the last ring's worth, or NULL if it has none. */
+const uint64_t *completions_find(const struct queue *queue, uint64_t first, uint64_t posted,
+				 uint64_t index);
 
 #endif

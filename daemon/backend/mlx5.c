@@ -57,8 +57,8 @@ static void unplace(struct ibv_pd *pd, void *context, void *memory, uint64_t typ
 }
 
 /*
- * The CQ is as deep as the SQ, since CQE i belongs to WQE i. It ignores overruns, so nobody has to
- * update its consumer index.
+ * The CQ is as deep as the SQ, since every WQE may get a CQE. It ignores overruns, so nobody has
+ * to update its consumer index.
  */
 static int create_cq(struct mlx5_domain *domain, uint32_t depth, struct rc_queue *rc)
 {

@@ -24,25 +24,26 @@ static const struct queue_set *find_queue(const struct client *client, const Wir
 	return NULL;
 }
 
-static ProtobufCBinaryData copy_block(struct reply_memory *memory, const uint64_t *ring,
-				      uint64_t slot)
+static ProtobufCBinaryData copy_block(struct reply_memory *memory, const uint64_t *block)
 {
 	uint64_t *copy = reply_alloc(memory, EPD_BLOCK_WORDS, sizeof(*copy));
 
 	/* The last word is read first, since it is the one that marks a CQE as written. */
 	for (size_t word = EPD_BLOCK_WORDS; copy && word--;)
-		copy[word] = shared_load(&ring[slot * EPD_BLOCK_WORDS + word]);
+		copy[word] = shared_load(&block[word]);
 	return (ProtobufCBinaryData){EPD_BLOCK_BYTES, (uint8_t *)copy};
 }
 
-static void add_slot(struct reply_memory *memory, const struct queue *queue, uint64_t index,
-		     Wire__Ring *ring)
+static void add_slot(struct reply_memory *memory, const struct queue *queue, uint64_t first,
+		     uint64_t index, Wire__Ring *ring)
 {
+	const uint64_t *cqe = completions_find(queue, first, ring->db_index, index);
 	Wire__Slot *slot = ring->slots[ring->n_slots++];
 
 	slot->index = index;
-	slot->wqe = copy_block(memory, queue->sq, index & (queue->depth - 1));
-	slot->cqe = copy_block(memory, queue->cq, index & (queue->depth - 1));
+	slot->wqe = copy_block(memory, queue->sq + (index & (queue->depth - 1)) * EPD_BLOCK_WORDS);
+	if (cqe)
+		slot->cqe = copy_block(memory, cqe);
 }
 
 static void describe_ring(struct reply_memory *memory, const struct queue_set *set, uint32_t number,
@@ -60,9 +61,9 @@ static void describe_ring(struct reply_memory *memory, const struct queue_set *s
 	if (!ring->slots)
 		return;
 	if (unfinished > count && unfinished <= held)
-		add_slot(memory, queue, ring->db_index - unfinished, ring);
+		add_slot(memory, queue, set->first_index, ring->db_index - unfinished, ring);
 	for (uint64_t i = 0; i < count + beyond; i++)
-		add_slot(memory, queue, ring->db_index - count + i, ring);
+		add_slot(memory, queue, set->first_index, ring->db_index - count + i, ring);
 }
 
 int ring_dump_reply(struct client *client, const Wire__GetRing *request)

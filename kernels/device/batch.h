@@ -10,7 +10,8 @@
  *   store 2   b0 b1 b2 b3   f0 f1 f2 f3   and so on
  *
  * The slots are reserved before the items are known, so that their loads overlap the reservation.
- * The slot of an empty or a bad item therefore gets a NOP.
+ * The slot of an empty or a bad item therefore gets a NOP. Only the last WQE of a reservation
+ * asks for a CQE.
  *
  * All teams of a wave run the same loops, and each exchange names the whole wave. That keeps them
  * converged, so they share each fence and each round trip to memory.
@@ -198,6 +199,8 @@ EPD_DEVICE struct epd_wqe epd_batch_wqe_at(const struct epd_batch_target *target
 		wqe.words[0] = epd_wqe_nop().words[0];
 	else if (round.done + at == epd_batch_puts(batch))
 		epd_wqe_set_flags(&wqe, target->signal_flags);
+	if (at + 1 != round.count)
+		epd_wqe_set_flags(&wqe, 0);
 	wqe.words[2] = words.remote;
 	wqe.words[4] = words.data[0];
 	wqe.words[5] = words.data[1];
@@ -362,6 +365,7 @@ EPD_DEVICE int epd_batch_post(const struct epd_view *view, struct epd_team team,
 			struct epd_slots slots =
 				epd_batch_slots(queue, marks, &claim, round.count, team.alone);
 
+			epd_count_unsignaled(queue, round.count - 1);
 			epd_publish(&slots);
 			epd_ring(&slots);
 		}

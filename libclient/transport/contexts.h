@@ -22,7 +22,7 @@ int contexts_clear_faults(struct transport *transport, struct faults *faults);
  */
 int contexts_check_whole(const struct epd_contexts *set, const struct transport *transport,
 			 const char *user);
-/* Waits until every WQE whose doorbell was rung has a CQE, good or bad. */
+/* Waits until every WQE whose doorbell was rung is complete, well or not. */
 int contexts_drain(const struct epd_contexts *set, uint64_t deadline);
 /* Frees libepd's side of the set, and sends the daemon no request. Accepts NULL. */
 void contexts_free(struct epd_contexts *set);

@@ -76,6 +76,7 @@ static void describe_qp(struct builder *builder, struct epd_queue *queue,
 	queue->local_heap_key = nic->lkey;
 	queue->reserved = queue->ready = queue->lock_left_at = queue->completed = first;
 	queue->flushed = first;
+	queue->cq_cursor = EPD_CQ_CURSOR(first, first, set->view.depth);
 	marks[EPD_MARK_WORD(first, set->view.depth)] = EPD_LOCK_BIT(first);
 }
 

@@ -6,6 +6,7 @@
 #include <epd/proto/io.h>
 #include <epd/proto/wqe.h>
 
+#include "proto/cq_scan.h"
 #include "proto/util/deadline.h"
 #include "proto/util/failure.h"
 
@@ -151,18 +152,17 @@ uint64_t qp_group_db_index(const struct qp_group *group, size_t queue)
 	return shared_load(host_words(group, WIRE__AREA_KIND__DOORBELL_INDICES, queue));
 }
 
-static bool is_complete(const struct qp_group *group, size_t queue, uint64_t index)
+static struct cq_ring cq_of(const struct qp_group *group, size_t queue)
 {
-	const uint64_t *cqe = host_block(group, WIRE__AREA_KIND__COMPLETION_RINGS, queue, index);
-
-	return epd_cqe_completes(shared_load(&cqe[EPD_CQE_TAIL_WORD]), index, group->depth);
+	return (struct cq_ring){host_words(group, WIRE__AREA_KIND__COMPLETION_RINGS, queue),
+				group->depth, group->first_index};
 }
 
 static bool queue_drained(const struct qp_group *group, size_t queue)
 {
 	uint64_t db_index = qp_group_db_index(group, queue);
 
-	return db_index == group->first_index || is_complete(group, queue, db_index - 1);
+	return cq_completed(cq_of(group, queue), db_index) == db_index;
 }
 
 /* Each store is a release, and they come in the order of epd_doorbell_ring. */
@@ -187,29 +187,14 @@ void qp_group_post_probe(const struct qp_group *group, const struct own_nic *nic
 
 bool qp_group_poll(const struct qp_group *group, size_t queue, uint32_t *syndrome)
 {
-	uint64_t db_index = qp_group_db_index(group, queue);
-	const uint64_t *cqe =
-		host_block(group, WIRE__AREA_KIND__COMPLETION_RINGS, queue, db_index - 1);
+	uint64_t newest;
 
 	*syndrome = EPD_SYNDROME_NONE;
 	if (!queue_drained(group, queue))
 		return false;
-	if (db_index != group->first_index &&
-	    epd_cqe_kind(shared_load(&cqe[EPD_CQE_TAIL_WORD])) != EPD_CQE_KIND_SUCCESS)
-		*syndrome = epd_cqe_syndrome(shared_load(&cqe[EPD_CQE_SYNDROME_WORD]));
+	if (cq_find_newest(cq_of(group, queue), &newest))
+		*syndrome = cq_syndrome(cq_of(group, queue), newest);
 	return true;
-}
-
-/* Returns the first WQE from `index` on that has no CQE. */
-static uint64_t first_incomplete(const struct qp_group *group, size_t queue, uint64_t index)
-{
-	uint64_t db_index = qp_group_db_index(group, queue);
-
-	if (db_index - index > group->depth)
-		index = db_index - group->depth;
-	while (index != db_index && is_complete(group, queue, index))
-		index++;
-	return index;
 }
 
 /*
@@ -239,7 +224,7 @@ static int queue_drain(const struct qp_group *group, const struct peer_states *s
 			return fail(EPD_ERR_DAEMON_LOST,
 				    "daemon lost: queue 0x%x still had work, which is lost too",
 				    group->qpns[queue]);
-		head = first_incomplete(group, queue, head);
+		head = cq_completed(cq_of(group, queue), qp_group_db_index(group, queue));
 		moved = head == before ? moved : now;
 		if (now > deadline || now - moved > group->paths->connection->silence_ns)
 			return fail(

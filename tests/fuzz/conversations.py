@@ -39,7 +39,7 @@ def zeros(count):
 
 
 def hello(client, identity=ADMINISTRATOR):
-    return send(client, "hello {protocol_version: 2 layout_version: 2}", identity=identity)
+    return send(client, "hello {protocol_version: 2 layout_version: 3}", identity=identity)
 
 
 def join(client, rank, secret="a", heap="", fd=SEALED, **options):

@@ -116,21 +116,21 @@ static json_t *cqe_to_json(const struct epd_wqe *cqe)
 static json_t *slot_to_json(const Wire__Slot *slot, const Wire__QueueInfo *queue, uint64_t db_index)
 {
 	struct epd_wqe wqe, cqe;
-	bool is_rung = slot->index < db_index, is_written, is_done;
+	bool is_rung = slot->index < db_index, is_written;
+	bool has_cqe = slot->cqe.len == sizeof(cqe);
 
-	if (slot->wqe.len != sizeof(wqe) || slot->cqe.len != sizeof(cqe))
+	if (slot->wqe.len != sizeof(wqe))
 		return NULL;
 	memcpy(&wqe, slot->wqe.data, sizeof(wqe));
-	memcpy(&cqe, slot->cqe.data, sizeof(cqe));
+	if (has_cqe)
+		memcpy(&cqe, slot->cqe.data, sizeof(cqe));
 	is_written = (wqe.words[0] & epd_wqe_position(EPD_COUNTER_MASK, EPD_QPN_MASK)) ==
 		     epd_wqe_position(slot->index, queue->qpn);
-	is_done = is_rung &&
-		  epd_cqe_completes(cqe.words[EPD_CQE_TAIL_WORD], slot->index, queue->depth);
 	if (!is_rung && !is_written)
 		return NULL;
 	return json_pack("{s:o, s:b, s:b, s:o, s:o}", "index", output_count(slot->index), "rung",
 			 is_rung, "written", is_written, "wqe", wqe_to_json(&wqe), "cqe",
-			 is_done ? cqe_to_json(&cqe) : json_null());
+			 has_cqe ? cqe_to_json(&cqe) : json_null());
 }
 
 static int find_queue(const struct invocation *invocation, const Wire__Listing *listing,
@@ -196,8 +196,11 @@ static json_t *slot_to_row(const json_t *slot)
 	const json_t *cqe = json_object_get(slot, "cqe");
 	json_t *row = json_copy(json_object_get(slot, "wqe"));
 	uintmax_t syndrome = field_count(cqe, "syndrome");
-	const char *state = json_is_true(json_object_get(slot, "rung")) ? "none yet" : "not rung";
+	const char *state =
+		json_is_true(json_object_get(row, "signaled")) ? "none yet" : "unsignaled";
 
+	if (!json_is_true(json_object_get(slot, "rung")))
+		state = "not rung";
 	json_object_set(row, "index", json_object_get(slot, "index"));
 	json_object_set_new(
 		row, "cqe",
