@@ -18,5 +18,5 @@ $(BUILD)/tests/%-verifier: $(wildcard tests/ordering/model/*.pml)
 	cd $(BUILD)/obj/tests/ordering/$* && spin -a $(CURDIR)/tests/ordering/model/$*.pml
 	$(CC) -O2 -w -DSAFETY -DNOREDUCE -DNOFAIR -DMEMLIM=3500 -o $@ $(BUILD)/obj/tests/ordering/$*/pan.c
 
-VERIFIERS := $(BUILD)/tests/posting-verifier $(BUILD)/tests/signals-verifier
+VERIFIERS := $(foreach model,posting signals completions,$(BUILD)/tests/$(model)-verifier)
 test-programs: $(if $(SANITIZE),,$(if $(shell command -v spin),$(VERIFIERS)))

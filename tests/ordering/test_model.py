@@ -27,6 +27,7 @@ SHAPES = {
     "engine": ENGINE,
     "direct": ENGINE | {"direct": 1, "largest_claim": 2, "marks_per_word": 2},
     "private": ENGINE | {"private_turns": 1, "largest_claim": 2},
+    "batches": ENGINE | {"batches": 1, "largest_claim": 2},
     # Shallower than any real ring, so that three slots can put a writer two laps behind.
     "one_slot": ENGINE | {"ring_depth": 1},
     "split": ENGINE | {"separate_lock": 1, "total_slots": 2},

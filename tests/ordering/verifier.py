@@ -22,7 +22,11 @@ def settings_in(name):
     return re.findall(r"READ\((\w+)\);", (SOURCE / "tests/ordering/model" / name).read_text())
 
 
-SETTINGS = {"posting": settings_in("settings.pml"), "signals": settings_in("signals.pml")}
+SETTINGS = {
+    "posting": settings_in("settings.pml"),
+    "signals": settings_in("signals.pml"),
+    "completions": settings_in("completions.pml"),
+}
 
 
 def removable_parts(model):

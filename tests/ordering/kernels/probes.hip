@@ -29,6 +29,12 @@ EPD_KERNEL(by_block, struct probe_args)
 	put(&args, EPD_BLOCK);
 }
 
+EPD_KERNEL(by_batches, struct probe_args)
+{
+	epd_put_batches(&args.view, (uint32_t)args.peer,
+			((const struct epd_batch *)args.words)[epd_thread()]);
+}
+
 EPD_KERNEL(by_steps, struct probe_args)
 {
 	struct epd_address to = epd_remote_address(&args.view, args.words, args.peer);

@@ -1,7 +1,8 @@
 /* The NIC or the engine, and the checks on what reaches it. */
 
 byte announced;	/* the NIC must execute the slots below this */
-byte executed;	/* and has written the CQEs of those below this */
+byte executed;	/* and is done with those below this */
+byte unsignaled;	/* a bit for each slot that gets no CQE */
 
 #define ring_word(slot) (RING + (slot) % ring_depth)
 #define wqe_of(slot) ((slot) + 1)

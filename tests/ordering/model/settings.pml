@@ -9,6 +9,7 @@ hidden byte marks_per_word;
 hidden byte mark_words;
 hidden byte direct;		/* a record and a bell, and not just the engine's index */
 hidden byte private_turns;	/* a writer may take the context for itself */
+hidden byte batches;		/* only the last slot of a claim gets a CQE */
 hidden byte separate_lock;	/* not as built: the lock has a word of its own */
 
 /* The properties to check. */
@@ -31,7 +32,7 @@ inline read_settings()
 	c_code {
 		READ(total_slots); READ(largest_claim); READ(ring_depth);
 		READ(marks_per_word); READ(mark_words);
-		READ(direct); READ(private_turns); READ(separate_lock);
+		READ(direct); READ(private_turns); READ(batches); READ(separate_lock);
 		READ(wqes_are_written); READ(slots_are_free); READ(doorbell_rises);
 		READ(all_is_rung); READ(holder_advances); READ(chain_is_whole);
 		READ(never_fast); READ(never_passed); READ(never_combined);

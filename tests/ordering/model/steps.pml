@@ -15,11 +15,13 @@ inline claim()
 		old = 0
 	fi;
 	last = first + count - 1;
+	unsignaled = unsignaled | (batches && last > first) << first;
 	count = 0
 }
 
 #define has_room (last < memory[COMPLETED] + ring_depth)
-#define has_new_cqe (memory[COMPLETED] < executed && memory[COMPLETED] < memory[READY])
+#define next_signaled (memory[COMPLETED] + (unsignaled >> memory[COMPLETED] & 1))
+#define has_new_cqe (next_signaled < executed && memory[COMPLETED] < memory[READY])
 
 /* A waiter reads the CQE of any published slot, and shares what it found. */
 inline room_wait()
@@ -31,8 +33,8 @@ inline room_wait()
 		let_others_run();
 		has_room || has_new_cqe;
 		do
-		:: has_new_cqe -> memory[COMPLETED]++
-		:: has_new_cqe -> memory[COMPLETED]++; break
+		:: has_new_cqe -> memory[COMPLETED] = next_signaled + 1
+		:: has_new_cqe -> memory[COMPLETED] = next_signaled + 1; break
 		:: has_room -> break
 		:: else -> break
 		od;
