@@ -9,7 +9,7 @@ from support.rig import cases_in
 HERE = Path(__file__).parent
 DATA = cases_in(HERE / "data.c", HERE / "host.c", HERE / "batches.c")
 FAILURES = cases_in(HERE / "failures.c")
-QUEUES = cases_in(HERE / "queues.c")
+QUEUES = cases_in(HERE / "queues.c", HERE / "batch_queues.c")
 PATHS = ["store", "soft"]
 ON_EACH_PATH = [(case, path) for case in DATA + FAILURES for path in PATHS] + [
     (case, "soft") for case in QUEUES
@@ -17,6 +17,7 @@ ON_EACH_PATH = [(case, path) for case in DATA + FAILURES for path in PATHS] + [
 GPU = pytest.param(None, marks=pytest.mark.gpu, id="gpu")
 WAVES = [1, 32, 64, GPU]
 FLOOD = "many_writers_share_small_rings"
+BATCH_FLUSHES = "no_flush_of_batches_returns_early"
 WRAPS = [2**16 - 8, 2**24 - 8, 2**32 - 8]
 
 
@@ -75,7 +76,8 @@ def test_wide_waves_under_sanitizers(run_case, prefix, case):
 @pytest.mark.parametrize("wave", [1, 64, GPU])
 @pytest.mark.parametrize("first", [0, *WRAPS])
 @pytest.mark.parametrize(
-    "case", ["no_flush_returns_early", "nothing_completes_while_the_nic_is_stalled", FLOOD]
+    "case",
+    ["no_flush_returns_early", "nothing_completes_while_the_nic_is_stalled", FLOOD, BATCH_FLUSHES],
 )
 def test_counters_wrap(run_case, case, first, wave):
     run_case(case, "soft", wave, ["--soft-first-index", first], first_index=first, world=1)
@@ -84,10 +86,28 @@ def test_counters_wrap(run_case, case, first, wave):
 @pytest.mark.parametrize("wave", [1, 32, GPU])
 @pytest.mark.parametrize(
     "case",
-    ["signals_follow_their_data", "barriers_complete_earlier_puts", "no_flush_returns_early"],
+    [
+        "signals_follow_their_data",
+        "barriers_complete_earlier_puts",
+        "no_flush_returns_early",
+        "a_batchs_signal_follows_its_puts",
+        BATCH_FLUSHES,
+    ],
 )
 def test_queues_that_lag_each_other(run_case, case, wave):
     run_case(case, "soft", wave, ["--soft-delay", 200, "--soft-seed", 5], depth=64, rounds=20)
+
+
+@pytest.mark.parametrize("wave", [1, 64, GPU])
+@pytest.mark.parametrize("case", ["batches_arrive_from_every_group_and_team", BATCH_FLUSHES])
+def test_batches_on_the_smallest_ring(run_case, case, wave):
+    run_case(case, "soft", wave, depth=2)
+
+
+@pytest.mark.parametrize("depth", [1024, 32768])
+def test_batches_past_the_16_bit_wrap(run_case, depth):
+    """The CQ's last lap then holds the counters of more than 65,536 WQEs."""
+    run_case(BATCH_FLUSHES, "soft", 1, depth=depth, rounds=300, words=256)
 
 
 @pytest.mark.parametrize("depth", [2, 256, 32768])

@@ -9,8 +9,8 @@ from rigs.nic_model.machine import infiniband, roce
 from support.rig import cases_in
 
 DEVICE = Path(__file__).parents[1] / "device"
-DATA = cases_in(DEVICE / "data.c", DEVICE / "host.c")
-CASES = DATA + cases_in(DEVICE / "failures.c", DEVICE / "queues.c")
+DATA = cases_in(DEVICE / "data.c", DEVICE / "host.c", DEVICE / "batches.c")
+CASES = DATA + cases_in(DEVICE / "failures.c", DEVICE / "queues.c", DEVICE / "batch_queues.c")
 FLOOD = "many_writers_share_small_rings"
 SIGNALS = "signals_follow_their_data"
 GETS = "gets_of_any_size_and_alignment"
@@ -50,7 +50,15 @@ def test_on_roce_with_a_process_for_each_rank(start_on, case, path):
         daemon.await_holdings(before)
 
 
-@pytest.mark.parametrize("case", [FLOOD, "no_flush_returns_early", "each_kind_of_context"])
+@pytest.mark.parametrize(
+    "case",
+    [
+        FLOOD,
+        "no_flush_returns_early",
+        "each_kind_of_context",
+        "a_batch_takes_one_doorbell_and_one_cqe",
+    ],
+)
 def test_wide_waves_ring_doorbells(start_on, case):
     run_case(start_on(), case, "direct", wave=64)
 

@@ -39,6 +39,42 @@ def test_rung_but_not_completed(start_on, start_job, path):
     assert (f"epd_moved_bytes_total{PORT}" in metrics) == (path == "proxy")
 
 
+def test_a_batch_completes_with_its_last_wqe(start_on, start_job, path):
+    daemon = start_on(path=path)
+    job = start_job(daemon, 2, EPD_PATH=path).join()
+    for call in ("batch", "put", "batch"):
+        job[0].do(call, 1, 100)
+    job[0].do("quiet")
+    (queue,) = wait_until(
+        lambda: [each for each in json_of(daemon, "queues") if each["completed"] == 8], "the sample"
+    )
+    assert pick(queue, "posted", "outstanding") == (8, 0)
+    slots = json_of(daemon, "dump", queue["qpn"])["slots"]
+    assert [slot["wqe"]["signaled"] for slot in slots] == [0, 0, 1, 1, 1, 0, 0, 1]
+    for slot in slots:
+        counter = slot["wqe"]["counter"] if slot["wqe"]["signaled"] else None
+        assert (slot["cqe"] and slot["cqe"]["counter"]) == counter
+    assert text_of(daemon, "dump", queue["qpn"]).count("unsignaled") == 4
+
+
+def test_an_unsignaled_wqe_that_fails_is_shown(start_on, start_job, path):
+    daemon = start_on(roce(), "--ack-timeout", 1, path=path)
+    job = start_job(daemon, 2, EPD_PATH=path).join()
+    job[0].do("batch", 1, 100)
+    job[0].do("quiet")
+    daemon.machine.tell("port", "mlx5_0", 0)
+    job[0].do("batch", 1, 100)
+    assert job[0].error_of("quiet")
+    (queue,) = wait_until(
+        lambda: [each for each in json_of(daemon, "queues") if each["errors"] == 3], "the errors"
+    )
+    assert pick(queue, "completed", "outstanding") == (6, 0)
+    slots = json_of(daemon, "dump", queue["qpn"])["slots"]
+    assert [slot["cqe"] and slot["cqe"]["syndrome"] for slot in slots] == [None, None, 0, 21, 5, 5]
+    (first,) = json_of(daemon, "dump", queue["qpn"], "--last", 0)["slots"]
+    assert first == slots[3]
+
+
 def test_a_nics_own_error_is_decoded(start_on, start_job):
     daemon = start_on(roce(), "--ack-timeout", 1)
     job = start_job(daemon, 2, EPD_PATH="direct").join()

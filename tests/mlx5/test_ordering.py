@@ -19,9 +19,10 @@ def delayed(start_on, start_job, path):
     return daemon, start_job(daemon, 2, EPD_PATH=path).join()
 
 
-def test_a_signal_waits_for_its_data(delayed):
+@pytest.mark.parametrize("call", ["put", "batch"])
+def test_a_signal_waits_for_its_data(delayed, call):
     daemon, (sender, receiver) = delayed
-    sender.do("put", 1, BUFFER_BYTES)
+    sender.do(call, 1, BUFFER_BYTES)
     wait_until(lambda: any(qp["peak_bytes"] for qp in daemon.lent_qps()), "the NIC to get the put")
     receiver.do("deadline", DEADLINE_MS)
     assert receiver.error_of("await", 0).status == -errno.ETIMEDOUT
@@ -31,10 +32,11 @@ def test_a_signal_waits_for_its_data(delayed):
     assert receiver.value("arrived", 0) == BUFFER_BYTES
 
 
-def test_without_its_fence_a_signal_passes_its_data(delayed):
+@pytest.mark.parametrize("call", ["put", "batch"])
+def test_without_its_fence_a_signal_passes_its_data(delayed, call):
     daemon, (sender, receiver) = delayed
     sender.do("unfence", 1)
-    sender.do("put", 1, BUFFER_BYTES)
+    sender.do(call, 1, BUFFER_BYTES)
     receiver.do("await", 0)
     assert receiver.value("arrived", 0) == 0
     daemon.machine.tell("payloads_wait", 0)

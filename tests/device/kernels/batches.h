@@ -69,4 +69,37 @@ EPD_KERNEL(exchange_batches, struct test_args)
 	}
 }
 
+/*
+ * Each wave sends its own rank batches of changing lengths, with a plain put or an atomic now and
+ * then, and must find every word there as soon as its flush returns.
+ */
+EPD_KERNEL(flush_each_batch, struct test_args)
+{
+	const struct epd_view *view = &args.view;
+	uint64_t unit = unit_number(EPD_WAVE), first = unit * args.stride, old;
+	struct epd_batch batch = args.batches[unit];
+
+	for (uint64_t round = 1; round <= args.count; round++) {
+		uint64_t end;
+
+		batch.count = (uint32_t)((round * 5 + unit) % args.stride);
+		end = first + batch.count;
+		for (uint64_t at = first; at < end && epd_lane() == 0; at++)
+			args.source[at] = round;
+		if (post_batch(&args, batch))
+			return;
+		if (round % 3 == 0)
+			epd_put_value(view, EPD_WAVE, &args.target[end++], round, sizeof(round),
+				      batch.peer);
+		if (round % 4 == 0 && epd_lane() == 0 &&
+		    !epd_fetch_add(view, &args.signals[unit], 1, batch.peer, &old))
+			expect(&args, old == round / 4 - 1);
+		if (epd_flush(view, EPD_WAVE, batch.peer))
+			return;
+		for (uint64_t at = first; at < end; at++)
+			expect(&args, epd_word_load(&args.target[at], EPD_SCOPE_SYSTEM) == round);
+		epd_group_sync(EPD_WAVE);
+	}
+}
+
 #endif

@@ -45,6 +45,25 @@ VERB(put)
 					next_number(), &me->heap->signals[me->view.rank], 1, peer));
 }
 
+/* PEER BYTES, as `put`, but in a batch of two halves. */
+VERB(batch)
+{
+	int peer = (int)next_number();
+	size_t bytes = next_number(), half = bytes / 2;
+	char *to = (char *)me->heap->target;
+	const char *from = (const char *)me->heap->source;
+	struct epd_put_item first = {to, from, half};
+
+	return explained(
+		epd_put_batch(&me->view, EPD_THREAD,
+			      (struct epd_batch){.peer = peer,
+						 .count = 1,
+						 .puts = &first,
+						 .last = {to + half, from + half, bytes - half},
+						 .signal = &me->heap->signals[me->view.rank],
+						 .value = 1}));
+}
+
 /* PEER BYTES, from its source to our target. */
 VERB(get)
 {
