@@ -117,6 +117,12 @@ Its ranks are processes, and its checks share *--seconds*, which is 120.
 *--blocks* _N_
 	The blocks of each rank's kernels, also for collectives.
 
+*--layout* padded | plain | grouped, *--sums* none | rank | node
+	How received rows lie, and the partial sums of a plain or grouped combine.
+
+*--in-place*
+	For ll: a token's owner reads the experts' output where it lies.
+
 *--in-heap*
 	For ht: received rows lie in the heap.
 

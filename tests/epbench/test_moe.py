@@ -138,6 +138,46 @@ def test_the_wire(plain_daemon):
         assert values[f"{call} computed time"] == pytest.approx(20 + sent / 45_000, abs=1e-3)
 
 
+@pytest.mark.parametrize("sums", ["none", "rank", "node"])
+@pytest.mark.parametrize("layout", ["plain", "grouped"])
+def test_layouts_and_sums(plain_daemon, layout, sums):
+    """The three sums differ in their bits here, so each is checked against its own order."""
+    line = f"--ranks 5 --ranks-per-node 2 --experts 19 --layout {layout} --sums {sums} --iters 1"
+    shape = moe(plain_daemon, line)["shape"]
+    assert layout in shape and (f"sums by {sums}" in shape) == (sums != "none")
+
+
+@pytest.mark.parametrize(
+    ("flags", "rows"),
+    [
+        ("", 4 * 2 * 128),
+        ("--layout plain --format bf16", 2 * 128),
+        ("--layout grouped --sums node --topk 2 --path soft", 2 * 2 * 128),
+    ],
+)
+def test_in_place(plain_daemon, flags, rows):
+    report = moe(plain_daemon, f"--in-place --experts 8 --iters 2 {flags}")
+    assert "in place" in report["shape"]
+    assert report["results"]["heap for rows"]["size"] == rows * 2 * 256
+
+
+@pytest.mark.parametrize(
+    ("flags", "out", "back"),
+    [
+        ("", 1, 4),
+        ("--layout plain", 1, 2),
+        ("--layout grouped --sums rank", 1, 2),
+        ("--layout grouped --sums node", 1, 1),
+        ("--layout plain --sums node --shrink", 2, 2),
+    ],
+)
+def test_a_tokens_rows_on_the_wire(plain_daemon, flags, out, back):
+    """Each token goes to all four experts of the other node's two ranks."""
+    line = f"--ranks 4 --ranks-per-node 2 --tokens 20 --experts 8 --iters 1 {flags}"
+    values = values_of(moe(plain_daemon, line))
+    assert (values["dispatch wire rows"], values["combine wire rows"]) == (20 * out, 20 * back)
+
+
 def test_the_table_says_that_a_computed_time_is_not_measured(plain_daemon):
     table = plain_daemon.run("bin/epbench", "moe", "--path", "soft", "--iters", 1).stdout
     assert len(re.findall(r"^\w+ computed time .* us, not measured", table, re.M)) == 2
@@ -179,6 +219,8 @@ def first_visible(vendor):
     [
         ("--iters 3", ["empty kernel"]),
         ("--iters 3 --method split", HALVES),
+        ("--iters 3 --layout grouped --sums rank --in-place", ["heap for rows"]),
+        ("--iters 1 --hidden 1024 --layout plain --sums node --ranks-per-node 4", WIRE),
         ("--iters 3 --method together", ["empty kernel"]),
         ("--iters 1 --ranks 3 --hidden 1024 --path soft", WIRE),
         ("--iters 1 --tokens 1 --hidden 1024 --ranks-per-node 4 --method chained", PAIRS + WIRE),

@@ -41,5 +41,5 @@ def test_split_times_each_half(on_one_gpu):
 
 
 def test_threads_on_pretended_nodes_count_the_wire(on_one_gpu):
-    _, names, _ = on_one_gpu("--ranks-per-node 2")
+    _, names, _ = on_one_gpu("--ranks-per-node 2 --layout grouped --sums node --in-place")
     assert "dispatch wire rows" in names

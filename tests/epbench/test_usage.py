@@ -51,6 +51,12 @@ EXIT_USAGE = 2
         ("moe --ranks-per-node 0", "--ranks-per-node must be"),
         ("moe --ranks-per-node 2 --path soft", "but path soft is forced"),
         ("put --ranks-per-node 2", "--ranks-per-node does not go with put"),
+        ("moe --layout tiled", "--layout is one of: auto padded plain grouped"),
+        ("moe --layout plain --sums expert", "--sums is one of: auto none rank node"),
+        ("moe --sums node", "--sums needs --layout plain or grouped"),
+        ("moe --mode ht --layout padded", "only with --mode ll"),
+        ("moe --mode ht --in-place", "only with --mode ll"),
+        ("moe --in-place --shrink", "leave --in-place out"),
         ("moe --in-heap", "only with --mode ht"),
         ("moe --mode ht --blocks 321", "at most 320"),
         ("allreduce --type fp8", "cannot sum fp8"),
@@ -81,7 +87,7 @@ def test_help_names_every_flag(plain):
     flags = """ranks path platform size depth iters seconds waves queues sustained idle-queues
                processes json version help mode tokens hidden experts topk routing format blocks
                in-heap shrink type max-size staged mpi splits host-heap only report method
-               ranks-per-node"""
+               ranks-per-node layout sums in-place"""
     named = re.findall(r"--([a-z-]+)", plain.run("bin/epbench", "--help").stdout)
     assert set(named) >= set(flags.split())
 

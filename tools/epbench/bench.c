@@ -72,6 +72,8 @@ struct epd_join_options bench_join_options(const struct bench *bench, uint64_t h
 	options.timeout_ns = bench->run->timeout_ns;
 	options.heap_size = heap_size;
 	options.memory = bench->config->host_heap ? EPD_MEMORY_HOST : EPD_MEMORY_DEFAULT;
+	/* Where a failed call lets its stream go on, a combine in place copies the rows. */
+	options.on_fault = bench->config->in_place ? EPD_ON_FAULT_STOP : EPD_ON_FAULT_DEFAULT;
 	return options;
 }
 

@@ -4,7 +4,6 @@
  */
 #include "tools/epbench/config.h"
 
-#include <epd/moe.h>
 #include <getopt.h>
 #include <stdio.h>
 #include <string.h>
@@ -70,7 +69,7 @@ static const struct command commands[] = {
 	{"setup", bench_setup, resolve_queues, "queues", 2, "epbench"},
 	{"moe", bench_moe, bench_moe_resolve,
 	 "mode method tokens hidden experts topk routing format blocks in-heap shrink "
-	 "ranks-per-node",
+	 "layout sums in-place ranks-per-node",
 	 2, "epbench-moe"},
 	{"alltoall", bench_alltoall, bench_sweep_resolve, SWEEP_FLAGS " mpi", 2, "epbench"},
 	{"allgather", bench_allgather, bench_sweep_resolve, SWEEP_FLAGS, 2, "epbench"},
@@ -157,6 +156,12 @@ static const struct flag flags[] = {
 	 AT(routing), .choices = "uniform skewed"},
 	{"--format", "NAME", "of dispatched rows: fp8 or bf16 (fp8)", FLAG_CHOICE, AT(format),
 	 .choices = "fp8 bf16"},
+	{"--layout", "NAME", "of received rows: padded, plain or grouped (ll: padded; ht: plain)",
+	 FLAG_CHOICE, AT(layout), .choices = "auto padded plain grouped"},
+	{"--sums", "NAME", "that a plain or grouped combine makes first: none, rank or node (none)",
+	 FLAG_CHOICE, AT(sums), .choices = "auto none rank node"},
+	{"--in-place", NULL, "ll: a token's owner reads the experts' output where it lies",
+	 FLAG_SWITCH, AT(in_place)},
 	{"--blocks", "N", "of each rank's kernels (ll: one for each SM; ht: 20)", FLAG_NUMBER,
 	 AT(blocks), 1, MAX_BLOCKS},
 	{"--in-heap", NULL, "ht: received rows lie in the heap, and need no staging", FLAG_SWITCH,

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include <epd/moe.h>
 #include <epd/proto/coll.h>
 
 struct bench;
@@ -68,6 +69,8 @@ struct config {
 	enum moe_routing routing;
 	enum moe_format format;
 	enum moe_method method;
+	enum epd_moe_rows layout;
+	enum epd_moe_sums sums;
 	uint64_t tokens;
 	uint64_t hidden;
 	uint64_t experts;
@@ -75,6 +78,7 @@ struct config {
 	uint64_t blocks;
 	uint64_t ranks_per_node;
 	bool in_heap;
+	bool in_place;
 	bool shrink;
 
 	enum epd_type type;

@@ -16,6 +16,25 @@ enum {
 	CPU_TOKENS = 16,
 };
 
+static int resolve_rows(struct config *config, bool ht)
+{
+	if (ht && (config->layout || config->sums))
+		return fail(EPD_ERR_INVALID, "--layout and --sums go only with --mode ll");
+	if (ht && config->in_place)
+		return fail(EPD_ERR_INVALID,
+			    "--in-place goes only with --mode ll; ht has --in-heap");
+	if (config->in_place && config->shrink)
+		return fail(EPD_ERR_INVALID,
+			    "with --shrink nothing is read in place; leave --in-place out");
+	if (!ht && !config->layout)
+		config->layout = EPD_MOE_PADDED;
+	if (config->layout == EPD_MOE_PADDED && config->sums)
+		return fail(EPD_ERR_INVALID, "--sums needs --layout plain or grouped");
+	if (config->layout > EPD_MOE_PADDED && !config->sums)
+		config->sums = EPD_MOE_NO_SUMS;
+	return 0;
+}
+
 int bench_moe_resolve(struct config *config)
 {
 	bool ht = config->mode == MOE_HIGH_THROUGHPUT;
@@ -41,7 +60,7 @@ int bench_moe_resolve(struct config *config)
 	if (ht && config->blocks > EPD_MOE_MAX_BLOCKS)
 		return fail(EPD_ERR_INVALID, "--blocks must be at most %d with --mode ht, not %ju",
 			    EPD_MOE_MAX_BLOCKS, (uintmax_t)config->blocks);
-	return 0;
+	return resolve_rows(config, ht);
 }
 
 static struct rank describe_rank(struct bench *bench)
@@ -62,6 +81,7 @@ static struct rank describe_rank(struct bench *bench)
 			     .shape = shape,
 			     .routing = {(uint32_t)bench->run->world, tokens, shape.experts,
 					 shape.topk, config->routing == MOE_SKEWED},
+			     .layout = config->layout ?: EPD_MOE_PLAIN,
 			     .fp8 = config->format == MOE_FP8,
 			     .on_gpu = on_gpu,
 			     .buffer_bytes = config->size,
@@ -77,7 +97,8 @@ int bench_moe(struct bench *bench)
 	if (bench->run->world > EPD_MOE_MAX_RANKS)
 		return fail(EPD_ERR_LIMIT, "MoE takes at most %d ranks, not %d", EPD_MOE_MAX_RANKS,
 			    bench->run->world);
-	status = tally_make(&rank.tally, &rank.routing, (uint32_t)bench->rank, ll);
+	status = tally_make(&rank.tally, &rank.routing, (uint32_t)bench->rank,
+			    rank.layout != EPD_MOE_PLAIN);
 	if (!status)
 		status = ll ? moe_low_latency(&rank) : moe_high_throughput(&rank);
 	stopwatch_close(&rank.watch);

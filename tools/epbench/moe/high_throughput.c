@@ -111,35 +111,11 @@ static int join(struct rank *rank)
 	return rank_join(rank, most + heap_for_rows(rank));
 }
 
-/* Tells the check of the sums about the nodes. With shrink, each rank's rows come by themselves. */
-static int learn_nodes(struct ht *ht)
-{
-	struct rank *rank = ht->rank;
-	uint32_t nodes[EPD_MOE_MAX_RANKS];
-
-	for (uint32_t peer = 0; peer < rank->routing.ranks; peer++)
-		nodes[peer] = rank->bench->config->shrink ? peer : rank->nodes[peer];
-	ht->trip.sums.local_experts = routing_local_experts(&rank->routing);
-	return rank_upload(rank, nodes, rank->routing.ranks * sizeof(*nodes), &ht->trip.sums.nodes);
-}
-
 static int alloc_rows(struct rank *rank, uint64_t row_bytes, void **rows)
 {
 	if (!rank->bench->config->in_heap)
 		return rank_alloc(rank, rank->tally.own_rows * row_bytes, rows);
 	return bench_adopt(epd_alloc(rank->bench->job, rank->tally.most_rows * row_bytes, rows));
-}
-
-/* Rows come in the order of their sources, so the routing alone gives each source's range. */
-static int upload_ranges(struct rank *rank, struct experts_args *experts)
-{
-	int64_t ranges[EPD_MOE_MAX_RANKS], first = 0;
-
-	for (uint32_t source = 0; source < rank->routing.ranks; source++) {
-		ranges[source] = first << RANGE_SHIFT | rank->tally.source_rows[source];
-		first += rank->tally.source_rows[source];
-	}
-	return rank_upload(rank, ranges, rank->routing.ranks * sizeof(*ranges), &experts->ranges);
 }
 
 static int make_outputs(struct ht *ht)
@@ -156,15 +132,12 @@ static int make_outputs(struct ht *ht)
 	TRY(rank_alloc(rank, rows * rank->shape.topk * sizeof(int64_t), &args->out_idx));
 	TRY(rank_alloc(rank, rows * rank->shape.topk * sizeof(float), &args->out_weights));
 	TRY(rank_alloc(rank, rows * sizeof(int32_t), &args->source_tokens));
-	experts->groups = 1;
 	experts->source_tokens = args->source_tokens;
 	experts->rows = args->out;
 	experts->scales = args->out_scales;
-	experts->scale_strides[0] = args->scale_words;
-	experts->scale_strides[1] = 1;
 	experts->experts = args->out_idx;
 	experts->weights = args->out_weights;
-	return upload_ranges(rank, experts);
+	return trip_expect_packed_rows(&ht->trip);
 }
 
 /* The layout is made once, and is not timed. */
@@ -237,7 +210,6 @@ static int set_up(struct ht *ht)
 	TRY(join(rank));
 	TRY(trip_open(&ht->trip, rank, rank->fp8));
 	TRY(prepare_calls(ht));
-	TRY(learn_nodes(ht));
 	TRY(wanted_bytes(rank, rank->largest_node, &rank->buffer_bytes));
 	TRY(rank_create_buffer(rank, rank->buffer_bytes, 0));
 	rank->blocks = rank->blocks ?: epd_moe_default_blocks(rank->moe);

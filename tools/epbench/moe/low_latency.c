@@ -101,13 +101,16 @@ static int set_up(struct ll *ll)
 	struct rank *rank = ll->rank;
 	struct bench *bench = rank->bench;
 	enum schedule schedule;
+	uint32_t rows;
 
 	TRY(choose_schedule(bench, &schedule));
 	if (!rank->buffer_bytes)
-		EPD_TRY(epd_moe_ll_bytes(&rank->shape, rank->routing.ranks, bench->config->shrink,
-					 &rank->buffer_bytes));
+		TRY(ll_buffer_bytes(rank, rank->shape.hidden, rank->fp8, &rank->buffer_bytes));
+	TRY(ll_output_rows(rank, &rows));
+	rank->in_place_bytes = bench->config->in_place ? rows * rank_combine_bytes(rank) : 0;
 	TRY(wire_buffer_bytes(rank, &ll->wire_buffer_bytes));
-	TRY(rank_join(rank, ll->wire_buffer_bytes + plain_puts_heap_bytes(rank)));
+	TRY(rank_join(rank,
+		      ll->wire_buffer_bytes + rank->in_place_bytes + plain_puts_heap_bytes(rank)));
 	if (schedule != AT_ONCE && !rank->blocks)
 		rank->blocks = epd_multiprocessors(bench->job);
 	/* The buffer comes last in the heap, where a larger one can take its place. */
@@ -155,6 +158,7 @@ static int measure_wire(struct ll *ll, struct wire wires[N_CALLS])
 	EPD_TRY(epd_moe_destroy(rank->moe));
 	TRY(bench_barrier(rank->bench));
 	TRY(rank_create_buffer(rank, ll->wire_buffer_bytes, timed == AT_ONCE ? rank->blocks : 0));
+	ll_calls_follow_buffer(&ll->calls);
 	rank->watch.schedule = AT_ONCE;
 	TRY(trip_go_round(&ll->calls.trip));
 	TRY(wire_measure(&ll->calls, wires));
@@ -212,6 +216,8 @@ static void report_all(const struct ll *ll, const struct ll_timings *timings)
 	for (int call = 0; call < N_CALLS && uses_queues(rank); call++)
 		wire_report(rank, call, &timings->wires[call]);
 	rank_report_heap(rank, "heap", rank->buffer_bytes);
+	if (rank->in_place_bytes)
+		rank_report_heap(rank, "heap for rows", rank->in_place_bytes);
 }
 
 int moe_low_latency(struct rank *rank)

@@ -76,6 +76,7 @@ int rank_create_buffer(struct rank *rank, uint64_t bytes, uint32_t ll_blocks)
 {
 	struct epd_moe_options options = {.size = sizeof(options),
 					  .bytes = bytes,
+					  .in_place_bytes = rank->in_place_bytes,
 					  .ll_blocks = ll_blocks,
 					  .shrink = rank->bench->config->shrink};
 
@@ -108,19 +109,23 @@ static const char *method_of(const struct rank *rank)
 
 void rank_report_method(const struct rank *rank, const char *mode)
 {
+	static const char *const layouts[] = {"", "", ", plain", ", grouped"};
+	static const char *const sums[] = {"", "", ", sums by rank", ", sums by node"};
+	const struct config *config = rank->bench->config;
 	struct report *report = rank->bench->run->report;
 	char blocks[LABEL_BYTES / 4] = "", nodes[LABEL_BYTES / 4] = "";
 
 	if (rank->blocks)
 		snprintf(blocks, sizeof(blocks), ", %u block%s", rank->blocks,
 			 rank->blocks > 1 ? "s" : "");
-	if (rank->bench->config->ranks_per_node)
+	if (config->ranks_per_node)
 		snprintf(nodes, sizeof(nodes), ", nodes of %u", rank->largest_node);
 	snprintf(report->shape, sizeof(report->shape),
-		 "%s, %u tokens, hidden %u, %u experts, top-%u, %s, %s%s%s%s", mode,
+		 "%s, %u tokens, hidden %u, %u experts, top-%u, %s, %s%s%s%s%s%s%s", mode,
 		 rank->routing.tokens, rank->shape.hidden, rank->shape.experts, rank->shape.topk,
-		 rank->routing.skewed ? "skewed" : "uniform", rank->fp8 ? "fp8" : "bf16", blocks,
-		 rank->bench->config->shrink ? ", shrink" : "", nodes);
+		 rank->routing.skewed ? "skewed" : "uniform", rank->fp8 ? "fp8" : "bf16",
+		 layouts[config->layout], sums[config->sums], config->in_place ? ", in place" : "",
+		 blocks, config->shrink ? ", shrink" : "", nodes);
 	snprintf(report->method, sizeof(report->method), "%s", method_of(rank));
 }
 

@@ -15,9 +15,11 @@ struct rank {
 	struct epd_moe_shape shape;
 	struct routing routing;
 	struct tally tally;
+	enum epd_moe_rows layout; /* never the default */
 	bool fp8;
 	bool on_gpu;
 	uint64_t buffer_bytes;
+	uint64_t in_place_bytes;
 	uint32_t blocks;
 
 	uint32_t nodes[EPD_MOE_MAX_RANKS]; /* for each rank, the lowest of its node */

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "tools/epbench/measure.h"
+#include "tools/epbench/moe/sums.h"
 
 enum {
 	BLOCKS_PER_SM = 4,
@@ -18,11 +19,13 @@ static int upload_routing(struct rank *rank, struct tokens_args *tokens)
 	size_t count = (size_t)tokens->tokens * tokens->topk;
 	int64_t *experts = calloc(count, sizeof(*experts));
 	float *weights = calloc(count, sizeof(*weights));
-	int status = experts && weights ? 0 : fail_no_memory();
+	struct addend *addends = calloc(count, sizeof(*addends));
+	int status = experts && weights && addends ? 0 : fail_no_memory();
 	struct choices choices;
 
-	for (size_t token = 0; experts && weights && token < tokens->tokens; token++) {
+	for (size_t token = 0; experts && weights && addends && token < tokens->tokens; token++) {
 		routing_choose(&rank->routing, tokens->rank, (uint32_t)token, &choices);
+		sums_list_addends(rank, &choices, &addends[token * tokens->topk]);
 		for (size_t k = 0; k < tokens->topk; k++) {
 			experts[token * tokens->topk + k] = choices.experts[k];
 			weights[token * tokens->topk + k] = choices.weights[k];
@@ -32,6 +35,9 @@ static int upload_routing(struct rank *rank, struct tokens_args *tokens)
 		status = rank_upload(rank, experts, count * sizeof(*experts), &tokens->experts);
 	if (!status)
 		status = rank_upload(rank, weights, count * sizeof(*weights), &tokens->weights);
+	if (!status)
+		status = rank_upload(rank, addends, count * sizeof(*addends), &tokens->addends);
+	free(addends);
 	free(experts);
 	free(weights);
 	return status;
@@ -65,6 +71,32 @@ int trip_open(struct trip *trip, struct rank *rank, bool fp8_tokens)
 		TRY(rank_alloc(rank, tokens * rank_scales(rank) * sizeof(float),
 			       &trip->tokens.scales));
 	return rank_alloc(rank, tokens * rank_combine_bytes(rank), &trip->sums.rows);
+}
+
+int trip_expect_packed_rows(struct trip *trip)
+{
+	struct rank *rank = trip->rank;
+	struct experts_args *experts = &trip->experts;
+	bool grouped = rank->layout == EPD_MOE_GROUPED;
+	const uint32_t *counts = grouped ? rank->tally.expert_rows : rank->tally.source_rows;
+	size_t n_ranges;
+	int64_t *ranges, first = 0;
+	int status;
+
+	experts->groups = grouped ? routing_local_experts(&rank->routing) : 1;
+	experts->scale_strides[0] = rank_scales(rank);
+	experts->scale_strides[1] = 1;
+	n_ranges = (size_t)experts->groups * experts->ranks;
+	ranges = calloc(n_ranges, sizeof(*ranges));
+	if (!ranges)
+		return fail_no_memory();
+	for (size_t i = 0; i < n_ranges; i++) {
+		ranges[i] = first << RANGE_SHIFT | counts[i];
+		first += counts[i];
+	}
+	status = rank_upload(rank, ranges, n_ranges * sizeof(*ranges), &experts->ranges);
+	free(ranges);
+	return status;
 }
 
 static int run_kernel(struct trip *trip, const struct epd_kernel *kernel, const void *args,

@@ -27,6 +27,8 @@ struct trip {
 
 /* Makes the arrays of `tokens` and `sums`. The mode adds those of `experts`, and their layout. */
 int trip_open(struct trip *trip, struct rank *rank, bool fp8_tokens);
+/* Sets the layout of `experts` for PLAIN, or GROUPED with no alignment, from the routing alone. */
+int trip_expect_packed_rows(struct trip *trip);
 /* Collective. Makes a checked round trip, before anything is timed. */
 int trip_go_round(struct trip *trip);
 /* Collective. Repeats checked round trips, for `epbench check`. */

@@ -19,10 +19,7 @@ enum {
 
 int wire_buffer_bytes(const struct rank *rank, uint64_t *bytes)
 {
-	struct epd_moe_shape shape = rank->shape;
-
-	shape.hidden = LONG_HIDDEN;
-	EPD_TRY(epd_moe_ll_bytes(&shape, rank->routing.ranks, rank->bench->config->shrink, bytes));
+	TRY(ll_buffer_bytes(rank, LONG_HIDDEN, false, bytes));
 	*bytes = rank->buffer_bytes > *bytes ? rank->buffer_bytes : *bytes;
 	return 0;
 }
@@ -80,10 +77,11 @@ static int count_short_rows(struct ll_calls *calls, struct wire shorter[N_CALLS]
 	uint64_t row_bytes = (uint64_t)LONG_HIDDEN * BF16_BYTES;
 
 	TRY(rank_alloc(rank, rank->routing.tokens * row_bytes, &calls->dispatch.x));
-	TRY(rank_alloc(rank, ll_output_rows(rank) * row_bytes, &calls->dispatch.out));
+	TRY(rank_alloc(rank, calls->rows * row_bytes, &calls->dispatch.out));
 	TRY(rank_alloc(rank, rank->routing.tokens * row_bytes, &calls->combine.out));
 	calls->dispatch.format = EPD_MOE_BF16;
 	calls->dispatch.out_scales = NULL;
+	calls->dispatch.acquires = calls->combine.in_place = false;
 	calls->combine.x = calls->dispatch.out;
 	calls->dispatch.shape.hidden = calls->combine.shape.hidden = SHORT_HIDDEN;
 	TRY(count_calls(calls, shorter));

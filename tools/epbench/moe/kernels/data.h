@@ -9,7 +9,6 @@
 #ifndef EPD_EPBENCH_MOE_DATA_H
 #define EPD_EPBENCH_MOE_DATA_H
 
-#include <epd/moe.h>
 #include <epd/platform/numbers.h>
 
 #include "tools/epbench/moe/kernels/args.h"
@@ -20,7 +19,6 @@ enum {
 	PIECES_PER_SCALE = SCALE_CHANNELS / PIECE_CHANNELS,
 	PIECE_PAIRS = PIECE_CHANNELS / 2,
 	SCALE_EXPONENTS = 16,
-	EXPERT_FACTORS = 15, /* four bits, so that a product with a value is exact in BF16 */
 };
 
 struct piece {
@@ -96,22 +94,18 @@ EPD_DEVICE uint32_t scales_of_row(uint32_t hidden)
 	return (hidden + SCALE_CHANNELS - 1) / SCALE_CHANNELS;
 }
 
-EPD_DEVICE float expert_factor(uint32_t expert)
-{
-	return (float)(1 + expert % EXPERT_FACTORS);
-}
-
-/* What those of a token's experts that are in [low, high) together multiply it by. */
-EPD_DEVICE float weighted_factor(const int64_t *experts, const float *weights, uint32_t topk,
-				 int64_t low, int64_t high, uint32_t numbered_from)
+/* What the experts here multiply a row by. They apply the weights unless combine does. */
+EPD_DEVICE float factor_of_row(const struct experts_args *args, uint32_t group, uint64_t row)
 {
 	float sum = 0;
 
-	for (uint32_t k = 0; k < topk; k++)
-		if (experts[k] >= low && experts[k] < high)
-			sum = epd_multiply_add(weights[k],
-					       expert_factor(numbered_from + (uint32_t)experts[k]),
-					       sum);
+	if (!args->experts)
+		return expert_factor(args->first_expert + group) *
+		       (args->weights ? args->weights[row] : 1);
+	for (uint64_t at = row * args->topk; at < (row + 1) * args->topk; at++)
+		if (args->experts[at] >= 0)
+			sum += args->weights[at] *
+			       expert_factor(args->first_expert + (uint32_t)args->experts[at]);
 	return sum;
 }
 
@@ -152,10 +146,7 @@ EPD_DEVICE void run_row(const struct experts_args *args, uint32_t group, uint32_
 	uint64_t scales =
 		first_row * scales_of_row(args->hidden) + row_in_group * args->scale_strides[0];
 	uint32_t pieces = args->hidden / PIECE_CHANNELS;
-	float factor = args->experts ? weighted_factor(args->experts + row * args->topk,
-						       args->weights + row * args->topk, args->topk,
-						       0, INT64_MAX, args->first_expert)
-				     : expert_factor(args->first_expert + group);
+	float factor = factor_of_row(args, group, row);
 
 	for (uint32_t i = epd_thread(); i < pieces; i += epd_block_threads()) {
 		struct piece piece = piece_of(seed, i);
@@ -194,77 +185,37 @@ EPD_KERNEL(run_experts, struct experts_args)
 	}
 }
 
-/* A token's returned rows, in the order in which combine adds them. */
-struct addends {
-	uint32_t count;
-	struct {
-		float factor;
-		float weight;
-		uint32_t node;
-	} of[EPD_MOE_MAX_TOPK];
-};
-
-EPD_DEVICE void list_experts(const struct tokens_args *args, uint64_t first,
-			     struct addends *addends)
-{
-	for (uint64_t at = first; at < first + args->topk; at++)
-		if (args->experts[at] >= 0)
-			addends->of[addends->count++] = {expert_factor((uint32_t)args->experts[at]),
-							 args->weights[at], 0};
-}
-
-/* The least key, from `least` on, of a rank that the token goes to. Keys sort by node and rank. */
-EPD_DEVICE uint64_t next_rank_key(const struct tokens_args *args, uint64_t first, uint64_t least)
-{
-	uint64_t next = UINT64_MAX;
-
-	for (uint64_t at = first; at < first + args->topk; at++) {
-		if (args->experts[at] < 0)
-			continue;
-		uint32_t rank = (uint32_t)args->experts[at] / args->local_experts;
-		uint64_t key = (uint64_t)args->nodes[rank] << 32 | rank;
-
-		next = key >= least && key < next ? key : next;
-	}
-	return next;
-}
-
-EPD_DEVICE void list_ranks(const struct tokens_args *args, uint64_t first, struct addends *addends)
-{
-	for (uint64_t key = next_rank_key(args, first, 0); key != UINT64_MAX;
-	     key = next_rank_key(args, first, key + 1)) {
-		int64_t low = (int64_t)(uint32_t)key * args->local_experts;
-
-		addends->of[addends->count++] = {weighted_factor(args->experts + first,
-								 args->weights + first, args->topk,
-								 low, low + args->local_experts, 0),
-						 1, (uint32_t)(key >> 32)};
-	}
-}
-
 EPD_DEVICE float rounded(float value)
 {
 	return epd_bf16_low(epd_bf16_pack(value, 0));
 }
 
-EPD_DEVICE struct epd_wide sum_of(struct piece piece, const struct addends *addends)
+EPD_DEVICE float sum_of(float value, const struct addend *addend)
 {
-	struct piece sums = {{}, 1}, parts = {};
+	float of_rank = 0, of_node = 0, sum = 0;
 
-	for (uint32_t n = 0; n < addends->count; n++) {
-		bool ends_node =
-			n + 1 == addends->count || addends->of[n + 1].node != addends->of[n].node;
-
-		EPD_UNROLL
-		for (uint32_t i = 0; i < PIECE_CHANNELS; i++) {
-			float part = epd_multiply_add(
-				rounded(piece.units[i] * piece.scale * addends->of[n].factor),
-				addends->of[n].weight, parts.units[i]);
-
-			sums.units[i] += ends_node ? rounded(part) : 0;
-			parts.units[i] = ends_node ? 0 : part;
+	do {
+		of_rank =
+			epd_multiply_add(rounded(value * addend->factor), addend->weight, of_rank);
+		if (addend->end >= ENDS_RANK) {
+			of_node += rounded(of_rank);
+			of_rank = 0;
 		}
-	}
+		if (addend->end >= ENDS_NODE) {
+			sum += rounded(of_node);
+			of_node = 0;
+		}
+	} while (addend++->end != ENDS_TOKEN);
+	return sum;
+}
+
+EPD_DEVICE struct epd_wide sums_of(struct piece piece, const struct addend *addends)
+{
+	struct piece sums = {{}, 1};
+
+	EPD_UNROLL
+	for (uint32_t i = 0; i < PIECE_CHANNELS; i++)
+		sums.units[i] = sum_of(piece.units[i] * piece.scale, addends);
 	return piece_bf16(&sums, 1);
 }
 
@@ -274,17 +225,13 @@ EPD_KERNEL(check_sums, struct tokens_args)
 
 	for (uint32_t token = epd_block(); token < args.tokens; token += epd_blocks()) {
 		uint64_t seed = token_seed(args.seed, args.rank, token);
-		struct addends addends = {};
+		const struct addend *addends = &args.addends[(uint64_t)token * args.topk];
 
-		if (args.nodes)
-			list_ranks(&args, (uint64_t)token * args.topk, &addends);
-		else
-			list_experts(&args, (uint64_t)token * args.topk, &addends);
 		for (uint32_t i = epd_thread(); i < pieces; i += epd_block_threads()) {
 			uint64_t at = (uint64_t)token * pieces + i;
 			struct epd_wide got =
 				epd_wide_load((const struct epd_wide *)args.rows + at);
-			struct epd_wide due = sum_of(piece_of(seed, i), &addends);
+			struct epd_wide due = sums_of(piece_of(seed, i), addends);
 
 			if (got.low != due.low || got.high != due.high)
 				note_wrong(args.wrong, at);
