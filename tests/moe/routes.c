@@ -90,6 +90,27 @@ CASE(one_rank_returns_all_rows_through_the_least_heap)
 	ranks_play((struct setup){4, .arena = 2 * MIB}, flood_rank_0);
 }
 
+/* A decoded row has more digits than BF16, which it must keep in its node's sum. */
+static void encode_each_form(struct rank *rank)
+{
+	buffer_open(rank, (struct epd_moe_options){.ll_blocks = 2});
+	for (size_t form = 0; form < LL_FORMS; form++) {
+		struct scene scene = scene_in_form(rank, form);
+
+		scene.inexact = false;
+		while (scene.wire < EPD_MOE_WIRE_FP4_BLOCKS) {
+			scene.wire++;
+			ll_round(rank, scene, 0);
+		}
+	}
+	buffer_close(rank);
+}
+
+CASE(each_wire_format_is_exact_with_each_kind_of_sums)
+{
+	ranks_play((struct setup){4}, encode_each_form);
+}
+
 static void cut_to(void *args, size_t whole, size_t size)
 {
 	memset((char *)args + size, POISON, whole - size);

@@ -66,7 +66,10 @@ EPD_DEVICE void moe_fold(uint32_t type, struct moe_values *partial, struct moe_v
 EPD_DEVICE void moe_add_term(uint32_t type, struct moe_partial_sums *sums, struct moe_values values,
 			     struct moe_term term)
 {
-	if (term.steps & MOE_IS_PARTIAL)
+	/* A decoded row is its rank's sum already, and must not be rounded as one again. */
+	if ((term.steps & MOE_IS_PARTIAL) && (term.steps & MOE_IS_ENCODED))
+		moe_accumulate(&sums->of_node, values, 1);
+	else if (term.steps & MOE_IS_PARTIAL)
 		moe_accumulate(&sums->of_rank, values, 1);
 	else
 		moe_accumulate(&sums->total, values, term.weight);
