@@ -80,7 +80,7 @@ enum epd_activity {
 	EPD_FAULT_MOE_TERM,	/* this rank's value, the peer's; `place` says of what */
 	EPD_FAULT_MOE_EXPERT,	/* the number of experts, the index; `place` is the token */
 	EPD_FAULT_MOE_NOT_SENT, /* -, the expert; `place` is the token */
-	EPD_FAULT_MOE_ROWS,	/* the rows that come, those that there is room for */
+	EPD_FAULT_MOE_ROWS,	/* the rows that come, the room; tokens if `place` is 1 */
 	EPD_FAULT_MOE_HANDLE,
 	EPD_FAULT_MOE_ORDER,
 	EPD_FAULT_MOE_UNSENT,

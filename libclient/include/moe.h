@@ -60,7 +60,7 @@ enum epd_moe_format {
 
 /* The rows of a dispatch's output. Within a group they go by source rank, and then by token. */
 enum epd_moe_rows {
-	EPD_MOE_DEFAULT_ROWS, /* low latency: PADDED. High throughput: PLAIN */
+	EPD_MOE_DEFAULT_ROWS, /* low latency: PADDED. High throughput: PLAIN, with masked weights */
 	EPD_MOE_PADDED,	      /* [L, R * M]: a group for each expert. Only in low latency */
 	EPD_MOE_PLAIN,	      /* one group, with a row for each token that has an expert here */
 	EPD_MOE_GROUPED,      /* a group for each expert, which starts at a multiple of A */
@@ -326,16 +326,32 @@ struct epd_moe_ht_plan_args {
 
 	void *plan; /* aligned to 16 bytes */
 	/* The outputs below may be NULL. */
-	int32_t *expert_rows; /* [L] */
-	int32_t *rank_prefix; /* [R, R]: [i][r] counts the rows that r gets from ranks 0 to i */
+	int32_t *expert_rows;  /* [L]: `counts`, rounded up to the alignment */
+	int32_t *rank_prefix;  /* [R, R]: [i][r] counts the rows that r gets from ranks 0 to i */
+	int32_t *counts;       /* [L]: each expert's tokens */
+	int32_t *total_counts; /* [L]; `counts` are added */
+	/* [L]: running sums of `expert_rows`; if GROUPED, a group's first row plus its count. */
+	int32_t *expert_ends;
+	int32_t *source_ends; /* [R]: running counts of tokens by source. The last is N */
+
+	enum epd_moe_rows layout; /* a GROUPED plan serves calls of either layout */
+	/* The rest is for GROUPED, where a token that names an expert twice is a fault. */
+	uint32_t topk;
+	enum epd_moe_index index;
+	uint32_t unused;
+	const void *topk_idx; /* [T, K], as in the layout step */
 };
+
+/* As epd_moe_ht_plan_bytes, for a plan of any layout. The arrays do not count. */
+int epd_moe_ht_plan_bytes_for(const struct epd_moe_ht_plan_args *args, uint32_t ranks,
+			      uint64_t *bytes);
 
 /* Exchanges the counts. */
 int epd_moe_ht_plan(struct epd_moe *moe, const struct epd_moe_ht_plan_args *args, void *stream);
 /*
  * Local. Waits for the stream, then returns the buffer's fault, or the latest plan's N and, unless
- * NULL, its [L] counts in host memory. A caller that has room for the worst case needs no such
- * wait.
+ * NULL, its [L] `expert_rows` in host memory, whose sum is the rows of GROUPED. A caller that has
+ * room for the worst case, which epd_moe_ll_most_rows gives, needs no such wait.
  */
 int epd_moe_ht_counts(struct epd_moe *moe, uint32_t *rows, int32_t *expert_rows, void *stream);
 
@@ -343,23 +359,44 @@ struct epd_moe_ht_dispatch_args {
 	size_t size;
 	struct epd_moe_shape shape; /* with a `topk` of 0, no indices or weights travel */
 	uint32_t tokens;
-	uint32_t rows; /* that the outputs have room for: N or more */
+	uint32_t rows; /* that the outputs have room for: the plan's, or more */
 	enum epd_moe_index index;
-	enum epd_moe_format format; /* of x: BF16 or FP8. Nothing is cast */
-	uint32_t scale_words;	    /* S: 4-byte words that travel with each token. May be 0 */
+	enum epd_moe_format format; /* of x: BF16, FP8 or one of the BITS. Nothing is cast */
+	uint32_t scale_words;	    /* S: scales that travel with each token. May be 0 */
 	uint32_t blocks;	    /* as for the plan, and the same on every rank */
 	const void *plan;
 	const void *x;		   /* [T, H] */
 	const void *scales;	   /* [T, S] */
-	uint64_t scale_strides[2]; /* in words, of tokens and of words. Both 0: S and 1 */
-	const void *topk_idx;	   /* [T, K] */
+	uint64_t scale_strides[2]; /* in scales: of tokens, and within one. Both 0: S and 1 */
+	const void *topk_idx;	   /* [T, K]. GROUPED takes the plan's instead */
 	const float *topk_weights; /* [T, K] */
 
 	void *out;		/* [rows, H], by source rank and then source token */
 	void *out_scales;	/* [rows, S] */
 	void *out_idx;		/* [rows, K]: local experts, else -1; all -1 past row N */
 	float *out_weights;	/* [rows, K]: 0 where the index is -1 */
-	int32_t *source_tokens; /* [rows], which combine needs. A replay may leave it NULL */
+	int32_t *source_tokens; /* [rows] or NULL: each row's token, for a combine's default sums */
+
+	uint64_t out_scale_strides[2]; /* as `scale_strides` */
+	uint32_t scale_width;	       /* the bytes of each scale: 1, 2 or 4. 0: 4 */
+	/*
+	 * With PLAIN or GROUPED, outputs are as in low latency. `out_idx` may be NULL, and GROUPED
+	 * has none. `out_weights` has all K of the sender's, or is [rows] if GROUPED. Unused rows
+	 * are not written. `token_cap` must be set.
+	 */
+	enum epd_moe_rows layout;
+	bool tiled_scales; /* `out_scales` are tiles of 128 rows, for block-scaled GEMMs */
+
+	/* The rest needs PLAIN or GROUPED. */
+	bool has_weights;    /* the same on all ranks */
+	bool global_indices; /* `out_idx` has the sender's own indices */
+	bool zero_padding;   /* GROUPED: zeroes rows, scales and weights up to each group's end */
+	uint32_t received;   /* the tokens that `token_rows` has room for: N or more */
+	/*
+	 * [received, 2 + K] or NULL. For each token: its source * M + its number, its number, and
+	 * each choice's row or -1.
+	 */
+	int32_t *token_rows;
 };
 
 int epd_moe_ht_dispatch(struct epd_moe *moe, const struct epd_moe_ht_dispatch_args *args,
@@ -368,20 +405,37 @@ int epd_moe_ht_dispatch(struct epd_moe *moe, const struct epd_moe_ht_dispatch_ar
 struct epd_moe_ht_combine_args {
 	size_t size;
 	uint32_t hidden;
-	uint32_t topk; /* 0: no weights travel */
+	uint32_t topk; /* with the default sums it may be 0, and then no weights travel */
 	uint32_t tokens;
-	uint32_t rows; /* of the inputs: N or more */
+	uint32_t rows; /* of the inputs: the plan's, or more */
 	uint32_t blocks;
-	uint32_t unused;
+	enum epd_moe_type type;
 	const void *plan;
-	const int32_t *source_tokens;
-	const void *x;		   /* BF16 [rows, H] */
-	const float *topk_weights; /* [rows, K] */
-	const void *biases[2];	   /* BF16 [T, H], or NULL */
+	const int32_t *source_tokens; /* the dispatch's, for the default sums */
+	const void *x;		      /* [rows, H] */
+	const float *topk_weights;    /* as the dispatch's `out_weights` */
+	const void *biases[2];	      /* [T, H], or NULL */
 
-	void *out;	    /* BF16 [T, H]: the sum of a token's rows and the biases */
-	float *out_weights; /* [T, K]: the sum of its weights */
+	void *out; /* [T, H]: the sum of a token's rows and the biases */
+	/* [T, K]: from the owner of each choice, or 0 for -1. The default sums add all ranks'. */
+	float *out_weights;
+
+	enum epd_moe_rows layout; /* as in the dispatch */
+	enum epd_moe_sums sums;	  /* GROUPED has NO_SUMS as its default */
+	/* The rest is for GROUPED, and for any but the default sums. */
+	const int32_t *token_rows; /* the dispatch's */
+	uint32_t received;	   /* the tokens that it has: N or more */
+	bool has_weights;	   /* `topk_weights` travel back, on all ranks */
+	uint8_t unused[3];
 };
+
+/*
+ * As epd_moe_ht_bytes, for these calls and their plan. Either may be NULL. Only their shapes,
+ * formats, options and blocks count, and not their arrays.
+ */
+int epd_moe_ht_bytes_for(const struct epd_moe_ht_dispatch_args *dispatch,
+			 const struct epd_moe_ht_combine_args *combine, uint32_t ranks,
+			 uint32_t ranks_per_node, bool shrink, uint64_t *bytes);
 
 int epd_moe_ht_combine(struct epd_moe *moe, const struct epd_moe_ht_combine_args *args,
 		       void *stream);

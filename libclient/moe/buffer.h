@@ -20,7 +20,9 @@
 	X(ht_layout, layout)                                                                       \
 	X(ht_plan, plan)                                                                           \
 	X(ht_dispatch, ht_dispatch)                                                                \
-	X(ht_combine, ht_combine)
+	X(ht_combine, ht_combine)                                                                  \
+	X(ht_dispatch_general, ht_dispatch)                                                        \
+	X(ht_combine_general, ht_combine)
 
 struct moe_kernels {
 #define MOE_KERNEL_FIELD(name, takes) const struct epd_kernel *name;

@@ -3,10 +3,10 @@
 
 #include "libclient/moe/arguments.h"
 #include "libclient/moe/call.h"
+#include "libclient/moe/ht_options.h"
 
 enum {
-	LAYOUT_BLOCK_CHOICES = 2048,
-	MOST_ALIGNMENT = 1 << 20,
+	LAYOUT_BLOCK_CHOICES = 2048
 };
 
 static int check_layout(const struct epd_moe_layout_args *given)
@@ -56,21 +56,21 @@ static int build_plan_args(struct epd_moe *moe, struct moe_plan_args *args)
 {
 	struct epd_moe_ht_plan_args *given = &args->given;
 
-	TRY(moe_check_experts(given->experts));
-	TRY(moe_check_tokens(given->tokens));
-	TRY(moe_check_blocks(given->blocks));
-	if (given->expert_alignment > MOST_ALIGNMENT)
-		return fail(EPD_ERR_LIMIT, "expert_alignment is %u, and %d is the most",
-			    given->expert_alignment, MOST_ALIGNMENT);
 	TRY(args_check_array("token_in_rank", given->token_in_rank, given->tokens, 1));
 	TRY(args_check_array("tokens_per_expert", given->tokens_per_expert, 1, sizeof(int32_t)));
 	TRY(args_check_array("plan", given->plan, 1, MOE_ALIGNMENT));
 	TRY(args_check_array("expert_rows", given->expert_rows, 0, sizeof(int32_t)));
 	TRY(args_check_array("rank_prefix", given->rank_prefix, 0, sizeof(int32_t)));
-	given->expert_alignment = given->expert_alignment ?: 1;
+	TRY(args_check_array("counts", given->counts, 0, sizeof(int32_t)));
+	TRY(args_check_array("total_counts", given->total_counts, 0, sizeof(int32_t)));
+	TRY(args_check_array("expert_ends", given->expert_ends, 0, sizeof(int32_t)));
+	TRY(args_check_array("source_ends", given->source_ends, 0, sizeof(int32_t)));
+	TRY(moe_check_indices("topk_idx", given->topk_idx, (uint64_t)given->tokens * given->topk,
+			      given->index));
 	args->buffer = moe->buffer;
 	args->params =
 		moe_params_of(MOE_HT_PLAN, &(struct epd_moe_shape){.experts = given->experts}, 0);
+	args->params.of[MOE_PARAM_OPTIONS] = MOE_OPTION_BITS_OF(MOE_OPTION_LAYOUT, given->layout);
 	args->params_hash = moe_params_hash(&args->params);
 	args->counts = (struct moe_counts *)moe->counts.address;
 	return moe_lay_out_plan(&moe->space, args);
@@ -84,7 +84,19 @@ static struct moe_fill_args plan_outputs(const struct moe_plan_args *args)
 	return (struct moe_fill_args){
 		.outputs = {{args->given.plan, sizeof(struct moe_plan)},
 			    {args->given.expert_rows, args->local_experts * sizeof(int32_t)},
-			    {args->given.rank_prefix, world * world * sizeof(int32_t)}}};
+			    {args->given.rank_prefix, world * world * sizeof(int32_t)},
+			    {args->given.counts, args->local_experts * sizeof(int32_t)},
+			    {args->given.expert_ends, args->local_experts * sizeof(int32_t)},
+			    {args->given.source_ends, world * sizeof(int32_t)}}};
+}
+
+/* A block numbers the tokens of some ranks, and in a grouped plan those of some experts too. */
+static uint32_t plan_blocks(const struct epd_moe *moe, const struct epd_moe_ht_plan_args *given)
+{
+	uint64_t experts = given->layout == EPD_MOE_GROUPED ? given->experts : 0;
+
+	return (uint32_t)least_of(given->blocks ?: moe->ht_blocks,
+				  most_of((uint64_t)moe->workspace.job->world, experts));
 }
 
 static int prepare_plan(struct epd_moe *moe, const void *args, struct moe_call *call)
@@ -93,13 +105,11 @@ static int prepare_plan(struct epd_moe *moe, const void *args, struct moe_call *
 
 	moe->has_counts = false;
 	*plan = (struct moe_plan_args){0};
-	TRY(args_take(args, &plan->given, sizeof(plan->given)));
+	TRY(moe_ht_take_plan(args, &plan->given));
 	TRY(build_plan_args(moe, plan));
 	moe->has_counts = true;
 	call->launch =
-		(struct moe_kernel_launch){moe->kernels.ht_plan,
-					   (uint32_t)least_of(plan->given.blocks ?: moe->ht_blocks,
-							      (uint64_t)moe->workspace.job->world),
+		(struct moe_kernel_launch){moe->kernels.ht_plan, plan_blocks(moe, &plan->given),
 					   moe->build.threads, plan, sizeof(*plan)};
 	call->fill = plan_outputs(plan);
 	return 0;
@@ -140,23 +150,19 @@ int epd_moe_ht_counts(struct epd_moe *moe, uint32_t *rows, int32_t *expert_rows,
 }
 
 /*
- * Completes and checks an `ht` whose parameters, counts and arrays are set. A dispatch's inputs
- * have `tokens` rows and its outputs `rows`; for a combine it is the reverse.
+ * Completes and checks an `ht` whose arrays are set. A dispatch's inputs have `tokens` rows and its
+ * outputs `rows`; for a combine it is the reverse.
  */
-static int build_ht_args(struct epd_moe *moe, struct moe_ht *ht, uint32_t blocks)
+static int build_ht_args(struct epd_moe *moe, struct moe_ht *ht)
 {
 	bool dispatches = ht->params.of[MOE_PARAM_KIND] == MOE_HT_DISPATCH,
-	     has_weights = ht->params.of[MOE_PARAM_TOPK];
+	     has_weights = MOE_OPTION(ht->params, MOE_OPTION_WEIGHTS);
 	uint32_t inputs = dispatches ? ht->tokens : ht->rows,
 		 outputs = dispatches ? ht->rows : ht->tokens;
 
-	TRY(moe_check_tokens(ht->tokens));
-	TRY(moe_check_blocks(blocks));
-	if (ht->rows > INT32_MAX)
-		return fail(EPD_ERR_LIMIT, "rows is %u, and %d is the most", ht->rows, INT32_MAX);
 	ht->buffer = moe->buffer;
 	ht->nodes = moe->nodes;
-	ht->params.of[MOE_PARAM_BLOCKS] = blocks ?: moe->ht_blocks;
+	ht->params.of[MOE_PARAM_BLOCKS] = ht->params.of[MOE_PARAM_BLOCKS] ?: moe->ht_blocks;
 	TRY(moe_lay_out_ht(&moe->space, ht));
 	ht->params_hash = moe_params_hash(&ht->params);
 	/*
@@ -174,100 +180,155 @@ static int build_ht_args(struct epd_moe *moe, struct moe_ht *ht, uint32_t blocks
 				sizeof(float));
 }
 
+static struct moe_ht_scales scales_of(const struct epd_moe_ht_dispatch_args *given,
+				      const void *data, const uint64_t strides[2])
+{
+	const uint32_t word = sizeof(uint32_t), in_word = word / given->scale_width;
+	bool has_strides = strides[0] || strides[1];
+	struct moe_ht_scales scales = {
+		(char *)data,
+		{has_strides ? strides[0] : given->scale_words, has_strides ? strides[1] : 1},
+		given->scale_words,
+		given->scale_width};
+
+	if (scales.strides[1] != 1 || (scales.strides[0] | scales.count) % in_word ||
+	    (uintptr_t)data % word)
+		return scales;
+	return (struct moe_ht_scales){
+		scales.data, {scales.strides[0] / in_word, 1}, scales.count / in_word, word};
+}
+
+static int build_scales(const struct epd_moe_ht_dispatch_args *given,
+			struct moe_ht_dispatch_args *args)
+{
+	const uint64_t *strides = args->out_scales.strides;
+	uint64_t count = given->scale_words;
+
+	args->scales_at = (1 + given->has_weights) * given->shape.topk;
+	args->scales = scales_of(given, given->scales, given->scale_strides);
+	args->out_scales = scales_of(given, given->out_scales, given->out_scale_strides);
+	args->tiled_scales = given->tiled_scales;
+	/* The limit keeps the bytes that the scales span within 64 bits. */
+	if (most_of(given->out_scale_strides[0], given->out_scale_strides[1]) > INT32_MAX)
+		return fail(EPD_ERR_LIMIT, "out_scale_strides are %ju and %ju, and %d is the most",
+			    (uintmax_t)given->out_scale_strides[0],
+			    (uintmax_t)given->out_scale_strides[1], INT32_MAX);
+	if (count && given->rows &&
+	    ((!strides[0] && given->rows > 1) || (!strides[1] && count > 1)))
+		return fail(EPD_ERR_INVALID,
+			    "one of out_scale_strides is 0, so scales would overwrite each other");
+	TRY(args_check_array("scales", given->scales, count * given->tokens, given->scale_width));
+	return args_check_array("out_scales", given->out_scales, count * given->rows,
+				given->tiled_scales ? sizeof(uint32_t) : given->scale_width);
+}
+
 static int build_dispatch_args(struct epd_moe *moe, const struct epd_moe_ht_dispatch_args *given,
 			       struct moe_ht_dispatch_args *args)
 {
-	bool has_strides = given->scale_strides[0] || given->scale_strides[1];
-	uint64_t topk = given->shape.topk, words = given->scale_words;
+	bool is_grouped = given->layout == EPD_MOE_GROUPED;
+	uint64_t topk = given->shape.topk;
+	struct moe_ht *ht = &args->ht;
 
-	TRY(moe_check_ht_shape(&given->shape));
-	if (given->format != EPD_MOE_BF16 && given->format != EPD_MOE_FP8)
-		return fail(EPD_ERR_INVALID,
-			    "format is %d; high throughput casts nothing, and takes EPD_MOE_BF16 "
-			    "or EPD_MOE_FP8",
-			    (int)given->format);
-	if (words > given->shape.hidden)
-		return fail(EPD_ERR_LIMIT, "scale_words is %ju, which is more than the hidden size",
-			    (uintmax_t)words);
-	*args = (struct moe_ht_dispatch_args){
-		.ht = {.params = moe_params_of(MOE_HT_DISPATCH, &given->shape, given->format),
-		       .tokens = given->tokens,
-		       .rows = given->rows,
-		       .plan = given->plan,
-		       .x = given->x,
-		       .topk_weights = given->topk_weights,
-		       .out = given->out,
-		       .out_weights = given->out_weights},
-		.local_experts = (uint32_t)ceil_div(given->shape.experts,
-						    (uint64_t)moe->workspace.job->world),
-		.index_is_32 = given->index == EPD_MOE_INT32,
-		.scales = given->scales,
-		.scale_strides = {has_strides ? given->scale_strides[0] : words,
-				  has_strides ? given->scale_strides[1] : 1},
-		.topk_idx = given->topk_idx,
-		.out_scales = given->out_scales,
-		.out_idx = given->out_idx,
-		.source_tokens = given->source_tokens};
-	args->ht.params.of[MOE_PARAM_SCALE_WORDS] = given->scale_words;
-	args->ht.params.of[MOE_PARAM_EXPERTS] = topk ? given->shape.experts : 0;
-	TRY(build_ht_args(moe, &args->ht, given->blocks));
+	ht->plan = given->plan;
+	ht->x = given->x;
+	ht->topk_weights = given->topk_weights;
+	ht->out = given->out;
+	ht->out_weights = given->has_weights ? given->out_weights : NULL;
+	args->local_experts =
+		(uint32_t)ceil_div(given->shape.experts, (uint64_t)moe->workspace.job->world);
+	args->index_is_32 = given->index == EPD_MOE_INT32;
+	args->topk_idx = given->topk_idx;
+	args->out_idx = given->out_idx;
+	args->source_tokens = given->source_tokens;
+	args->token_rows = given->token_rows;
+	args->global_indices = given->global_indices;
+	args->zero_padding = given->zero_padding;
+	TRY(build_ht_args(moe, ht));
 	/* A masked rank that wakes up late must not be able to write into the caller's memory. */
-	args->out_in_heap =
-		moe->accepts_writes && !moe->buffer.shrink &&
-		moe_in_heap(moe, given->out, (uint64_t)given->rows * args->ht.row_bytes);
-	TRY(args_check_array("scales", given->scales, words * given->tokens, sizeof(float)));
-	TRY(args_check_array("out_scales", given->out_scales, words * given->rows, sizeof(float)));
-	TRY(moe_check_indices("topk_idx", given->topk_idx, topk * given->tokens, given->index));
-	TRY(moe_check_indices("out_idx", given->out_idx, topk * given->rows, given->index));
+	args->out_in_heap = moe->accepts_writes && !moe->buffer.shrink && !is_grouped &&
+			    moe_in_heap(moe, given->out, (uint64_t)given->rows * ht->row_bytes);
+	TRY(build_scales(given, args));
+	TRY(moe_check_indices("topk_idx", given->topk_idx, is_grouped ? 0 : topk * given->tokens,
+			      given->index));
+	TRY(moe_check_indices("out_idx", given->out_idx,
+			      given->layout == EPD_MOE_DEFAULT_ROWS ? topk * given->rows : 0,
+			      given->index));
+	TRY(args_check_array("token_rows", given->token_rows, 0, sizeof(int32_t)));
 	return args_check_array("source_tokens", given->source_tokens, 0, sizeof(int32_t));
 }
 
 static int build_combine_args(struct epd_moe *moe, const struct epd_moe_ht_combine_args *given,
 			      struct moe_ht_combine_args *args)
 {
-	struct epd_moe_shape shape = {.hidden = given->hidden, .topk = given->topk};
+	struct moe_ht *ht = &args->ht;
 
-	TRY(moe_check_hidden(given->hidden));
-	TRY(moe_check_topk(given->topk, 0));
-	*args = (struct moe_ht_combine_args){
-		.ht = {.params = moe_params_of(MOE_HT_COMBINE, &shape, EPD_MOE_BF16),
-		       .tokens = given->tokens,
-		       .rows = given->rows,
-		       .plan = given->plan,
-		       .x = given->x,
-		       .topk_weights = given->topk_weights,
-		       .out = given->out,
-		       .out_weights = given->out_weights},
-		.source_tokens = given->source_tokens,
-		.biases = {given->biases[0], given->biases[1]}};
-	TRY(build_ht_args(moe, &args->ht, given->blocks));
-	TRY(args_check_array("source_tokens", given->source_tokens, given->rows, sizeof(int32_t)));
+	ht->plan = given->plan;
+	ht->x = given->x;
+	ht->topk_weights = given->topk_weights;
+	ht->out = given->out;
+	ht->out_weights = given->has_weights ? given->out_weights : NULL;
+	args->biases[0] = given->biases[0];
+	args->biases[1] = given->biases[1];
+	args->merges_nodes = given->sums == EPD_MOE_SUMS_BY_NODE && moe->n_nodes > 1;
+	args->node_of = moe->node_of;
+	TRY(build_ht_args(moe, ht));
+	if (given->sums == EPD_MOE_DEFAULT_SUMS) {
+		TRY(args_check_array("source_tokens", given->source_tokens, given->rows,
+				     sizeof(int32_t)));
+		args->source_tokens = given->source_tokens;
+		args->source_stride = 1;
+	} else {
+		TRY(args_check_array("token_rows", given->token_rows, given->received,
+				     sizeof(int32_t)));
+		args->token_rows = given->token_rows;
+		args->source_tokens = given->token_rows ? given->token_rows + 1 : NULL;
+		args->source_stride = MOE_TOKEN_ROWS_AT + given->topk;
+	}
 	TRY(args_check_array("biases[0]", given->biases[0], 0, MOE_ALIGNMENT));
 	return args_check_array("biases[1]", given->biases[1], 0, MOE_ALIGNMENT);
 }
 
-/* The two outputs that dispatch and combine both have. */
-static struct moe_fill_args ht_outputs(const struct moe_ht *ht, uint64_t rows)
+static struct moe_output scales_output(const struct moe_ht_dispatch_args *args)
 {
-	return (struct moe_fill_args){
-		.outputs = {
-			{ht->out, rows * ht->row_bytes},
-			{ht->out_weights, rows * ht->params.of[MOE_PARAM_TOPK] * sizeof(float)}}};
+	const struct moe_ht_scales *scales = &args->out_scales;
+	uint64_t rows = args->ht.rows, words = args->ht.extra_words - args->scales_at;
+
+	if (args->tiled_scales)
+		return (struct moe_output){scales->data, round_up(rows, MOE_SCALE_TILE_ROWS) *
+								 words * sizeof(uint32_t)};
+	if (!rows || !words)
+		return (struct moe_output){0};
+	return (struct moe_output){scales->data, ((rows - 1) * scales->strides[0] +
+						  (scales->count - 1) * scales->strides[1] + 1) *
+							 scales->width};
 }
 
-static struct moe_fill_args dispatch_outputs(const struct moe_ht_dispatch_args *args)
+static struct moe_fill_args dispatch_outputs(const struct epd_moe_ht_dispatch_args *given,
+					     const struct moe_ht_dispatch_args *args)
 {
-	const uint32_t *params = args->ht.params.of;
-	uint64_t rows = args->ht.rows,
+	uint64_t rows = given->rows, topk = given->shape.topk,
 		 index_bytes = args->index_is_32 ? sizeof(int32_t) : sizeof(int64_t);
-	struct moe_fill_args fill = ht_outputs(&args->ht, rows);
 
-	fill.outputs[2] = (struct moe_output){
-		args->out_scales, rows * params[MOE_PARAM_SCALE_WORDS] * sizeof(uint32_t)};
-	fill.outputs[3] =
-		(struct moe_output){args->out_idx, rows * params[MOE_PARAM_TOPK] * index_bytes};
-	fill.outputs[4] = (struct moe_output){args->source_tokens, rows * sizeof(int32_t)};
-	return fill;
+	return (struct moe_fill_args){
+		.outputs = {{given->out, rows * args->ht.row_bytes},
+			    {args->ht.out_weights,
+			     rows * (given->layout == EPD_MOE_GROUPED ? 1 : topk) * sizeof(float)},
+			    scales_output(args),
+			    {given->out_idx, rows * topk * index_bytes},
+			    {given->source_tokens, rows * sizeof(int32_t)},
+			    {given->token_rows,
+			     given->received * (MOE_TOKEN_ROWS_AT + topk) * sizeof(int32_t)}}};
+}
+
+static bool needs_general_dispatch(const struct epd_moe_ht_dispatch_args *given,
+				   const struct moe_ht_dispatch_args *args)
+{
+	const struct moe_ht_scales *out = &args->out_scales;
+	bool has_simple_scales = args->scales.width == sizeof(uint32_t) &&
+				 out->width == sizeof(uint32_t) && out->strides[0] == out->count &&
+				 out->strides[1] == 1 && !args->tiled_scales;
+
+	return given->layout != EPD_MOE_DEFAULT_ROWS || !has_simple_scales;
 }
 
 /* `ht` is the first member of the kernel's arguments. */
@@ -284,10 +345,15 @@ static int prepare_dispatch(struct epd_moe *moe, const void *args, struct moe_ca
 	struct moe_ht_dispatch_args *dispatch = &call->storage.dispatch;
 	struct epd_moe_ht_dispatch_args given = {0};
 
-	TRY(args_take(args, &given, sizeof(given)));
+	*dispatch = (struct moe_ht_dispatch_args){0};
+	TRY(moe_ht_take_dispatch(args, &given, &dispatch->ht));
 	TRY(build_dispatch_args(moe, &given, dispatch));
-	call->launch = channels_of(moe, moe->kernels.ht_dispatch, &dispatch->ht, sizeof(*dispatch));
-	call->fill = dispatch_outputs(dispatch);
+	call->launch = channels_of(moe,
+				   needs_general_dispatch(&given, dispatch)
+					   ? moe->kernels.ht_dispatch_general
+					   : moe->kernels.ht_dispatch,
+				   &dispatch->ht, sizeof(*dispatch));
+	call->fill = dispatch_outputs(&given, dispatch);
 	return 0;
 }
 
@@ -295,11 +361,19 @@ static int prepare_combine(struct epd_moe *moe, const void *args, struct moe_cal
 {
 	struct moe_ht_combine_args *combine = &call->storage.combine;
 	struct epd_moe_ht_combine_args given = {0};
+	bool is_general;
 
-	TRY(args_take(args, &given, sizeof(given)));
+	*combine = (struct moe_ht_combine_args){0};
+	TRY(moe_ht_take_combine(args, &given, &combine->ht));
 	TRY(build_combine_args(moe, &given, combine));
-	call->launch = channels_of(moe, moe->kernels.ht_combine, &combine->ht, sizeof(*combine));
-	call->fill = ht_outputs(&combine->ht, given.tokens);
+	is_general = given.sums != EPD_MOE_DEFAULT_SUMS || given.type != EPD_MOE_TYPE_BF16;
+	call->launch = channels_of(
+		moe, is_general ? moe->kernels.ht_combine_general : moe->kernels.ht_combine,
+		&combine->ht, sizeof(*combine));
+	call->fill = (struct moe_fill_args){
+		.outputs = {{given.out, (uint64_t)given.tokens * combine->ht.row_bytes},
+			    {combine->ht.out_weights,
+			     (uint64_t)given.tokens * given.topk * sizeof(float)}}};
 	return 0;
 }
 

@@ -5,7 +5,7 @@
 #include "libclient/moe/geometry.h"
 #include "libclient/moe/ht_abi.h"
 
-/* Both functions read the shape from the parameters, and fail if it does not fit. */
+/* Both functions take what ht_options.h has set, and fail if it does not fit. */
 int moe_lay_out_plan(const struct moe_space *space, struct moe_plan_args *args);
 /* Picks the largest chunk that fits, and lowers the blocks in the parameters if none does. */
 int moe_lay_out_ht(const struct moe_space *space, struct moe_ht *ht);

@@ -160,9 +160,8 @@ void describe_moe_fault(const struct epd_record *record, char *text, size_t size
 			 found, place);
 		break;
 	case EPD_FAULT_MOE_ROWS:
-		snprintf(text, size,
-			 "the routing has %ju rows for this rank, and `rows` is only %ju", wanted,
-			 found);
+		snprintf(text, size, "the routing has %ju %s for this rank, and `%s` is only %ju",
+			 wanted, place ? "tokens" : "rows", place ? "received" : "rows", found);
 		break;
 	case EPD_FAULT_MOE_HANDLE:
 		snprintf(text, size,

@@ -30,7 +30,7 @@ MEMBERS = {
     "moe_shape": "epd_moe_shape hidden experts topk token_cap",
     "moe_mask": "epd_moe_mask times cause is_masked",
     "moe_options": "epd_moe_options size bytes timeout_ns contexts kernels ll_blocks shrink",
-    "ll_dispatch_args": f"""epd_moe_ll_dispatch_args size {SHAPE} tokens index format unused x
+    "ll_dispatch_args": f"""epd_moe_ll_dispatch_args size {SHAPE} tokens index format layout x
         topk_idx out out_scales counts handle source_tokens ranges total_counts wait_ns""",
     "ll_combine_args": f"""epd_moe_ll_combine_args size {SHAPE} tokens index logfmt zero_copy x
         x_stride topk_idx topk_weights handle out wait_ns""",
@@ -41,8 +41,18 @@ MEMBERS = {
     "ht_dispatch_args": f"""epd_moe_ht_dispatch_args size {SHAPE} tokens rows index format
         scale_words blocks plan x scales scale_strides[0] scale_strides[1] topk_idx topk_weights
         out out_scales out_idx out_weights source_tokens""",
-    "ht_combine_args": """epd_moe_ht_combine_args size hidden topk tokens rows blocks unused plan
+    "ht_combine_args": """epd_moe_ht_combine_args size hidden topk tokens rows blocks type plan
         source_tokens x topk_weights biases[0] biases[1] out out_weights""",
+}
+
+# Python packs these only up to this member, as the first release did. libepd takes the rest as 0.
+FIRST_LEFT_OUT = {
+    "moe_options": "in_place_bytes",
+    "ll_dispatch_args": "scales",
+    "ll_combine_args": "layout",
+    "ht_plan_args": "counts",
+    "ht_dispatch_args": "out_scale_strides",
+    "ht_combine_args": "layout",
 }
 
 CONSTANTS = {
@@ -78,7 +88,8 @@ def facts_of(name):
     """Yields C expressions about a struct, each with the value that its format implies."""
     layout, (tag, *members) = layout_of(getattr(structs, name)), MEMBERS[name].split()
     codes = re.sub(r"[@ ]|0Q$", "", layout.format)
-    yield f"sizeof(struct {tag})", layout.size
+    end = FIRST_LEFT_OUT.get(name)
+    yield f"offsetof(struct {tag}, {end})" if end else f"sizeof(struct {tag})", layout.size
     for place, (member, code) in enumerate(zip(members, codes, strict=True)):
         size = struct.calcsize(code)
         yield f"sizeof(((struct {tag} *)0)->{member})", size

@@ -10,6 +10,9 @@
  *
  * The other channels also wait for this rank's own DATA_READY, so none writes to a peer before
  * channel 0 has seen that peer's BUFFER_FREE.
+ *
+ * Dispatch and combine have two kernels each. The one with GENERAL false leaves out all that a call
+ * with the default layout, sums, type and scales does not need, which keeps its registers for rows.
  */
 #ifndef EPD_MOE_HT_CALL_H
 #define EPD_MOE_HT_CALL_H
@@ -18,9 +21,9 @@
 
 /*
  * Returns the call's parameters with the plan's routing id. Their kind is MOE_REFUSED if the plan
- * was made for another token count, job size or rank.
+ * was made for another token count, job size or rank, or lacks the groups that the call needs.
  */
-EPD_DEVICE struct moe_params moe_ht_params(const struct moe_ht *ht)
+template <bool GENERAL> EPD_DEVICE struct moe_params moe_ht_params(const struct moe_ht *ht)
 {
 	struct moe_plan plan = *epd_global(ht->plan);
 	struct moe_params params = ht->params;
@@ -29,16 +32,22 @@ EPD_DEVICE struct moe_params moe_ht_params(const struct moe_ht *ht)
 	if (plan.tokens != ht->tokens || plan.ranks != moe_world(&ht->buffer) ||
 	    plan.rank != moe_rank(&ht->buffer))
 		params.of[MOE_PARAM_KIND] = MOE_REFUSED;
+	/* A combine does not name its experts. */
+	if (GENERAL && moe_is_grouped(ht) &&
+	    (plan.topk != params.of[MOE_PARAM_TOPK] ||
+	     (params.of[MOE_PARAM_EXPERTS] && plan.experts != params.of[MOE_PARAM_EXPERTS])))
+		params.of[MOE_PARAM_KIND] = MOE_REFUSED;
 	return params;
 }
 
 /*
- * Returns the range of our rows that belongs to a source, cut to the size of the caller's arrays.
+ * Returns the range of our received tokens that belongs to a source, cut to the size of the
+ * caller's arrays. Unless rows are grouped, it is also the source's rows.
  */
 EPD_DEVICE struct moe_span moe_rows_from(const struct moe_ht *ht, uint32_t source)
 {
 	const uint32_t *firsts = moe_first_rows(ht->plan) + source;
-	uint32_t end = moe_min(firsts[1], ht->rows);
+	uint32_t end = moe_min(firsts[1], ht->received);
 
 	return {moe_min(firsts[0], end), end};
 }
@@ -48,14 +57,15 @@ EPD_DEVICE struct moe_span moe_rows_from(const struct moe_ht *ht, uint32_t sourc
  * dispatch never delivered, because it failed or had that source masked. Such rows have -1 in
  * `source_tokens`. It does not sync, so that it overlaps the wait for BUFFER_FREE.
  */
-EPD_DEVICE bool moe_lacks_sources(const struct moe_ht *ht, const int32_t *source_tokens)
+EPD_DEVICE bool moe_lacks_sources(const struct moe_ht *ht, const int32_t *source_tokens,
+				  size_t stride)
 {
 	bool lacks = false;
 
 	MOE_FOR_EACH_APART (source, moe_world(&ht->buffer)) {
 		struct moe_span rows = moe_rows_from(ht, source);
 
-		lacks |= rows.first < rows.end && source_tokens[rows.first] < 0 &&
+		lacks |= rows.first < rows.end && source_tokens[rows.first * stride] < 0 &&
 			 !moe_lost(&ht->buffer, source) &&
 			 !epd_peer_status(&ht->buffer.view, source, EPD_PATH_STORE);
 	}
@@ -67,22 +77,29 @@ EPD_DEVICE bool moe_lacks_sources(const struct moe_ht *ht, const int32_t *source
  * call. A dispatch with too few rows spoils only its own outputs, but a combine would spoil its
  * peers' sums.
  */
+template <bool GENERAL>
 EPD_DEVICE bool moe_ht_refuses(const struct moe_ht *ht, struct moe_params params,
 			       bool lacks_sources)
 {
 	const struct moe_buffer *buffer = &ht->buffer;
 	bool has_plan = params.of[MOE_PARAM_KIND] != MOE_REFUSED;
-	uint32_t rows = has_plan ? moe_first_rows(ht->plan)[moe_world(buffer)] : 0;
+	uint32_t tokens = has_plan ? moe_first_rows(ht->plan)[moe_world(buffer)] : 0;
+	uint32_t rows = GENERAL && has_plan && moe_is_grouped(ht)
+				? epd_global(ht->plan)->grouped_rows
+				: tokens;
+	bool lacks_tokens = GENERAL && rows <= ht->rows && tokens > ht->received;
+	bool lacks_room = rows > ht->rows || lacks_tokens;
 
-	if (epd_thread_x() == 0 && rows > ht->rows)
-		moe_fault(buffer->state, EPD_ERR_RANGE, EPD_FAULT_MOE_ROWS, moe_rank(buffer), 0,
-			  rows, ht->rows);
+	if (epd_thread_x() == 0 && lacks_room)
+		moe_fault(buffer->state, EPD_ERR_RANGE, EPD_FAULT_MOE_ROWS, moe_rank(buffer),
+			  lacks_tokens, lacks_tokens ? tokens : rows,
+			  lacks_tokens ? ht->received : ht->rows);
 	else if (epd_thread_x() == 0 && (!has_plan || lacks_sources))
 		moe_fault(buffer->state, EPD_ERR_INVALID,
 			  has_plan ? EPD_FAULT_MOE_FAILED_INPUT : EPD_FAULT_MOE_HANDLE,
 			  moe_rank(buffer), 0, 0, 0);
 	return !has_plan || lacks_sources ||
-	       (rows > ht->rows && params.of[MOE_PARAM_KIND] == MOE_HT_COMBINE);
+	       (lacks_room && params.of[MOE_PARAM_KIND] == MOE_HT_COMBINE);
 }
 
 /*
@@ -120,17 +137,19 @@ EPD_DEVICE void moe_ht_send_headers(const struct moe_ht *ht, struct moe_params p
 /*
  * Takes a channel and runs steps 1 to 3 of the handshake. Returns false if there is no call to
  * make, because a low-latency call on the same half has not been received. `source_tokens` are a
- * combine's, or NULL.
+ * combine's, `source_stride` apart, or NULL.
  *
  * Channels are handed out in the order in which blocks start, not by block index. So if only some
  * blocks are resident, every rank runs the lowest channels, and those can finish.
  */
+template <bool GENERAL>
 EPD_DEVICE bool moe_channel_open(struct moe_channel *channel, const struct moe_ht *ht,
-				 const int32_t *source_tokens, bool accepts_direct)
+				 const int32_t *source_tokens, uint32_t source_stride,
+				 bool accepts_direct)
 {
 	const struct moe_buffer *buffer = &ht->buffer;
 	struct moe_ranks *ranks = moe_ranks_get();
-	struct moe_params params = moe_ht_params(ht);
+	struct moe_params params = moe_ht_params<GENERAL>(ht);
 	uint32_t failed_rank = 0, most = 0;
 	uint64_t taken = 0;
 
@@ -140,13 +159,14 @@ EPD_DEVICE bool moe_channel_open(struct moe_channel *channel, const struct moe_h
 	*channel = {ht, (uint32_t)epd_group_any(EPD_BLOCK, taken), 0, 0, 0, 0};
 	if (channel->index == 0) {
 		bool lacks_sources = source_tokens && params.of[MOE_PARAM_KIND] != MOE_REFUSED &&
-				     moe_lacks_sources(ht, source_tokens);
+				     moe_lacks_sources(ht, source_tokens, source_stride);
 
 		if (!moe_wait_buffer_free(buffer))
 			return false;
-		moe_ht_send_headers(ht, params,
-				    moe_ht_refuses(ht, params, epd_block_any(lacks_sources)),
-				    accepts_direct);
+		moe_ht_send_headers(
+			ht, params,
+			moe_ht_refuses<GENERAL>(ht, params, epd_block_any(lacks_sources)),
+			accepts_direct);
 	}
 	moe_wait_data_ready(buffer, ht->params_hash);
 	moe_check_params(buffer, params);

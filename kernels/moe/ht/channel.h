@@ -37,7 +37,8 @@
  * Token i of the chunk has slot i, whether it is sent or not. row_refs[i] says where its row is: in
  * the slot, elsewhere in the same heap, or nowhere. Extras are a token's top-k weights, and in a
  * dispatch also its expert indices and scales. A chunk's table is not the block's moe_table, the
- * work list in shared memory of common/rows.h.
+ * work list in shared memory of common/rows.h. A combine by slot has other chunk buffers: see
+ * terms.h.
  *
  * Between nodes, an inbox is a FIFO of two chunks. Round r uses buffer r % 2:
  *
@@ -94,6 +95,11 @@ struct moe_ranks {
 	uint32_t outbox_peers[MOE_MAX_OUTBOX_BUFS]; /* whom each outbox buffer was last sent to */
 };
 MOE_SHARED(moe_ranks)
+
+EPD_DEVICE bool moe_is_grouped(const struct moe_ht *ht)
+{
+	return MOE_OPTION(ht->params, MOE_OPTION_LAYOUT) == EPD_MOE_GROUPED;
+}
 
 /* Returns the rank of a member of our node. */
 EPD_DEVICE uint32_t moe_member(const struct moe_ht *ht, uint32_t member)
@@ -178,7 +184,7 @@ EPD_DEVICE char *moe_staging_buf(const struct moe_channel *channel, uint32_t bar
 	return moe_own_half() + ht->staging +
 	       ((channel->index * MOE_FIFO_DEPTH + barrier % MOE_FIFO_DEPTH) * ht->staging_bufs +
 		chunk_buf) *
-		       ht->chunk_buf_bytes;
+		       ht->staging_buf_bytes;
 }
 
 EPD_DEVICE char *moe_token_slot(const struct moe_ht *ht, char *chunk_buf, uint32_t i)
@@ -247,17 +253,15 @@ EPD_DEVICE uint32_t moe_abort_code(const struct moe_buffer *buffer, uint32_t fai
  * Marks the rank that an abort code names as lost, or the sender if the code names this rank.
  * Returns the rank named.
  */
-EPD_DEVICE uint32_t moe_handle_abort(const struct moe_buffer *buffer, uint32_t step,
-				     uint32_t sender)
+EPD_DEVICE_COLD uint32_t moe_handle_abort(struct moe_state *state, uint32_t step, uint32_t sender)
 {
 	uint32_t failed_rank = (step - MOE_MAX_STEPS) / 2;
 	int status = (step - MOE_MAX_STEPS) % 2 ? EPD_ERR_PEER_DEAD : EPD_ERR_TIMEOUT;
-	bool is_us = failed_rank == moe_rank(buffer);
+	bool is_us = failed_rank == moe_rank(&state->buffer);
 
-	moe_lose(buffer->state, is_us ? sender : failed_rank, status,
+	moe_lose(state, is_us ? sender : failed_rank, status,
 		 is_us ? EPD_MASK_GIVEN_UP : EPD_MASK_NONE);
-	moe_fail_for(buffer->state, is_us ? sender : failed_rank, EPD_FAULT_MOE_LOST, moe_number(),
-		     0);
+	moe_fail_for(state, is_us ? sender : failed_rank, EPD_FAULT_MOE_LOST, moe_number(), 0);
 	return failed_rank;
 }
 
@@ -290,7 +294,7 @@ EPD_DEVICE uint32_t moe_step_wait(const struct moe_buffer *buffer, const uint64_
 	if (moe_absent(peer))
 		return peer + 1;
 	step = (uint32_t)found % (1 << MOE_STEP_BITS);
-	return step < MOE_MAX_STEPS ? 0 : moe_handle_abort(buffer, step, peer) + 1;
+	return step < MOE_MAX_STEPS ? 0 : moe_handle_abort(buffer->state, step, peer) + 1;
 }
 
 /*

@@ -20,37 +20,14 @@
  *     the table         token slot 0     token slot 1
  *
  * The result's bits do not depend on the token's own rank. Each node's rows are added by rank and
- * rounded to BF16, those sums are added by node, and then the biases. Weights are summed in the
- * same order, in FP32. With one node there is only the last rounding.
+ * rounded to their type, those sums are added by node, and then the biases. Weights are summed in
+ * the same order, in FP32. With one node there is only the last rounding. Those are the default
+ * sums; terms.h has the others.
  */
 #ifndef EPD_MOE_HT_COMBINE_H
 #define EPD_MOE_HT_COMBINE_H
 
-#include "kernels/moe/ht/call.h"
-
-constexpr uint32_t MOE_BIASES = 2;
-
-/*
- * Returns the row of x that holds this token of `source`, or MOE_NONE. A source's rows are sorted
- * by token, so this bisects `source_tokens`. Among the source's rows, the row's index is at most
- * the token's, and lower by at most the count of tokens that did not come here.
- */
-EPD_DEVICE uint32_t moe_row_of(const struct moe_ht_combine_args *args, uint32_t source,
-			       uint32_t token)
-{
-	struct moe_span rows = moe_rows_from(&args->ht, source);
-	const uint32_t *firsts = moe_first_rows(args->ht.plan) + source;
-	uint32_t left_out = moe_ranks_get()->tokens[source] - (firsts[1] - firsts[0]);
-	uint32_t first = rows.first + token - moe_min(left_out, token);
-	uint32_t end = moe_min(rows.first + token + 1, rows.end), row;
-
-	if (first >= end)
-		return MOE_NONE;
-	const int32_t *source_tokens = epd_global(args->source_tokens);
-
-	row = first + moe_bisect(source_tokens + first, end - first, (int32_t)token);
-	return source_tokens[row] == (int32_t)token ? row : MOE_NONE;
-}
+#include "kernels/moe/ht/terms.h"
 
 /*
  * Step 1. Weights are always copied. A row is copied only for another member, and only if x lies
@@ -70,11 +47,8 @@ EPD_DEVICE void moe_stage_rows(const struct moe_ht_combine_args *args,
 
 		MOE_FOR_EACH (i, count) {
 			uint32_t member = (first + i) / ht->chunk, offset = (first + i) % ht->chunk;
-			uint32_t source = moe_source_at(ht, member, source_index);
-			struct moe_span chunk = moe_chunk(channel, source, round);
-			uint32_t row = offset < chunk.end - chunk.first
-					       ? moe_row_of(args, source, chunk.first + offset)
-					       : MOE_NONE;
+			uint32_t row =
+				moe_row_for(args, 1, channel, member, source_index, round, offset);
 			const char *from =
 				row == MOE_NONE ? NULL : ht->x + (size_t)row * ht->row_bytes;
 			bool must_copy = from && member != ht->nodes.member && !ht->x_in_heap;
@@ -98,37 +72,6 @@ EPD_DEVICE void moe_stage_rows(const struct moe_ht_combine_args *args,
 }
 
 /*
- * An addend is a chunk buffer that contributes rows to a sum. Addend m, below the node's size, is
- * member m's staging buffer. The higher ones, which only our own tokens have, are the inboxes. `of`
- * has the addend of each entry in moe_table's `copies`.
- */
-struct moe_addends {
-	uint16_t of[MOE_TABLE_COPIES];
-	/*
-	 * Each token's rows from this node, if they must be rounded before other nodes' are added.
-	 */
-	struct moe_subtotal subtotals[MOE_TABLE_ROWS];
-};
-MOE_SHARED(moe_addends)
-
-EPD_DEVICE char *moe_addend_heap(const struct moe_ht *ht, uint32_t addend)
-{
-	return addend < ht->nodes.size ? moe_peer_heap(&ht->buffer, moe_member(ht, addend))
-				       : ht->buffer.view.heap;
-}
-
-EPD_DEVICE char *moe_addend_buf(const struct moe_channel *channel, uint32_t addend, uint32_t round)
-{
-	const struct moe_ht *ht = channel->ht;
-
-	if (addend >= ht->nodes.size)
-		return moe_inbox(channel, addend - ht->nodes.size, round);
-	return moe_theirs(&ht->buffer,
-			  moe_staging_buf(channel, channel->barriers - 1, ht->nodes.member),
-			  moe_addend_heap(ht, addend));
-}
-
-/*
  * Returns the addend at this place in the order of summing, which is by node. Inboxes are numbered
  * from the next node on, so those of the nodes before ours are the last.
  */
@@ -140,6 +83,7 @@ EPD_DEVICE uint32_t moe_addend_at(const struct moe_nodes *nodes, uint32_t addend
 }
 
 /* By one thread: closes the gaps among token i's copies, and leaves their count in scratch[i]. */
+template <bool GENERAL>
 EPD_DEVICE void moe_compact_addends(const struct moe_nodes *nodes, uint32_t i, uint32_t addends)
 {
 	struct moe_table *table = moe_table_get();
@@ -156,14 +100,17 @@ EPD_DEVICE void moe_compact_addends(const struct moe_nodes *nodes, uint32_t i, u
 		members_end = addend < nodes->size ? count : members_end;
 	}
 	table->scratch[i] = count;
-	/* A single row from this node is BF16 already, so it needs no subtotal. */
+	/* A single row from this node is rounded already, so it needs no subtotal. */
 	moe_addends_get()->subtotals[i] =
 		addends > nodes->size && members > 1
 			? moe_subtotal{(uint16_t)(members_end - members), (uint16_t)members}
 			: moe_subtotal{};
+	if (GENERAL && addends > nodes->size)
+		moe_mark_run(&table->copies[first + members_end - members], members);
 }
 
 /* Lists each token's rows as its copies, by node, with room for the biases. Ends with a sync. */
+template <bool GENERAL>
 EPD_DEVICE void moe_list_addends(const struct moe_channel *channel, uint32_t tokens,
 				 uint32_t addends, uint32_t round)
 {
@@ -176,8 +123,7 @@ EPD_DEVICE void moe_list_addends(const struct moe_channel *channel, uint32_t tok
 		bool is_member = addend < ht->nodes.size, is_own = addend == ht->nodes.member;
 		char *row = NULL;
 
-		if (is_member ||
-		    !moe_absent(moe_forwarder_at(ht, addend - ht->nodes.size + 1).rank))
+		if (is_member || !moe_absent(moe_addend_rank(ht, addend)))
 			row = moe_row_ref(ht, moe_addend_buf(channel, addend, round), i,
 					  is_own ? NULL : moe_addend_heap(ht, addend));
 		if (row && is_member && !is_own)
@@ -186,7 +132,7 @@ EPD_DEVICE void moe_list_addends(const struct moe_channel *channel, uint32_t tok
 	}
 	epd_block_sync();
 	MOE_FOR_EACH (i, tokens)
-		moe_compact_addends(&ht->nodes, i, addends);
+		moe_compact_addends<GENERAL>(&ht->nodes, i, addends);
 	epd_block_sync();
 }
 
@@ -289,21 +235,105 @@ EPD_DEVICE void moe_await_sums(struct moe_channel *channel, uint32_t round)
 	moe_sync_failure(channel, failed_rank);
 }
 
+/* Writes the weights of step 2 or 3, and lists its sums. */
+template <bool GENERAL>
+EPD_DEVICE void moe_list_sums(const struct moe_ht_combine_args *args,
+			      const struct moe_channel *channel, const struct moe_chunk_send *send,
+			      struct moe_span chunk, uint32_t addends, uint32_t round)
+{
+	const struct moe_ht *ht = &args->ht;
+	uint32_t tokens = chunk.end - chunk.first, topk = ht->params.of[MOE_PARAM_TOPK],
+		 stride = addends + MOE_BIASES;
+
+	moe_list_addends<GENERAL>(channel, tokens, addends, round);
+	moe_set_sum_targets(args, send, chunk, stride);
+	MOE_FOR_EACH_APART (at, tokens * topk) {
+		uint32_t i = at / topk, k = at % topk;
+		float *to = send->chunk_buf ? (float *)moe_extras(ht, send->chunk_buf, i)
+					    : ht->out_weights + (size_t)(chunk.first + i) * topk;
+
+		to[k] = moe_weight_sum(channel, i, k, stride, round);
+	}
+}
+
+/* The work of step 2 or 3, for the default sums of BF16. Ends with a sync. */
+EPD_DEVICE void moe_sum_default(const struct moe_ht_combine_args *args,
+				const struct moe_channel *channel,
+				const struct moe_chunk_send *send, struct moe_span chunk,
+				uint32_t addends, uint32_t round)
+{
+	const struct moe_ht *ht = &args->ht;
+	uint32_t tokens = chunk.end - chunk.first, stride = addends + MOE_BIASES;
+
+	moe_list_sums<false>(args, channel, send, chunk, addends, round);
+	epd_block_sync();
+	/*
+	 * Only our own tokens have subtotals, and they are never sent. Keeping the send in the
+	 * other branch leaves this one its registers for the subtotals.
+	 */
+	if (addends > ht->nodes.size && ht->nodes.size > 1) {
+		moe_sum<true>(tokens, stride, ht->row_bytes / MOE_UNIT,
+			      moe_addends_get()->subtotals);
+		epd_block_sync();
+	} else {
+		moe_sum<false>(tokens, stride, ht->row_bytes / MOE_UNIT, NULL);
+		epd_block_sync();
+		if (send->chunk_buf)
+			moe_send_sums(channel, send, tokens, stride);
+	}
+}
+
+/* The same for any type and sums. */
+EPD_DEVICE void moe_sum_any(const struct moe_ht_combine_args *args,
+			    const struct moe_channel *channel, const struct moe_chunk_send *send,
+			    struct moe_span chunk, uint32_t addends, uint32_t round)
+{
+	const struct moe_ht *ht = &args->ht;
+	const struct moe_table *table = moe_table_get();
+	uint32_t tokens = chunk.end - chunk.first, stride = addends + MOE_BIASES, entries;
+	uint32_t type = MOE_OPTION(ht->params, MOE_OPTION_TYPE);
+	bool by_slot = moe_is_by_slot(ht);
+	auto count_of = [&](uint32_t entry) {
+		return by_slot		    ? table->scratch[entry]
+		       : table->rows[entry] ? table->counts[entry]
+					    : MOE_NONE;
+	};
+
+	if (by_slot)
+		stride = moe_list_terms(args, channel, send->chunk_buf, chunk, addends, round);
+	else
+		moe_list_sums<true>(args, channel, send, chunk, addends, round);
+	if (epd_thread_x() == 0)
+		moe_terms_get()->send = *send;
+	epd_block_sync();
+	send = &moe_terms_get()->send;
+	entries = by_slot ? moe_terms_get()->entries : tokens;
+	if (by_slot && send->chunk_buf)
+		moe_fan_out_wide(entries, stride, ht->row_bytes);
+	if (!send->chunk_buf && (by_slot ? args->merges_nodes : addends > ht->nodes.size))
+		moe_sum_as<true>(type, entries, stride, ht->row_bytes / MOE_UNIT, count_of);
+	else
+		moe_sum_as<false>(type, entries, stride, ht->row_bytes / MOE_UNIT, count_of);
+	epd_block_sync();
+	if (send->chunk_buf && by_slot)
+		moe_send_terms(channel, send, tokens);
+	else if (send->chunk_buf)
+		moe_send_sums(channel, send, tokens, stride);
+}
+
 /* Step 2, or step 3 if `source_index` is 0. Runs after the node barrier. */
+template <bool GENERAL>
 EPD_DEVICE void moe_sum_chunk(const struct moe_ht_combine_args *args, struct moe_channel *channel,
 			      uint32_t source_index, uint32_t round)
 {
 	const struct moe_ht *ht = &args->ht;
 	const struct moe_nodes *nodes = &ht->nodes;
-	uint32_t source = moe_source_at(ht, nodes->member, source_index),
-		 rounds = moe_rounds_of(ht, source);
+	uint32_t source = moe_source_at(ht, nodes->member, source_index);
 	struct moe_span chunk = moe_chunk(channel, source, round);
-	uint32_t tokens = chunk.end - chunk.first, topk = ht->params.of[MOE_PARAM_TOPK];
-	uint32_t addends = nodes->size + (source_index ? 0 : nodes->count - 1),
-		 stride = addends + MOE_BIASES;
+	uint32_t addends = nodes->size + (source_index ? 0 : nodes->count - 1);
 	struct moe_chunk_send send = {};
 
-	if (round >= rounds)
+	if (round >= moe_rounds_of(ht, source))
 		return;
 	if (source_index)
 		send = moe_chunk_send_begin(
@@ -315,44 +345,26 @@ EPD_DEVICE void moe_sum_chunk(const struct moe_ht_combine_args *args, struct moe
 		moe_await_sums(channel, round);
 	if (channel->failed_rank || (source_index && !send.chunk_buf))
 		return;
-	moe_list_addends(channel, tokens, addends, round);
-	moe_set_sum_targets(args, &send, chunk, stride);
-	MOE_FOR_EACH_APART (at, tokens * topk) {
-		uint32_t i = at / topk, k = at % topk;
-		float *to = source_index ? (float *)moe_extras(ht, send.chunk_buf, i)
-					 : ht->out_weights + (size_t)(chunk.first + i) * topk;
-
-		to[k] = moe_weight_sum(channel, i, k, stride, round);
-	}
-	epd_block_sync();
-	/*
-	 * Only our own tokens have subtotals, and they are never sent. Keeping the send in the
-	 * other branch leaves this one its registers for the subtotals.
-	 */
-	if (addends > nodes->size && nodes->size > 1) {
-		moe_sum<true>(tokens, stride, ht->row_bytes / MOE_UNIT,
-			      moe_addends_get()->subtotals);
-		epd_block_sync();
-	} else {
-		moe_sum<false>(tokens, stride, ht->row_bytes / MOE_UNIT, NULL);
-		epd_block_sync();
-		if (source_index)
-			moe_send_sums(channel, &send, tokens, stride);
-	}
+	if (GENERAL)
+		moe_sum_any(args, channel, &send, chunk, addends, round);
+	else
+		moe_sum_default(args, channel, &send, chunk, addends, round);
 	MOE_FOR_EACH (inbox_index, source_index ? 0 : nodes->count - 1)
-		moe_inbox_free(channel, moe_forwarder_at(ht, inbox_index + 1).rank, round, rounds);
+		moe_inbox_free(channel, moe_forwarder_at(ht, inbox_index + 1).rank, round,
+			       moe_rounds_of(ht, moe_rank(&ht->buffer)));
 	epd_block_sync();
 }
 
 /*
  * Our own chunk comes last and a round behind, so that the other nodes' sums have time to arrive.
  */
-MOE_CHANNEL_KERNEL(moe_ht_combine, struct moe_ht_combine_args)
+template <bool GENERAL> EPD_DEVICE void moe_ht_combine_as(const struct moe_ht_combine_args *args)
 {
-	const struct moe_ht *ht = &args.ht;
+	const struct moe_ht *ht = &args->ht;
 	struct moe_channel channel;
 
-	if (!moe_channel_open(&channel, ht, args.source_tokens, false))
+	if (!moe_channel_open<GENERAL>(&channel, ht, args->source_tokens,
+				       GENERAL ? args->source_stride : 1, false))
 		return;
 	for (uint32_t ahead = 0; ahead <= channel.rounds; ahead++) {
 		for (uint32_t nth = 1; nth <= ht->nodes.max_sources && !channel.failed_rank;
@@ -362,13 +374,26 @@ MOE_CHANNEL_KERNEL(moe_ht_combine, struct moe_ht_combine_args)
 
 			if (round >= channel.rounds)
 				continue;
-			moe_stage_rows(&args, &channel, source_index, round);
+			if (GENERAL && moe_is_by_slot(ht))
+				moe_stage_terms(args, &channel, source_index, round);
+			else
+				moe_stage_rows(args, &channel, source_index, round);
 			if (moe_node_barrier(&channel))
-				moe_sum_chunk(&args, &channel, source_index, round);
+				moe_sum_chunk<GENERAL>(args, &channel, source_index, round);
 		}
 	}
 	if (moe_channel_close(&channel))
 		moe_finish(&ht->buffer);
+}
+
+MOE_CHANNEL_KERNEL(moe_ht_combine, struct moe_ht_combine_args)
+{
+	moe_ht_combine_as<false>(&args);
+}
+
+MOE_CHANNEL_KERNEL(moe_ht_combine_general, struct moe_ht_combine_args)
+{
+	moe_ht_combine_as<true>(&args);
 }
 
 #endif

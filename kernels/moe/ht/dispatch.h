@@ -18,11 +18,14 @@
  * In each round a channel does step 1 for every other node, and then steps 2 and 3 of the round
  * before, once for each source index. A chunk buffer holds:
  *
- *   | row_refs[chunk] | positions[token][member] | row, K indices, K weights, scales | ...
+ *   | row_refs[chunk] | positions[token][member] | row, extras (extras.h) | ...
  *     the table                                    token slot 0
  *
  * A position is the token's index among the source's rows on that member (plan.h), or MOE_NONE. The
- * source sends them along, since only its plan has them. K is top-k.
+ * source sends them along, since only its plan has them.
+ *
+ * A grouped row's place is known only to the rank that gets it. So step 2 writes no grouped output,
+ * and in step 3 each member reads a row once and stores it in the group of each of its experts.
  *
  * A direct write puts a row straight into another rank's output, which saves a copy. It has nothing
  * to do with the path `direct`. A rank accepts direct writes if the host has set `out_in_heap`, and
@@ -32,38 +35,11 @@
 #ifndef EPD_MOE_HT_DISPATCH_H
 #define EPD_MOE_HT_DISPATCH_H
 
-#include "kernels/moe/common/experts.h"
-#include "kernels/moe/ht/call.h"
-
-/* Loads of extras that a thread keeps in flight. */
-constexpr uint32_t MOE_EXTRAS_HELD = 4;
-
-EPD_DEVICE uint32_t moe_extra_words(const struct moe_ht *ht)
-{
-	return 2 * ht->params.of[MOE_PARAM_TOPK] + ht->params.of[MOE_PARAM_SCALE_WORDS];
-}
+#include "kernels/moe/ht/clear.h"
 
 EPD_DEVICE moe_word *moe_chunk_positions(const struct moe_ht *ht, char *chunk_buf)
 {
 	return (moe_word *)(chunk_buf + ht->chunk * sizeof(uint64_t));
-}
-
-/* Returns one word of a token's extras, from the caller's arrays. */
-EPD_DEVICE uint32_t moe_extra_of(const struct moe_ht_dispatch_args *args, uint32_t token,
-				 uint32_t word)
-{
-	const struct moe_ht *ht = &args->ht;
-	uint32_t topk = ht->params.of[MOE_PARAM_TOPK];
-
-	if (word < topk)
-		return moe_expert_of(
-			&ht->buffer,
-			moe_index_at(args->topk_idx, args->index_is_32, token * topk + word),
-			ht->params.of[MOE_PARAM_EXPERTS], token);
-	if (word < 2 * topk)
-		return ((const moe_word *)epd_global(ht->topk_weights))[token * topk + word - topk];
-	return epd_global(args->scales)[token * args->scale_strides[0] +
-					(word - 2 * topk) * args->scale_strides[1]];
 }
 
 /*
@@ -71,6 +47,7 @@ EPD_DEVICE uint32_t moe_extra_of(const struct moe_ht_dispatch_args *args, uint32
  * Afterwards scratch[i] is 0 if that node does not want token i, and otherwise one of its positions
  * there plus 1.
  */
+template <bool GENERAL>
 EPD_DEVICE void moe_pack_chunk(const struct moe_ht_dispatch_args *args, char *chunk_buf,
 			       struct moe_span chunk, struct moe_span places)
 {
@@ -92,15 +69,7 @@ EPD_DEVICE void moe_pack_chunk(const struct moe_ht_dispatch_args *args, char *ch
 			wanted[i] = position + 1;
 	}
 	epd_block_sync();
-	moe_map<MOE_EXTRAS_HELD>(
-		tokens, moe_extra_words(ht),
-		[&](uint32_t i, uint32_t word) {
-			return wanted[i] ? moe_extra_of(args, chunk.first + i, word) : 0;
-		},
-		[&](uint32_t i, uint32_t word, uint32_t value) {
-			if (wanted[i])
-				moe_extras(ht, chunk_buf, i)[word] = value;
-		});
+	moe_pack_extras<GENERAL>(args, chunk_buf, chunk);
 }
 
 /*
@@ -131,6 +100,7 @@ EPD_DEVICE const char *moe_x_row(const struct moe_ht *ht, uint32_t token)
  * else the outbox. copies[MOE_TABLE_ROWS + i] is the destination of its put. A queue reads x itself
  * if x lies in the heap.
  */
+template <bool GENERAL>
 EPD_DEVICE void moe_send_chunk(const struct moe_ht_dispatch_args *args, struct moe_channel *channel,
 			       struct moe_forwarder forwarder, uint32_t round)
 {
@@ -141,13 +111,13 @@ EPD_DEVICE void moe_send_chunk(const struct moe_ht_dispatch_args *args, struct m
 		moe_chunk_send_begin(channel, forwarder.rank, forwarder.source_index - 1, round);
 	uint32_t tokens = chunk.end - chunk.first,
 		 members = forwarder.places.end - forwarder.places.first;
-	uint32_t extra_bytes = moe_extra_words(ht) * (uint32_t)sizeof(uint32_t);
+	uint32_t extra_bytes = ht->extra_words * (uint32_t)sizeof(uint32_t);
 	const uint32_t *wanted = moe_table_get()->scratch;
 	struct moe_table *table = moe_table_get();
 
 	if (!send.chunk_buf)
 		return;
-	moe_pack_chunk(args, send.chunk_buf, chunk, forwarder.places);
+	moe_pack_chunk<GENERAL>(args, send.chunk_buf, chunk, forwarder.places);
 	MOE_FOR_EACH (i, tokens) {
 		uint64_t dst_offset =
 			members == 1 && wanted[i]
@@ -190,6 +160,7 @@ EPD_DEVICE void moe_send_chunk(const struct moe_ht_dispatch_args *args, struct m
 /*
  * Returns the address of a row of `source` in a member's output, or NULL if we cannot write there.
  */
+template <bool GENERAL>
 EPD_DEVICE char *moe_output_row(const struct moe_ht *ht, uint32_t member, uint32_t source,
 				uint32_t position)
 {
@@ -201,7 +172,7 @@ EPD_DEVICE char *moe_output_row(const struct moe_ht *ht, uint32_t member, uint32
 	if (member == ht->nodes.member) {
 		struct moe_span rows = moe_rows_from(ht, source);
 
-		return position < rows.end - rows.first
+		return position < rows.end - rows.first && !(GENERAL && moe_is_grouped(ht))
 			       ? ht->out + (size_t)(rows.first + position) * ht->row_bytes
 			       : NULL;
 	}
@@ -218,6 +189,7 @@ EPD_DEVICE char *moe_output_row(const struct moe_ht *ht, uint32_t member, uint32
  * if that is NULL. A row that a member must fetch gets a reference in `staging`: to x if x lies in
  * the heap, and otherwise to a copy in the token's slot.
  */
+template <bool GENERAL>
 EPD_DEVICE void moe_deliver(const struct moe_ht *ht, char *staging, char *inbox, uint32_t source,
 			    struct moe_span chunk)
 {
@@ -227,8 +199,9 @@ EPD_DEVICE void moe_deliver(const struct moe_ht *ht, char *staging, char *inbox,
 	MOE_FOR_EACH (at, tokens * members) {
 		uint32_t i = at / members, member = at % members,
 			 position = moe_chunk_positions(ht, staging)[at];
-		char *row =
-			position == MOE_NONE ? NULL : moe_output_row(ht, member, source, position);
+		char *row = position == MOE_NONE
+				    ? NULL
+				    : moe_output_row<GENERAL>(ht, member, source, position);
 		bool must_fetch = !row && position != MOE_NONE && member != ht->nodes.member;
 
 		/* `staging` is a sentinel for "must fetch", which the next loop removes. */
@@ -267,6 +240,7 @@ EPD_DEVICE void moe_deliver(const struct moe_ht *ht, char *staging, char *inbox,
  * on a node of one rank is the inbox itself. Returns NULL if the source has no chunk in this round,
  * or it did not come.
  */
+template <bool GENERAL>
 EPD_DEVICE char *moe_stage_chunk(const struct moe_ht_dispatch_args *args,
 				 struct moe_channel *channel, uint32_t source_index, uint32_t round)
 {
@@ -280,7 +254,8 @@ EPD_DEVICE char *moe_stage_chunk(const struct moe_ht_dispatch_args *args,
 	if (round >= moe_rounds_of(ht, source))
 		return NULL;
 	if (source_index == 0) {
-		moe_pack_chunk(args, staging, chunk, {ht->nodes.first, ht->nodes.first + members});
+		moe_pack_chunk<GENERAL>(args, staging, chunk,
+					{ht->nodes.first, ht->nodes.first + members});
 	} else {
 		if (!moe_sync_failure(channel, epd_thread_x() == 0
 						       ? moe_inbox_wait(channel, source, round)
@@ -292,70 +267,23 @@ EPD_DEVICE char *moe_stage_chunk(const struct moe_ht_dispatch_args *args,
 		MOE_FOR_EACH (at, staging == inbox ? 0 : tokens * members)
 			moe_chunk_positions(ht, staging)[at] = moe_chunk_positions(ht, inbox)[at];
 		moe_map<MOE_EXTRAS_HELD>(
-			staging == inbox ? 0 : tokens, moe_extra_words(ht),
+			staging == inbox ? 0 : tokens, ht->extra_words,
 			[&](uint32_t i, uint32_t word) { return moe_extras(ht, inbox, i)[word]; },
 			[&](uint32_t i, uint32_t word, uint32_t value) {
 				moe_extras(ht, staging, i)[word] = value;
 			});
 		epd_block_sync();
 	}
-	moe_deliver(ht, staging, inbox, source, chunk);
+	moe_deliver<GENERAL>(ht, staging, inbox, source, chunk);
 	return staging;
-}
-
-EPD_DEVICE void moe_index_set(const struct moe_ht_dispatch_args *args, size_t at, int32_t index)
-{
-	if (args->index_is_32)
-		epd_global((int32_t *)args->out_idx)[at] = index;
-	else
-		epd_global((int64_t *)args->out_idx)[at] = index;
-}
-
-/*
- * Writes the indices, weights and scales of the batch that moe_find_row has listed. Indices become
- * local, and a choice of another rank's expert becomes -1 with weight 0.
- */
-EPD_DEVICE void moe_unpack_extras(const struct moe_ht_dispatch_args *args, uint32_t count)
-{
-	const struct moe_ht *ht = &args->ht;
-	const moe_word *const *extras =
-		(const moe_word *const *)&moe_table_get()->copies[MOE_TABLE_ROWS];
-	const uint32_t *rows = moe_table_get()->scratch;
-	uint32_t topk = ht->params.of[MOE_PARAM_TOPK], words = ht->params.of[MOE_PARAM_SCALE_WORDS];
-
-	MOE_FOR_EACH (at, count * topk) {
-		uint32_t i = at / topk, k = at % topk;
-
-		if (!extras[i])
-			continue;
-		const moe_word *words_of_row = (const moe_word *)epd_global(extras[i]);
-		uint32_t expert = words_of_row[k], weight = words_of_row[topk + k];
-		uint32_t local = expert - moe_rank(&ht->buffer) * args->local_experts;
-		bool ours = expert != MOE_NONE && local < args->local_experts;
-
-		moe_index_set(args, (size_t)rows[i] * topk + k, ours ? (int32_t)local : -1);
-		((moe_word *)epd_global(ht->out_weights))[(size_t)rows[i] * topk + k] =
-			ours ? weight : 0;
-	}
-	moe_map<2 * MOE_EXTRAS_HELD>(
-		count, words,
-		[&](uint32_t i, uint32_t word) {
-			return extras[i]
-				       ? ((const moe_word *)epd_global(extras[i]))[2 * topk + word]
-				       : 0;
-		},
-		[&](uint32_t i, uint32_t word, uint32_t scale) {
-			if (extras[i])
-				epd_global(args->out_scales)[(size_t)rows[i] * words + word] =
-					scale;
-		});
 }
 
 /*
  * Lists token `offset` of a member's staged chunk as entry i of the batch, if it is for this rank.
- * Sets scratch[i] to its output row and copies[MOE_TABLE_ROWS + i] to its extras. `own` is what
- * moe_stage_chunk returned.
+ * Sets scratch[i] to its index among our received tokens, which unless rows are grouped is its row,
+ * and copies[MOE_EXTRAS_AT + i] to its extras. `own` is what moe_stage_chunk returned.
  */
+template <bool GENERAL>
 EPD_DEVICE void moe_find_row(const struct moe_ht_dispatch_args *args,
 			     const struct moe_channel *channel, char *own, uint32_t source_index,
 			     uint32_t round, uint32_t member, uint32_t offset, uint32_t i)
@@ -364,7 +292,7 @@ EPD_DEVICE void moe_find_row(const struct moe_ht_dispatch_args *args,
 	struct moe_table *table = moe_table_get();
 	uint32_t source = moe_source_at(ht, member, source_index), peer = moe_member(ht, member);
 	struct moe_span chunk = moe_chunk(channel, source, round);
-	bool is_own = member == ht->nodes.member;
+	bool is_own = member == ht->nodes.member, is_grouped = GENERAL && moe_is_grouped(ht);
 	char *heap = moe_peer_heap(&ht->buffer, peer);
 	char *chunk_buf =
 		is_own ? own
@@ -372,7 +300,7 @@ EPD_DEVICE void moe_find_row(const struct moe_ht_dispatch_args *args,
 				    heap);
 
 	moe_table_set(i, NULL, 0);
-	table->copies[MOE_TABLE_ROWS + i] = NULL;
+	table->copies[MOE_EXTRAS_AT + i] = NULL;
 	if (!chunk_buf || offset >= chunk.end - chunk.first)
 		return;
 	struct moe_span rows = moe_rows_from(ht, source);
@@ -384,78 +312,69 @@ EPD_DEVICE void moe_find_row(const struct moe_ht_dispatch_args *args,
 
 	if (position >= rows.end - rows.first)
 		return;
-	moe_table_set(i, from, from != NULL);
-	table->copies[i] = ht->out + (size_t)row * ht->row_bytes;
-	table->copies[MOE_TABLE_ROWS + i] = (char *)moe_extras(ht, chunk_buf, offset);
-	moe_table_get()->scratch[i] = row;
-	if (args->source_tokens)
-		epd_global(args->source_tokens)[row] = (int32_t)(chunk.first + offset);
 	if (from)
 		moe_count(&ht->buffer, ht->row_bytes, peer);
+	if (is_grouped && is_own)
+		from = source_index ? moe_row_ref(ht, moe_inbox(channel, source_index - 1, round),
+						  offset, heap)
+				    : moe_x_row(ht, chunk.first + offset);
+	moe_table_set(i, from, from != NULL);
+	if (!is_grouped)
+		table->copies[i] = ht->out + (size_t)row * ht->row_bytes;
+	table->copies[MOE_EXTRAS_AT + i] = (char *)moe_extras(ht, chunk_buf, offset);
+	moe_table_get()->scratch[i] = row;
+	if (is_grouped) {
+		moe_collected_get()->sources[i] = (uint16_t)source;
+		moe_collected_get()->tokens[i] = chunk.first + offset;
+	} else if (args->source_tokens) {
+		epd_global(args->source_tokens)[row] = (int32_t)(chunk.first + offset);
+	}
+	if (GENERAL && args->token_rows) {
+		int32_t *entry = moe_token_rows_of(args, row);
+
+		entry[0] = (int32_t)(source * ht->params.of[MOE_PARAM_TOKEN_CAP] + chunk.first +
+				     offset);
+		entry[1] = (int32_t)(chunk.first + offset);
+	}
 }
 
 /*
  * Step 3. The batch is ordered by token and then by member, so all members read a given token at
  * about the same time.
  */
+template <bool GENERAL>
 EPD_DEVICE void moe_collect(const struct moe_ht_dispatch_args *args,
 			    const struct moe_channel *channel, char *own, uint32_t source_index,
 			    uint32_t round)
 {
 	const struct moe_ht *ht = &args->ht;
+	bool is_grouped = GENERAL && moe_is_grouped(ht);
 	uint32_t members = ht->nodes.size, all = members * ht->chunk;
+	uint32_t stride = is_grouped ? ht->params.of[MOE_PARAM_TOPK] : 1;
+	uint32_t batch = moe_min(MOE_TABLE_ROWS, MOE_EXTRAS_AT / stride);
 
-	for (uint32_t first = 0; first < all; first += MOE_TABLE_ROWS) {
-		uint32_t count = moe_min(all - first, MOE_TABLE_ROWS);
+	for (uint32_t first = 0; first < all; first += batch) {
+		uint32_t count = moe_min(all - first, batch);
 
 		MOE_FOR_EACH (i, count)
-			moe_find_row(args, channel, own, source_index, round, (first + i) % members,
-				     (first + i) / members, i);
+			moe_find_row<GENERAL>(args, channel, own, source_index, round,
+					      (first + i) % members, (first + i) / members, i);
 		epd_block_sync();
-		moe_unpack_extras(args, count);
-		if (members > 1 && !args->out_in_heap)
-			moe_fan_out(count, 1, ht->row_bytes);
+		if (GENERAL)
+			moe_unpack_any_extras(args, count);
+		else
+			moe_unpack_extras(args, count);
+		if (is_grouped || (members > 1 && !args->out_in_heap))
+			moe_fan_out(count, stride, ht->row_bytes);
 		epd_block_sync();
 	}
-}
-
-/* Marks these output rows as belonging to no expert. */
-EPD_DEVICE void moe_clear_choices(const struct moe_ht_dispatch_args *args, struct moe_span rows)
-{
-	size_t topk = args->ht.params.of[MOE_PARAM_TOPK];
-
-	for (size_t at = rows.first * topk + epd_thread_x(); at < rows.end * topk;
-	     at += epd_threads_x()) {
-		moe_index_set(args, at, -1);
-		args->ht.out_weights[at] = 0;
-	}
-}
-
-/*
- * Zeroes the rows of a source that was lost after the plan, since some of them may not have come.
- */
-EPD_DEVICE void moe_clear_source(const struct moe_ht_dispatch_args *args, uint32_t source)
-{
-	const struct moe_ht *ht = &args->ht;
-	struct moe_span rows = moe_rows_from(ht, source);
-	size_t units = ht->row_bytes / sizeof(uint64_t),
-	       words = ht->params.of[MOE_PARAM_SCALE_WORDS];
-
-	moe_clear_choices(args, rows);
-	for (size_t at = rows.first * units + epd_thread_x(); at < rows.end * units;
-	     at += epd_threads_x())
-		((moe_narrow *)ht->out)[at] = 0;
-	for (size_t at = rows.first * words + epd_thread_x(); at < rows.end * words;
-	     at += epd_threads_x())
-		args->out_scales[at] = 0;
-	MOE_FOR_EACH (i, args->source_tokens ? rows.end - rows.first : 0)
-		args->source_tokens[rows.first + i] = -1;
 }
 
 /*
  * Chunks are sent a round ahead, so that they cross the network while the round before is
  * delivered. A member with no chunk still passes every barrier, which keeps the node in step.
  */
+template <bool GENERAL>
 EPD_DEVICE void moe_dispatch_rounds(const struct moe_ht_dispatch_args *args,
 				    struct moe_channel *channel)
 {
@@ -465,17 +384,18 @@ EPD_DEVICE void moe_dispatch_rounds(const struct moe_ht_dispatch_args *args,
 	for (uint32_t ahead = 0; ahead <= channel->rounds; ahead++) {
 		for (uint32_t distance = ht->nodes.count - 1;
 		     distance && ahead < own_rounds && !channel->failed_rank; distance--)
-			moe_send_chunk(args, channel, moe_forwarder_at(ht, distance), ahead);
+			moe_send_chunk<GENERAL>(args, channel, moe_forwarder_at(ht, distance),
+						ahead);
 		for (uint32_t source_index = 0;
 		     source_index < ht->nodes.max_sources && ahead && !channel->failed_rank;
 		     source_index++) {
 			uint32_t round = ahead - 1,
 				 source = moe_source_at(ht, ht->nodes.member, source_index);
-			char *own = moe_stage_chunk(args, channel, source_index, round);
+			char *own = moe_stage_chunk<GENERAL>(args, channel, source_index, round);
 
 			if (channel->failed_rank || !moe_node_barrier(channel))
 				return;
-			moe_collect(args, channel, own, source_index, round);
+			moe_collect<GENERAL>(args, channel, own, source_index, round);
 			if (own && source_index && epd_thread_x() == 0)
 				moe_inbox_free(channel, source, round, moe_rounds_of(ht, source));
 		}
@@ -488,30 +408,35 @@ EPD_DEVICE bool moe_has_plan(const struct moe_buffer *buffer)
 	return !moe_absent(moe_rank(buffer));
 }
 
-MOE_CHANNEL_KERNEL(moe_ht_dispatch, struct moe_ht_dispatch_args)
+template <bool GENERAL> EPD_DEVICE void moe_ht_dispatch_as(const struct moe_ht_dispatch_args *args)
 {
-	const struct moe_ht *ht = &args.ht;
+	const struct moe_ht *ht = &args->ht;
 	const struct moe_buffer *buffer = &ht->buffer;
 	struct moe_channel channel;
 
-	if (!moe_channel_open(&channel, ht, NULL, args.out_in_heap))
+	if (!moe_channel_open<GENERAL>(&channel, ht, NULL, 0, args->out_in_heap))
 		return;
-	uint32_t rows = moe_has_plan(buffer)
-				? moe_min(moe_first_rows(ht->plan)[moe_world(buffer)], ht->rows)
-				: 0;
-	struct moe_span surplus = moe_part(ht->rows - rows, channel.index, epd_blocks_x());
-
-	moe_clear_choices(&args, {rows + surplus.first, rows + surplus.end});
-	moe_dispatch_rounds(&args, &channel);
+	moe_clear_unused<GENERAL>(args, channel.index, moe_has_plan(buffer));
+	moe_dispatch_rounds<GENERAL>(args, &channel);
 	if (!moe_channel_close(&channel))
 		return;
 	for (uint32_t source = 0; source < moe_world(buffer) && moe_has_plan(buffer) &&
 				  (buffer->shrink || channel.failed_rank);
 	     source++)
 		if (moe_absent(source) || moe_lost(buffer, source))
-			moe_clear_source(&args, source);
+			moe_clear_source<GENERAL>(args, source);
 	epd_block_sync();
 	moe_finish(buffer);
+}
+
+MOE_CHANNEL_KERNEL(moe_ht_dispatch, struct moe_ht_dispatch_args)
+{
+	moe_ht_dispatch_as<false>(&args);
+}
+
+MOE_CHANNEL_KERNEL(moe_ht_dispatch_general, struct moe_ht_dispatch_args)
+{
+	moe_ht_dispatch_as<true>(&args);
 }
 
 #endif

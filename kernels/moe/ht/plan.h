@@ -5,7 +5,8 @@
  *   as a receiver  first_rows[s]    the first row of our output that comes from rank s
  *
  * So token t of rank s becomes row first_rows[s] + positions[r][t] on rank r, where each term comes
- * from the rank that knows it. An output is sorted by source and then by token.
+ * from the rank that knows it. An output is sorted by source and then by token. groups.h does the
+ * same for grouped rows.
  *
  * The blocks compute the positions from token_in_rank, which layout.h produces. The last block to
  * finish then exchanges counts with all peers, in one handshake, and derives first_rows from them.
@@ -15,24 +16,7 @@
 #define EPD_MOE_HT_PLAN_H
 
 #include "kernels/moe/common/handshake.h"
-#include "libclient/moe/ht_abi.h"
-
-EPD_DEVICE uint32_t *moe_first_rows(const struct moe_plan *plan)
-{
-	return (uint32_t *)(epd_global(plan) + 1);
-}
-
-EPD_DEVICE uint32_t *moe_tokens_sent(const struct moe_plan *plan, uint32_t world)
-{
-	return moe_first_rows(plan) + world + 1;
-}
-
-/* Returns positions[rank]. A token that does not go to that rank has MOE_NONE. */
-EPD_DEVICE uint32_t *moe_positions(const struct moe_plan *plan, uint32_t world, uint32_t tokens,
-				   uint32_t rank)
-{
-	return moe_tokens_sent(plan, world) + world + (size_t)rank * tokens;
-}
+#include "kernels/moe/ht/groups.h"
 
 /* Fills in positions[rank], and the count of tokens sent there. */
 EPD_DEVICE void moe_number_tokens(const struct moe_plan_args *args, uint32_t rank)
@@ -110,14 +94,20 @@ EPD_DEVICE void moe_sum_counts(const struct moe_plan_args *args)
 {
 	const struct epd_moe_ht_plan_args *given = &args->given;
 	struct moe_plan *plan = (struct moe_plan *)given->plan;
-	uint32_t world = moe_world(&args->buffer), rank = moe_rank(&args->buffer);
+	uint32_t world = moe_world(&args->buffer), rank = moe_rank(&args->buffer), grouped_rows = 0;
+	bool is_grouped = given->layout == EPD_MOE_GROUPED;
 
 	MOE_FOR_EACH_APART (local, args->local_experts) {
 		uint32_t sum = 0;
 
 		for (uint32_t source = 0; source < world; source++)
 			sum += moe_count_from(args, source, world + local);
-		sum = moe_ceil_div(sum, given->expert_alignment) * given->expert_alignment;
+		moe_groups_get()->counts[local] = sum;
+		if (given->counts)
+			given->counts[local] = (int32_t)sum;
+		if (given->total_counts)
+			((uint32_t *)given->total_counts)[local] += sum;
+		sum = moe_aligned_count(given, sum);
 		args->counts->expert_rows[local] = (int32_t)sum;
 		if (given->expert_rows)
 			given->expert_rows[local] = (int32_t)sum;
@@ -129,27 +119,46 @@ EPD_DEVICE void moe_sum_counts(const struct moe_plan_args *args)
 	moe_scan(moe_first_rows(plan), world, [&](uint32_t source) {
 		return moe_min(moe_count_from(args, source, rank), EPD_MOE_MAX_TOKENS);
 	});
+	MOE_FOR_EACH (source, given->source_ends ? world : 0)
+		given->source_ends[source] = (int32_t)moe_first_rows(plan)[source + 1];
+	if (is_grouped || given->expert_ends)
+		grouped_rows = moe_place_groups(args, [&](uint32_t source, uint32_t local) {
+			return moe_count_from(args, source, world + local);
+		});
 	if (epd_thread_x() == 0) {
-		*plan = {moe_routing_id(&args->buffer), given->tokens, world, rank};
+		*plan = {moe_routing_id(&args->buffer),
+			 given->tokens,
+			 world,
+			 rank,
+			 is_grouped ? given->experts : 0,
+			 given->topk,
+			 is_grouped ? grouped_rows : 0,
+			 0};
 		args->counts->rows = moe_first_rows(plan)[world];
 		args->counts->experts = args->local_experts;
 	}
 }
 
+/* A layout step that has failed leaves -1, which must not reach other ranks as a count. */
+EPD_DEVICE bool moe_layout_failed(const struct moe_plan_args *args)
+{
+	return args->given.tokens_per_expert[0] < 0;
+}
+
 MOE_KERNEL(moe_ht_plan, struct moe_plan_args)
 {
 	const struct moe_buffer *buffer = &args.buffer;
-	/* A layout step that has failed leaves -1, which must not reach other ranks as a count. */
-	bool refused = args.given.tokens_per_expert[0] < 0;
 
 	for (uint32_t rank = epd_block_x(); rank < moe_world(buffer); rank += epd_blocks_x())
 		moe_number_tokens(&args, rank);
+	if (args.given.layout == EPD_MOE_GROUPED)
+		moe_number_choices(&args);
 	if (!moe_is_last_block(buffer->state) || !moe_wait_buffer_free(buffer))
 		return;
-	if (refused && epd_thread_x() == 0)
+	if (moe_layout_failed(&args) && epd_thread_x() == 0)
 		moe_fault(buffer->state, EPD_ERR_INVALID, EPD_FAULT_MOE_FAILED_INPUT,
 			  moe_rank(buffer), 0, 0, 0);
-	moe_send_counts(&args, refused || moe_must_not_write(buffer));
+	moe_send_counts(&args, moe_layout_failed(&args) || moe_must_not_write(buffer));
 	moe_wait_data_ready(buffer, args.params_hash);
 	moe_check_params(buffer, args.params);
 	epd_block_sync();

@@ -1,7 +1,8 @@
 """libepd's argument structs, field by field as in its headers.
 
 Packing one takes a third of the time that filling a ctypes.Structure does. Reserved bytes at a
-struct's end or between its fields are left to alignment, which zeroes them.
+struct's end or between its fields are left to alignment, which zeroes them. The MoE structs end
+before the options that the package does not use, which libepd then takes as 0.
 tests/python/test_structs.py compares these formats and constants with the headers.
 """
 
