@@ -21,6 +21,8 @@ MOVERS = [
     "moe_ll_combine_receive",
     "moe_ht_dispatch",
     "moe_ht_combine",
+    "moe_ht_dispatch_general",
+    "moe_ht_combine_general",
     "coll_reduce",
 ]
 TUNED = [*MOVERS, "coll_move", "moe_ht_layout", "moe_ht_plan"]
@@ -107,7 +109,7 @@ def test_registers_on_gfx942(shipped, name):
     assert int(kernel["sgpr_spill_count"]) < 32
 
 
-@pytest.mark.parametrize("name", ["moe_ht_dispatch", "moe_ht_combine"])
+@pytest.mark.parametrize("name", [name for name in MOVERS if name.startswith("moe_ht")])
 def test_high_throughput_has_few_flat_accesses(shipped, name):
     assert len(matching(shipped("gfx942").functions[name], "flat_")) < 30
 

@@ -1,10 +1,9 @@
-/* What the high-throughput calls must give. */
+/* What the high-throughput calls must give. ht_check_rows.c has the dispatch. */
 #include <stdlib.h>
 #include <string.h>
-#include <sys/param.h>
 
 #include "tests/moe/ht.h"
-#include "tests/rigs/data/reference.h"
+#include "tests/rigs/data/sums.h"
 
 /* Tokens of some ranks, counted by where they go. */
 struct tally {
@@ -65,21 +64,6 @@ void ht_check_layout(struct ht *ht)
 	}
 }
 
-/* Gives this rank's experts' aligned counts, which lie in `tally`. */
-static const int32_t *count_rows(const struct ht *ht, struct tally *tally)
-{
-	size_t experts = scene_local_experts(&ht->scene);
-	int32_t *own = tally->experts + ht->rank->rank * experts;
-	int32_t alignment = (int32_t)ht->plan.expert_alignment ?: 1;
-
-	for (int peer = 0; peer < ht->rank->world; peer++)
-		if (!(ht->absent & BIT(peer)))
-			tally_add(tally, ht, peer);
-	for (size_t local = 0; local < experts; local++)
-		own[local] = roundup(own[local], alignment);
-	return own;
-}
-
 /* Nothing is promised of the column of a rank that is absent. */
 static void check_prefix(struct ht *ht)
 {
@@ -96,13 +80,42 @@ static void check_prefix(struct ht *ht)
 	}
 }
 
+static void check_source_ends(struct ht *ht)
+{
+	const struct origin *origins = ht->origins.host;
+	int32_t ends[MAX_WORLD] = {0}, end = 0;
+
+	for (int source = 0; source < ht->rank->world; source++) {
+		while (end < (int32_t)ht->received && origins[end].rank == source)
+			end++;
+		ends[source] = end;
+	}
+	check_numbers(ht, &ht->source_ends, ends);
+}
+
+static void check_experts(struct ht *ht)
+{
+	int32_t counts[EPD_MOE_MAX_EXPERTS] = {0}, aligned[EPD_MOE_MAX_EXPERTS] = {0};
+	int32_t ends[EPD_MOE_MAX_EXPERTS] = {0}, totals[EPD_MOE_MAX_EXPERTS] = {0}, first = 0;
+
+	ht_count_experts(ht, counts, aligned);
+	for (uint32_t local = 0; local < scene_local_experts(&ht->scene);
+	     first += aligned[local++]) {
+		ends[local] = first + (ht->form.plans_groups ? counts : aligned)[local];
+		totals[local] = HT_EARLIER_TOTAL + (int32_t)ht->plans * counts[local];
+	}
+	check_numbers(ht, &ht->expert_rows, aligned);
+	check_numbers(ht, &ht->counts, counts);
+	check_numbers(ht, &ht->expert_ends, ends);
+	check_numbers(ht, &ht->totals, totals);
+}
+
 void ht_check_plan(struct ht *ht)
 {
-	struct tally tally = {0};
-
 	EXPECT_OK(ht->rank, epd_sync(ht->rank->job));
 	array_fetch(ht->rank, &ht->routing);
-	check_numbers(ht, &ht->expert_rows, count_rows(ht, &tally));
+	check_experts(ht);
+	check_source_ends(ht);
 	check_prefix(ht);
 }
 
@@ -110,101 +123,54 @@ void ht_check_counts(struct ht *ht)
 {
 	size_t experts = scene_local_experts(&ht->scene);
 	int32_t *counts = zeroed(experts, sizeof(*counts));
-	struct tally tally = {0};
+	int32_t due[EPD_MOE_MAX_EXPERTS], aligned[EPD_MOE_MAX_EXPERTS];
 	uint32_t rows;
 
+	ht_count_experts(ht, due, aligned);
 	EXPECT_OK(ht->rank, epd_moe_ht_counts(ht->rank->moe, &rows, counts, ht->rank->stream));
 	EXPECT(ht->rank, rows == ht->received, "N is %u, not %u", rows, ht->received);
-	EXPECT(ht->rank, !memcmp(counts, count_rows(ht, &tally), experts * sizeof(*counts)),
+	EXPECT(ht->rank, !memcmp(counts, aligned, experts * sizeof(*counts)),
 	       "the host has the wrong counts");
 	free(counts);
-}
-
-static void *row_of(const struct ht *ht, const struct array *array, size_t row)
-{
-	return (char *)array->host + array->bytes / ht->dispatch.rows * row;
-}
-
-/* With no route, the row must name no expert. */
-static void check_slots(struct ht *ht, size_t row, const struct route *route)
-{
-	uint32_t topk = ht->dispatch.shape.topk;
-	const float *weights = row_of(ht, &ht->out_weights, row);
-
-	for (uint32_t slot = 0; slot < topk; slot++) {
-		bool own = route && scene_owner(&ht->scene, route->experts[slot]) == ht->rank->rank;
-		int due = own ? route->experts[slot] % (int)scene_local_experts(&ht->scene) : -1;
-		int64_t found = index_get(&ht->out_idx, ht->dispatch.index, row * topk + slot);
-
-		EXPECT(ht->rank, found == due && weights[slot] == (own ? route->weights[slot] : 0),
-		       "slot %u of row %zu of %u has expert %jd, not %d, or a wrong weight of %g",
-		       slot, row, ht->received, (intmax_t)found, due, weights[slot]);
-	}
-}
-
-static void check_row(struct ht *ht, size_t row, uint16_t *due)
-{
-	struct origin origin = ((struct origin *)ht->origins.host)[row];
-	struct route route = scene_route(&ht->scene, origin.rank, origin.token);
-	const uint32_t *scales = row_of(ht, &ht->out_scales, row);
-	size_t row_bytes = ht->out.bytes / ht->dispatch.rows;
-	bool blank = is_filled(row_of(ht, &ht->out, row), row_bytes, 0);
-	struct scene data = ht_data(ht);
-
-	if (ht->lost & BIT(origin.rank) || (ht->doubtful & BIT(origin.rank) && blank)) {
-		EXPECT(ht->rank, blank, "row %zu, of the lost rank %d, is not zero", row,
-		       origin.rank);
-		check_slots(ht, row, NULL);
-		return;
-	}
-	scene_token(&data, origin.rank, origin.token, due);
-	EXPECT(ht->rank, !memcmp(row_of(ht, &ht->out, row), due, row_bytes),
-	       "row %zu is not rank %d's token %u%s", row, origin.rank, origin.token,
-	       blank ? ", but zero" : "");
-	for (uint32_t word = 0; word < ht->dispatch.scale_words; word++)
-		EXPECT(ht->rank, scales[word] == scene_word(&data, origin.rank, origin.token, word),
-		       "scale %u of row %zu is wrong", word, row);
-	EXPECT(ht->rank, index_get(&ht->sources, EPD_MOE_INT32, row) == origin.token,
-	       "row %zu has the wrong source token", row);
-	check_slots(ht, row, &route);
-}
-
-static void fetch_dispatch(struct ht *ht)
-{
-	const struct array *arrays[] = {&ht->out,	  &ht->out_scales, &ht->out_idx,
-					&ht->out_weights, &ht->sources,	   NULL};
-
-	for (const struct array **each = arrays; *each; each++)
-		array_fetch(ht->rank, *each);
 }
 
 void ht_check_guards(struct ht *ht)
 {
 	const struct array *arrays[] = {
-		&ht->per_rank,	  &ht->per_node, &ht->per_expert, &ht->in_rank,	    &ht->routing,
-		&ht->expert_rows, &ht->prefix,	 &ht->sums,	  &ht->weight_sums, NULL};
+		&ht->per_rank,	 &ht->per_node,	   &ht->per_expert,  &ht->in_rank,
+		&ht->routing,	 &ht->expert_rows, &ht->prefix,	     &ht->counts,
+		&ht->totals,	 &ht->expert_ends, &ht->source_ends, &ht->out,
+		&ht->out_scales, &ht->out_idx,	   &ht->out_weights, &ht->sources,
+		&ht->token_rows, &ht->sums,	   &ht->weight_sums, NULL};
 
 	for (const struct array **each = arrays; *each; each++)
 		array_fetch(ht->rank, *each);
-	fetch_dispatch(ht);
 }
 
-void ht_check_dispatch(struct ht *ht)
+static void check_all_ones(struct ht *ht, const struct array *const *outputs)
 {
-	uint16_t *due = zeroed(ht->scene.shape.hidden, sizeof(*due));
-
-	EXPECT_OK(ht->rank, epd_sync(ht->rank->job));
-	fetch_dispatch(ht);
-	for (size_t row = 0; row < ht->received; row++)
-		check_row(ht, row, due);
-	for (size_t row = ht->received; row < ht->dispatch.rows; row++) {
+	for (; *outputs; outputs++)
 		EXPECT(ht->rank,
-		       is_filled(row_of(ht, &ht->out, row), ht->out.bytes / ht->dispatch.rows,
-				 POISON),
-		       "the spare row %zu is written", row);
-		check_slots(ht, row, NULL);
-	}
-	free(due);
+		       is_filled(array_fetch(ht->rank, *outputs), (*outputs)->bytes, UINT8_MAX),
+		       "%s of a failed call is not all ones", (*outputs)->name);
+}
+
+void ht_check_failed_plan(struct ht *ht)
+{
+	check_all_ones(ht, (const struct array *[]){&ht->expert_rows, &ht->prefix, &ht->counts,
+						    &ht->expert_ends, &ht->source_ends, NULL});
+}
+
+void ht_check_failed_dispatch(struct ht *ht)
+{
+	check_all_ones(ht, (const struct array *[]){&ht->out, &ht->out_scales, &ht->out_idx,
+						    &ht->out_weights, &ht->sources, &ht->token_rows,
+						    NULL});
+}
+
+void ht_check_failed_combine(struct ht *ht)
+{
+	check_all_ones(ht, (const struct array *[]){&ht->sums, &ht->weight_sums, NULL});
 }
 
 /* Those of `ranks` whose rows are summed first with those of this node. */
@@ -218,36 +184,36 @@ static uint64_t members_of(const struct ht *ht, int node, uint64_t ranks)
 	return members & ranks;
 }
 
-static void add_row(float *sums, const uint16_t *row, uint32_t hidden)
+static void add_row(const struct ht *ht, float *sums, const void *row)
 {
-	for (uint32_t i = 0; i < hidden; i++)
-		sums[i] += bf16_value(row[i]);
+	for (uint32_t i = 0; i < ht->scene.shape.hidden; i++)
+		sums[i] += type_get(ht->form.type, row, i);
 }
 
 static void add_node(const struct ht *ht, uint32_t token, uint64_t members, float *sums)
 {
 	uint32_t hidden = ht->scene.shape.hidden;
-	uint16_t *row = zeroed(hidden, sizeof(*row));
 	float *part = zeroed(hidden, sizeof(*part));
+	void *row = zeroed(hidden, sizeof(float));
 	bool is_rounded = rank_nodes(ht->rank) > 1;
 	struct scene data = ht_data(ht);
 
 	for (; members; members &= members - 1) {
 		scene_answer(&data, __builtin_ctzll(members), ht->rank->rank, token, row);
-		add_row(part, row, hidden);
+		add_row(ht, part, row);
 	}
-	for (uint32_t i = 0; i < hidden; i++)
-		sums[i] += is_rounded ? bf16_value(bf16_nearest(part[i])) : part[i];
+	for (uint32_t i = 0; i < hidden; i++) {
+		type_set(ht->form.type, row, i, part[i]);
+		sums[i] += is_rounded ? type_get(ht->form.type, row, i) : part[i];
+	}
 	free(row);
 	free(part);
 }
 
-/* Gives the first channel that is not the sum of these ranks' rows and the biases, or `hidden`. */
-static uint32_t first_wrong_channel(const struct ht *ht, uint32_t token, uint64_t makers)
+static void sum_by_default(const struct ht *ht, uint32_t token, uint64_t makers,
+			   const void *const biases[2], void *due)
 {
-	uint32_t hidden = ht->scene.shape.hidden, channel = 0;
-	const uint16_t *found = (uint16_t *)ht->sums.host + (size_t)token * hidden;
-	float *sums = zeroed(hidden, sizeof(*sums));
+	float *sums = zeroed(ht->scene.shape.hidden, sizeof(*sums));
 
 	for (int node = 0; node < ht->rank->world; node++) {
 		uint64_t members = members_of(ht, node, makers);
@@ -256,13 +222,59 @@ static uint32_t first_wrong_channel(const struct ht *ht, uint32_t token, uint64_
 			add_node(ht, token, members, sums);
 	}
 	for (int which = 0; which < 2; which++)
-		if (ht->biases[which].bytes)
-			add_row(sums, (uint16_t *)ht->biases[which].host + (size_t)token * hidden,
-				hidden);
-	while (channel < hidden && found[channel] == bf16_nearest(sums[channel]))
-		channel++;
+		if (biases[which])
+			add_row(ht, sums, biases[which]);
+	for (uint32_t i = 0; i < ht->scene.shape.hidden; i++)
+		type_set(ht->form.type, due, i, sums[i]);
 	free(sums);
+}
+
+static void sum_by_slot(const struct ht *ht, uint32_t token, uint64_t makers,
+			const void *const biases[2], void *due)
+{
+	struct terms terms = terms_of_token(ht->rank, &ht->scene, ht->form.layout, token, ~makers);
+	struct route route = scene_route(&ht->scene, ht->rank->rank, token);
+	struct scene data = ht_data(ht);
+
+	/* A replay has other data along the same routes. */
+	for (struct term *term = terms.each; ht->version && term < terms.each + terms.count; term++)
+		scene_answer(&data, ht_is_grouped(ht) ? route.experts[term->slot] : term->rank,
+			     ht->rank->rank, token, term->row);
+	terms_sum(&terms, ht->form.sums ?: EPD_MOE_NO_SUMS, biases, due);
+}
+
+/* Gives the first channel that is not the sum of these ranks' rows and the biases, or `hidden`. */
+static uint32_t first_wrong_channel(const struct ht *ht, uint32_t token, uint64_t makers)
+{
+	uint32_t hidden = ht->scene.shape.hidden, channel;
+	size_t offset = (size_t)token * hidden * type_bytes(ht->form.type);
+	void *due = zeroed(hidden, sizeof(float));
+	const void *biases[2];
+
+	for (int which = 0; which < 2; which++)
+		biases[which] =
+			ht->biases[which].bytes ? (char *)ht->biases[which].host + offset : NULL;
+	(ht_is_by_slot(ht) ? sum_by_slot : sum_by_default)(ht, token, makers, biases, due);
+	channel = rows_differ_at(ht->form.type, (char *)ht->sums.host + offset, due, hidden);
+	free(due);
 	return channel;
+}
+
+static bool weights_are_the_owners(const struct ht *ht, uint32_t token, uint64_t makers)
+{
+	const float *found = (float *)ht->weight_sums.host + (size_t)token * ht->combine.topk;
+	struct route route = scene_route(&ht->scene, ht->rank->rank, token);
+	struct origin origin = {ht->rank->rank, token};
+
+	for (uint32_t slot = 0; ht->combine.has_weights && slot < ht->combine.topk; slot++) {
+		int owner = scene_owner(&ht->scene, route.experts[slot]);
+
+		if (found[slot] != (owner >= 0 && makers & BIT(owner)
+					    ? ht_answer_weight(ht, owner, origin, slot)
+					    : 0))
+			return false;
+	}
+	return true;
 }
 
 static bool weights_are_summed(const struct ht *ht, uint32_t token, uint64_t makers)
@@ -288,6 +300,11 @@ static bool weights_are_summed(const struct ht *ht, uint32_t token, uint64_t mak
 	return true;
 }
 
+static bool weights_are_right(const struct ht *ht, uint32_t token, uint64_t makers)
+{
+	return (ht_is_by_slot(ht) ? weights_are_the_owners : weights_are_summed)(ht, token, makers);
+}
+
 void ht_check_combine(struct ht *ht)
 {
 	uint32_t hidden = ht->scene.shape.hidden;
@@ -301,15 +318,14 @@ void ht_check_combine(struct ht *ht)
 		uint32_t wrong = first_wrong_channel(ht, token, makers);
 
 		if (makers & ht->doubtful &&
-		    (wrong < hidden || !weights_are_summed(ht, token, makers))) {
+		    (wrong < hidden || !weights_are_right(ht, token, makers))) {
 			makers &= ~ht->doubtful;
 			wrong = first_wrong_channel(ht, token, makers);
 		}
 		EXPECT(ht->rank, wrong == hidden,
 		       "channel %u of token %u is not the sum of ranks 0x%jx", wrong, token,
 		       (uintmax_t)makers);
-		EXPECT(ht->rank, weights_are_summed(ht, token, makers),
-		       "token %u's weights are not the sum of ranks 0x%jx", token,
-		       (uintmax_t)makers);
+		EXPECT(ht->rank, weights_are_right(ht, token, makers),
+		       "token %u's weights are not those of ranks 0x%jx", token, (uintmax_t)makers);
 	}
 }

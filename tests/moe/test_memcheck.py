@@ -27,6 +27,8 @@ FLAGS = [
         ("random_shapes", "store", {"world": 1, "rounds": 32, "seed": 300, **LEAST_HEAP}),
         ("random_shapes", "abab", {"rounds": 16, "seed": 400, "processes": 1, **LEAST_HEAP}),
         ("graphs_of_every_layout_replay_with_new_routings", "store", {"world": 1}),
+        ("random_options_of_high_throughput", "store", {"world": 1, "rounds": 16}),
+        ("random_options_of_high_throughput", "aab", {"rounds": 16, "seed": 300, "processes": 1}),
         ("shapes_of_models", "soft", {"world": 1}),
         ("a_graph_replays_with_new_inputs_between_eager_calls", "store", {"world": 1}),
     ],

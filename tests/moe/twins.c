@@ -14,7 +14,7 @@ enum {
 	TWINS = 24,
 	HIDDEN = 264,
 	TOPK = 6,
-	VARIANTS = 4, /* that may differ: the sets of biases, or LogFMT and BF16 */
+	VARIANTS = 5, /* that may differ: the sets of biases, LogFMT and BF16, or the orders */
 };
 
 static const struct {
@@ -101,6 +101,47 @@ static void sum_low_latency(struct rank *rank, struct scene scene)
 	sum_low_latency_once(rank, scene);
 }
 
+static const struct ll_form orders[VARIANTS] = {
+	{EPD_MOE_GROUPED, EPD_MOE_NO_SUMS},	 {EPD_MOE_GROUPED, EPD_MOE_SUMS_BY_RANK},
+	{EPD_MOE_GROUPED, EPD_MOE_SUMS_BY_NODE}, {EPD_MOE_PLAIN, EPD_MOE_NO_SUMS},
+	{EPD_MOE_PLAIN, EPD_MOE_SUMS_BY_NODE},
+};
+
+/* The two modes' rigs draw other biases and weights, so these are left out. */
+static void sum_in_both_modes_once(struct rank *rank, struct scene scene, uint32_t order)
+{
+	static const uint32_t no_weights[TOPK];
+	struct ll ll = ll_new(rank, scene);
+	struct ht ht = ht_new_as(rank, scene, ht_form_of(&scene, scene.layout, scene.sums), 0);
+	const struct array *sums[] = {&ll.sums, &ht.sums};
+
+	memset(ll.combine.biases, 0, sizeof(ll.combine.biases));
+	memset(ht.combine.biases, 0, sizeof(ht.combine.biases));
+	ll_run_dispatch(&ll);
+	ll_answer(&ll);
+	EXPECT_OK(rank, ll_combine(&ll, NULL) ?: ht_plan(&ht) ?: ht_dispatch(&ht) ?: ht_combine(&ht));
+	EXPECT_OK(rank, epd_sync(rank->job));
+	for (size_t mode = 0; mode < COUNT_OF(sums); mode++) {
+		const uint16_t *rows = array_fetch(rank, sums[mode]);
+
+		for (size_t token = 0; token < ht.layout.tokens; token++)
+			compare(rank, order, scene_twin(&scene, rank->rank, (uint32_t)token),
+				rows + token * HIDDEN, no_weights);
+	}
+	arenas_reset(rank);
+}
+
+/* Each order gets a full batch, and one of the others. */
+static void sum_in_both_modes(struct rank *rank, struct scene scene)
+{
+	for (uint32_t order = 0; order < VARIANTS; order++)
+		if (!scene.form || scene.form == order + 1)
+			sum_in_both_modes_once(
+				rank,
+				scene_laid_out(scene, orders[order].layout, orders[order].sums),
+				order);
+}
+
 static void (*sum)(struct rank *rank, struct scene scene);
 
 static void sum_batches(struct rank *rank)
@@ -142,4 +183,21 @@ CASE(high_throughput_sums_have_the_same_bits_on_every_rank)
 CASE(low_latency_sums_have_the_same_bits_on_every_rank)
 {
 	play_twins(sum_low_latency);
+}
+
+static bool orders_differ(uint32_t one, uint32_t other)
+{
+	bool differ = false;
+
+	for (uint32_t twin = 0; twin < TWINS; twin++)
+		differ |= memcmp(first_sums[one][twin].row, first_sums[other][twin].row,
+				 sizeof(first_sums[one][twin].row)) != 0;
+	return differ;
+}
+
+CASE(both_modes_give_the_same_bits_in_each_order)
+{
+	play_twins(sum_in_both_modes);
+	/* So the values do show the order. */
+	CHECK(orders_differ(0, 1));
 }
