@@ -141,7 +141,11 @@ MOE_KERNEL(moe_mask_set, struct moe_control_args)
 	}
 }
 
-/* A peer may be in this kernel too, with no later DATA_READY to come, so it first sends its own. */
+/*
+ * A peer may be in this kernel too, with no later DATA_READY to come, so it first sends its own
+ * releases. It must not wait for a dispatch's, which a peer's combine by node holds back until its
+ * whole node has come.
+ */
 MOE_KERNEL(moe_acquire, struct moe_control_args)
 {
 	const struct moe_buffer *buffer = &args.buffer;
@@ -150,7 +154,7 @@ MOE_KERNEL(moe_acquire, struct moe_control_args)
 		moe_release_latest(buffer, peer);
 	epd_block_sync();
 	MOE_FOR_EACH (at, moe_world(buffer) * MOE_HALVES) {
-		uint64_t number = moe_latest_on(buffer->state, at % MOE_HALVES);
+		uint64_t number = buffer->state->combines[at % MOE_HALVES];
 
 		moe_wait_release(buffer->state, at / MOE_HALVES, number, number);
 	}

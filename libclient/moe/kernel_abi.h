@@ -231,6 +231,7 @@ struct moe_state {
 	uint64_t timeout_intervals; /* intervals in one timeout */
 	struct epd_faults faults;
 	uint64_t send_failed[MOE_HALVES]; /* so the outputs of its receive are to be filled */
+	uint64_t combines[MOE_HALVES];	  /* the latest low-latency ones that were received */
 	uint64_t *masks;		  /* in host memory: a MASK_WORD for each rank */
 	struct moe_build build;
 	/* The layout step's sums, which it leaves at 0: by expert, by rank and by node. */

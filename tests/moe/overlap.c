@@ -190,6 +190,32 @@ CASE(rows_in_place_are_kept_until_a_slow_peer_has_read_them)
 	ranks_play((struct setup){4}, outrun_each_rank);
 }
 
+/* The dispatch has shown that all have finished the combine before it. */
+static void acquire_in_turn(struct rank *rank)
+{
+	buffer_open(rank, (struct epd_moe_options){.ll_blocks = 2, .in_place_bytes = MIB});
+	for (int turn = 0; turn < rank->world; turn++) {
+		struct scene scene = batch(rank, (uint64_t)turn);
+		struct ll ll;
+
+		scene.zero_copy = false;
+		scene.in_place = true;
+		ll = ll_new(rank, scene);
+		ll_run_dispatch(&ll);
+		if (rank->rank == turn)
+			ll_acquire(&ll);
+		rank_meet(rank);
+		ll_run_combine(&ll);
+		arenas_reset(rank);
+	}
+	buffer_close(rank);
+}
+
+CASE(an_acquire_after_a_dispatch_waits_for_nobody)
+{
+	ranks_play((struct setup){4}, acquire_in_turn);
+}
+
 static struct epd_graph *record_step(struct ll *ll)
 {
 	struct rank *rank = ll->rank;

@@ -75,6 +75,8 @@ EPD_DEVICE void moe_combine_receive(const struct moe_ll_combine_args *args,
 			moe_compare_headers(ll, head.routing_id);
 		if (GENERAL && moe_ticket() == 0 && args->sums_by_node)
 			moe_check_routes(ll);
+		if (moe_ticket() == 0 && moe_lane() == 0)
+			epd_global(ll->buffer.state)->combines[moe_parity()] = moe_number();
 	}
 	if (worker == MOE_NONE || !moe_handle_fits(args, head))
 		return;
