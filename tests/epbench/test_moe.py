@@ -140,10 +140,11 @@ def test_the_wire(plain_daemon):
 
 @pytest.mark.parametrize("sums", ["none", "rank", "node"])
 @pytest.mark.parametrize("layout", ["plain", "grouped"])
-def test_layouts_and_sums(plain_daemon, layout, sums):
+@each_mode
+def test_layouts_and_sums(plain_daemon, mode, layout, sums):
     """The three sums differ in their bits here, so each is checked against its own order."""
     line = f"--ranks 5 --ranks-per-node 2 --experts 19 --layout {layout} --sums {sums} --iters 1"
-    shape = moe(plain_daemon, line)["shape"]
+    shape = moe(plain_daemon, f"--mode {mode} {line}")["shape"]
     assert layout in shape and (f"sums by {sums}" in shape) == (sums != "none")
 
 
@@ -224,6 +225,7 @@ def first_visible(vendor):
         ("--iters 3 --method together", ["empty kernel"]),
         ("--iters 1 --ranks 3 --hidden 1024 --path soft", WIRE),
         ("--iters 1 --tokens 1 --hidden 1024 --ranks-per-node 4 --method chained", PAIRS + WIRE),
+        ("--mode ht --iters 1 --tokens 300 --layout grouped --sums rank", []),
         ("--mode ht --iters 1 --in-heap", ["plain copy", "heap for rows"]),
         ("--mode ht --iters 1 --tokens 300 --hidden 136 --routing skewed --format bf16", []),
         ("--iters 1 --ranks 3 --hidden 1024 --path soft --method split", HALVES + RATES),

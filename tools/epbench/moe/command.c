@@ -18,8 +18,8 @@ enum {
 
 static int resolve_rows(struct config *config, bool ht)
 {
-	if (ht && (config->layout || config->sums))
-		return fail(EPD_ERR_INVALID, "--layout and --sums go only with --mode ll");
+	if (ht && config->layout == EPD_MOE_PADDED)
+		return fail(EPD_ERR_INVALID, "--layout padded goes only with --mode ll");
 	if (ht && config->in_place)
 		return fail(EPD_ERR_INVALID,
 			    "--in-place goes only with --mode ll; ht has --in-heap");
@@ -28,6 +28,8 @@ static int resolve_rows(struct config *config, bool ht)
 			    "with --shrink nothing is read in place; leave --in-place out");
 	if (!ht && !config->layout)
 		config->layout = EPD_MOE_PADDED;
+	if (config->sums && !config->layout)
+		config->layout = EPD_MOE_PLAIN;
 	if (config->layout == EPD_MOE_PADDED && config->sums)
 		return fail(EPD_ERR_INVALID, "--sums needs --layout plain or grouped");
 	if (config->layout > EPD_MOE_PADDED && !config->sums)
@@ -75,7 +77,7 @@ static struct rank describe_rank(struct bench *bench)
 				      .experts = (uint32_t)config->experts,
 				      .topk = (uint32_t)config->topk};
 
-	if (config->mode == MOE_LOW_LATENCY)
+	if (config->layout)
 		shape.token_cap = tokens > LEAST_TOKEN_CAP ? tokens : LEAST_TOKEN_CAP;
 	return (struct rank){.bench = bench,
 			     .shape = shape,

@@ -6,6 +6,7 @@
 
 enum {
 	ROUNDS = 11,
+	TOKEN_ROWS_HEAD = 2,	    /* words before a token's rows */
 	GPU_COPY_BYTES = 256 << 20, /* enough to hide both the cache and the launch */
 	CPU_COPY_BYTES = 1 << 20,
 };
@@ -30,9 +31,9 @@ static int dispatch(void *mode, void *stream)
 
 	EPD_TRY(epd_moe_ht_plan(moe, &ht->plan, stream));
 	EPD_TRY(epd_moe_ht_counts(moe, &rows, ht->expert_rows, stream));
-	if (rows != ht->dispatch.rows)
-		return fail(EPD_ERR_MISMATCH, "wrong data from the plan: %u rows, not %u", rows,
-			    ht->dispatch.rows);
+	if (rows != ht->rank->tally.own_tokens)
+		return fail(EPD_ERR_MISMATCH, "wrong data from the plan: %u tokens, not %ju", rows,
+			    (uintmax_t)ht->rank->tally.own_tokens);
 	return bench_adopt(epd_moe_ht_dispatch(moe, &ht->dispatch, stream));
 }
 
@@ -61,7 +62,7 @@ static int check_dispatch(void *mode)
 	return trip_check_counts(&ht->trip, ht->expert_rows);
 }
 
-/* Each weight went to one rank, and the others have added 0 to it. */
+/* Each weight went to its expert's rank, and has come back from there. */
 static int check_combine(void *mode)
 {
 	struct ht *ht = mode;
@@ -88,27 +89,63 @@ static uint64_t heap_for_rows(const struct rank *rank)
 	return rank->tally.most_rows * (rank_value_bytes(rank) + rank_combine_bytes(rank));
 }
 
-static int wanted_bytes(const struct rank *rank, uint32_t ranks_per_node, uint64_t *bytes)
+/* Sets everything but the arrays. With no layout, the calls are those that DeepEP V1 makes. */
+static void describe_calls(struct ht *ht)
 {
+	const struct rank *rank = ht->rank;
+	const struct config *config = rank->bench->config;
+	bool has_layout = config->layout != EPD_MOE_DEFAULT_ROWS;
+	uint32_t received = has_layout ? (uint32_t)rank->tally.own_tokens : 0;
+
+	ht->dispatch =
+		(struct epd_moe_ht_dispatch_args){.size = sizeof(ht->dispatch),
+						  .shape = rank->shape,
+						  .tokens = rank->routing.tokens,
+						  .rows = (uint32_t)rank->tally.own_rows,
+						  .format = rank->fp8 ? EPD_MOE_FP8 : EPD_MOE_BF16,
+						  .scale_words = rank_scales(rank),
+						  .blocks = rank->blocks,
+						  .layout = config->layout,
+						  .has_weights = has_layout,
+						  .received = received};
+	ht->combine = (struct epd_moe_ht_combine_args){.size = sizeof(ht->combine),
+						       .hidden = rank->shape.hidden,
+						       .topk = rank->shape.topk,
+						       .tokens = rank->routing.tokens,
+						       .rows = ht->dispatch.rows,
+						       .blocks = rank->blocks,
+						       .layout = config->layout,
+						       .sums = config->sums,
+						       .received = received,
+						       .has_weights = has_layout};
+}
+
+static int wanted_bytes(const struct ht *ht, uint32_t ranks_per_node, uint64_t *bytes)
+{
+	const struct rank *rank = ht->rank;
 	const struct config *config = rank->bench->config;
 
 	*bytes = config->size;
-	return *bytes ? 0
-		      : bench_adopt(epd_moe_ht_bytes(&rank->shape, rank->routing.ranks,
-						     ranks_per_node, rank->blocks, config->shrink,
-						     bytes));
+	if (*bytes)
+		return 0;
+	return bench_adopt(
+		config->layout
+			? epd_moe_ht_bytes_for(&ht->dispatch, &ht->combine, rank->routing.ranks,
+					       ranks_per_node, config->shrink, bytes)
+			: epd_moe_ht_bytes(&rank->shape, rank->routing.ranks, ranks_per_node,
+					   rank->blocks, config->shrink, bytes));
 }
 
 /* The heap is sized before the nodes are known, and so for any. */
-static int join(struct rank *rank)
+static int join(struct ht *ht)
 {
 	uint64_t most = 0, bytes;
 
-	for (uint32_t per_node = 1; per_node <= rank->routing.ranks; per_node++) {
-		TRY(wanted_bytes(rank, per_node, &bytes));
+	for (uint32_t per_node = 1; per_node <= ht->rank->routing.ranks; per_node++) {
+		TRY(wanted_bytes(ht, per_node, &bytes));
 		most = bytes > most ? bytes : most;
 	}
-	return rank_join(rank, most + heap_for_rows(rank));
+	return rank_join(ht->rank, most + heap_for_rows(ht->rank));
 }
 
 static int alloc_rows(struct rank *rank, uint64_t row_bytes, void **rows)
@@ -123,14 +160,17 @@ static int make_outputs(struct ht *ht)
 	struct rank *rank = ht->rank;
 	struct epd_moe_ht_dispatch_args *args = &ht->dispatch;
 	struct experts_args *experts = &ht->trip.experts;
-	uint64_t rows = args->rows;
+	bool plain = rank->layout == EPD_MOE_PLAIN;
+	uint64_t rows = args->rows, choices = rows * (plain ? rank->shape.topk : 1);
+	uint64_t token_words = (uint64_t)args->received * (TOKEN_ROWS_HEAD + rank->shape.topk);
 
 	TRY(alloc_rows(rank, rank_value_bytes(rank), &args->out));
 	TRY(alloc_rows(rank, rank_combine_bytes(rank), &experts->out));
 	if (rank->fp8)
 		TRY(rank_alloc(rank, rows * args->scale_words * sizeof(float), &args->out_scales));
-	TRY(rank_alloc(rank, rows * rank->shape.topk * sizeof(int64_t), &args->out_idx));
-	TRY(rank_alloc(rank, rows * rank->shape.topk * sizeof(float), &args->out_weights));
+	TRY(plain ? rank_alloc(rank, choices * sizeof(int64_t), &args->out_idx) : 0);
+	TRY(args->layout ? rank_alloc(rank, token_words * sizeof(int32_t), &args->token_rows) : 0);
+	TRY(rank_alloc(rank, choices * sizeof(float), &args->out_weights));
 	TRY(rank_alloc(rank, rows * sizeof(int32_t), &args->source_tokens));
 	experts->source_tokens = args->source_tokens;
 	experts->rows = args->out;
@@ -163,7 +203,12 @@ static int prepare_plan(struct ht *ht)
 						 .blocks = rank->blocks,
 						 .token_in_rank = layout.token_in_rank,
 						 .tokens_per_expert = layout.tokens_per_expert};
-	EPD_TRY(epd_moe_ht_plan_bytes(routing->tokens, routing->ranks, &plan_bytes));
+	if (rank->layout == EPD_MOE_GROUPED) {
+		ht->plan.layout = EPD_MOE_GROUPED;
+		ht->plan.topk = routing->topk;
+		ht->plan.topk_idx = layout.topk_idx;
+	}
+	EPD_TRY(epd_moe_ht_plan_bytes_for(&ht->plan, routing->ranks, &plan_bytes));
 	return rank_alloc(rank, plan_bytes, &ht->plan.plan);
 }
 
@@ -172,29 +217,16 @@ static int prepare_calls(struct ht *ht)
 	struct rank *rank = ht->rank;
 	struct trip *trip = &ht->trip;
 
-	ht->dispatch =
-		(struct epd_moe_ht_dispatch_args){.size = sizeof(ht->dispatch),
-						  .shape = rank->shape,
-						  .tokens = rank->routing.tokens,
-						  .rows = (uint32_t)rank->tally.own_rows,
-						  .format = rank->fp8 ? EPD_MOE_FP8 : EPD_MOE_BF16,
-						  .scale_words = rank_scales(rank),
-						  .blocks = rank->blocks,
-						  .x = trip->tokens.rows,
-						  .scales = trip->tokens.scales,
-						  .topk_idx = trip->tokens.experts,
-						  .topk_weights = trip->tokens.weights};
 	TRY(make_outputs(ht));
-	ht->combine = (struct epd_moe_ht_combine_args){.size = sizeof(ht->combine),
-						       .hidden = rank->shape.hidden,
-						       .topk = rank->shape.topk,
-						       .tokens = rank->routing.tokens,
-						       .rows = ht->dispatch.rows,
-						       .blocks = rank->blocks,
-						       .source_tokens = ht->dispatch.source_tokens,
-						       .x = trip->experts.out,
-						       .topk_weights = ht->dispatch.out_weights,
-						       .out = trip->sums.rows};
+	ht->dispatch.x = trip->tokens.rows;
+	ht->dispatch.scales = trip->tokens.scales;
+	ht->dispatch.topk_idx = trip->tokens.experts;
+	ht->dispatch.topk_weights = trip->tokens.weights;
+	ht->combine.source_tokens = ht->dispatch.source_tokens;
+	ht->combine.token_rows = ht->dispatch.token_rows;
+	ht->combine.x = trip->experts.out;
+	ht->combine.topk_weights = ht->dispatch.out_weights;
+	ht->combine.out = trip->sums.rows;
 	trip->steps = calls;
 	trip->check_dispatch = check_dispatch;
 	trip->check_combine = check_combine;
@@ -207,10 +239,11 @@ static int set_up(struct ht *ht)
 	struct rank *rank = ht->rank;
 	struct bench *bench = rank->bench;
 
-	TRY(join(rank));
+	describe_calls(ht);
+	TRY(join(ht));
 	TRY(trip_open(&ht->trip, rank, rank->fp8));
 	TRY(prepare_calls(ht));
-	TRY(wanted_bytes(rank, rank->largest_node, &rank->buffer_bytes));
+	TRY(wanted_bytes(ht, rank->largest_node, &rank->buffer_bytes));
 	TRY(rank_create_buffer(rank, rank->buffer_bytes, 0));
 	rank->blocks = rank->blocks ?: epd_moe_default_blocks(rank->moe);
 	TRY(prepare_plan(ht));

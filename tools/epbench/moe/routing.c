@@ -68,6 +68,7 @@ static void tally_source(struct tally *tally, const struct routing *routing, uin
 			if (choices.owners[k] != rank)
 				continue;
 			tally->source_rows[source] += is_row;
+			tally->own_tokens += choices.first_for_owner[k];
 			tally->expert_rows[choices.experts[k] % local_experts * routing->ranks +
 					   source]++;
 		}

@@ -25,8 +25,9 @@ void routing_choose(const struct routing *routing, uint32_t rank, uint32_t token
 
 /* A row goes to each of a token's experts, or else once to each rank that owns any. */
 struct tally {
-	uint64_t own_rows;  /* that this rank receives */
-	uint64_t most_rows; /* that any does */
+	uint64_t own_rows;   /* that this rank receives */
+	uint64_t own_tokens; /* among those */
+	uint64_t most_rows;  /* that any rank receives */
 	uint64_t all_rows;
 	uint32_t *source_rows; /* [R]: this rank's, by source */
 	uint32_t *expert_rows; /* [L, R]: the tokens that choose each of its experts, by source */
