@@ -67,7 +67,9 @@ def test_the_figures_are_of_a_rank_that_crosses_nodes(nodes):
 
 
 @pytest.mark.parametrize("line", [f"moe {SMALL_MOE}", "alltoall --size 64"])
-def test_moe_and_collectives_have_one_queue_to_each_rank_of_another_node(nodes, line):
+def test_moe_and_collectives_have_queues_only_to_other_nodes(nodes, line):
+    """One to each rank there, and for MoE a second to the forwarder on the same rail."""
+
     def queues():
         listed = nodes["a"].ask("queues")
         return all(any(q["posted"] for q in listed if q["rank"] == r) for r in range(4)) and listed
@@ -76,7 +78,8 @@ def test_moe_and_collectives_have_one_queue_to_each_rank_of_another_node(nodes, 
     with launchers.launch(nodes, "aabb", arguments):
         listed = wait_until(queues, "every rank to post")
     across = [(one, other) for one in range(4) for other in range(4) if one // 2 != other // 2]
-    assert sorted((queue["rank"], queue["peer"]) for queue in listed) == across
+    second = [(one, other) for one, other in across if "moe" in line and one % 2 == other % 2]
+    assert sorted((queue["rank"], queue["peer"]) for queue in listed) == sorted(across + second)
 
 
 @pytest.mark.parametrize("launcher", ["srun", "mpirun", "torchrun"])
