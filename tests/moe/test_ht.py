@@ -90,3 +90,8 @@ def test_the_least_room(run_case, form):
 @pytest.mark.parametrize("case", DEATHS)
 def test_deaths(run_case, case, form):
     run_case(case, "abbb", victim=2, calls=HT_CALLS, **FORMS[form])
+
+
+def test_a_death_in_the_middle_of_a_call(run_case):
+    settings = FORMS["grouped_by_node"] | {"victim": 2, "calls": HT_CALLS}
+    run_case("a_rank_dies_in_the_middle_of_a_call", "abbb", **settings)
