@@ -95,6 +95,14 @@ static uint32_t most_rows(const struct scene *scene, uint32_t alignment)
 	return rows;
 }
 
+static uint64_t handle_bytes(const struct scene *scene)
+{
+	uint64_t bytes;
+
+	CHECK_OK(epd_moe_ll_handle_bytes(&scene->shape, (uint32_t)scene->world, &bytes));
+	return bytes;
+}
+
 uint64_t ll_arena_bytes(const struct scene *scene)
 {
 	uint64_t rows = most_rows(scene, most_alignment(scene)) + MOST_SPARE_ROWS;
@@ -103,7 +111,7 @@ uint64_t ll_arena_bytes(const struct scene *scene)
 	uint64_t row_bytes = sizeof(float) * (scene->shape.hidden + MOST_ROW_PADDING);
 	uint64_t scale_bytes = sizeof(uint32_t) * (ll_scale_count(scene) + 3);
 
-	return MIB + (2 * rows + 4ULL * scene->shape.token_cap) * row_bytes +
+	return MIB + handle_bytes(scene) + (2 * rows + 4ULL * scene->shape.token_cap) * row_bytes +
 	       (rows + tile_rows + 2 * tokens) * scale_bytes +
 	       tokens * scene->shape.topk * BYTES_A_CHOICE;
 }
@@ -201,14 +209,12 @@ static void make_dispatch_outputs(struct ll *ll)
 	const struct scene *scene = &ll->scene;
 	size_t experts = scene_local_experts(scene), world = (size_t)scene->world;
 	size_t ranges = scene->layout == EPD_MOE_PLAIN ? 0 : experts * world;
-	uint64_t handle_bytes;
 
-	CHECK_OK(epd_moe_ll_handle_bytes(&scene->shape, (uint32_t)world, &handle_bytes));
 	ll->out = array_new(ll->rank, "out", array_place(ll->rank, scene, CHOICE_OUT_PLACE),
 			    ll->rows * ll_row_bytes(scene));
 	ll->scales = new_side(ll, "out_scales", choose_scale_layout(ll) * ll_scale_width(scene));
 	ll->counts = new_side(ll, "counts", experts * sizeof(int32_t));
-	ll->handle = new_side(ll, "handle", handle_bytes);
+	ll->handle = new_side(ll, "handle", handle_bytes(scene));
 	ll->sources = new_optional(ll, "source_tokens", 0, ll->rows * sizeof(int32_t));
 	ll->ranges = new_optional(ll, "ranges", 1, ranges * sizeof(int64_t));
 	ll->totals = new_optional(ll, "total_counts", 2, experts * sizeof(int32_t));
