@@ -250,8 +250,7 @@ EPD_DEVICE uint32_t moe_try_data_ready(struct moe_state *state, uint32_t peer, u
 
 /* The slow path: every case but a signal that is there already with the expected value. */
 EPD_DEVICE_COLD uint32_t moe_poll_slowly(struct moe_state *state, enum moe_signal kind,
-					 uint32_t peer, uint64_t number, uint32_t params_hash,
-					 int64_t *wait_ns)
+					 uint32_t peer, uint64_t number, uint32_t params_hash)
 {
 	const struct moe_buffer *buffer = &state->buffer;
 	uint32_t arrival;
@@ -263,7 +262,7 @@ EPD_DEVICE_COLD uint32_t moe_poll_slowly(struct moe_state *state, enum moe_signa
 	if (buffer->single_poller[kind] && !moe_claim_polling(buffer, kind, peer, number))
 		return moe_wait_poll_result(state, kind, peer, number);
 	if (kind == MOE_DATA_READY)
-		arrival = moe_try_data_ready(state, peer, number, params_hash, true, wait_ns);
+		arrival = moe_try_data_ready(state, peer, number, params_hash, true, NULL);
 	else
 		arrival = MOE_SETTLED |
 			  (moe_wait_release(state, peer, moe_predecessor(number), number)
@@ -366,7 +365,7 @@ EPD_DEVICE enum moe_peer_status moe_poll_peer(const struct moe_buffer *buffer, u
 	if (__builtin_expect(moe_look_shows(buffer, look, KIND, number, params_hash), 1))
 		epd_order_flag_before_data();
 	else
-		arrival = moe_poll_slowly(buffer->state, KIND, peer, number, params_hash, NULL);
+		arrival = moe_poll_slowly(buffer->state, KIND, peer, number, params_hash);
 	return moe_status_of(arrival, look.heap);
 }
 

@@ -134,30 +134,48 @@ EPD_DEVICE void moe_take_ticket(const struct moe_ll *ll)
 }
 
 /*
- * By one thread for one peer: step 1 of the handshake if the block has an item, and a first look
- * for DATA_READY. One acquire serves both.
+ * By one thread for one peer: the first look for BUFFER_FREE if the block has an item, and for
+ * DATA_READY. One acquire serves both. Returns whether BUFFER_FREE has to be waited for.
  */
-EPD_DEVICE void moe_greet(const struct moe_ll *ll, uint32_t peer, struct moe_look look)
+EPD_DEVICE bool moe_judge_look(const struct moe_ll *ll, uint32_t peer, struct moe_look look)
 {
 	const struct moe_buffer *buffer = &ll->buffer;
 	bool sends = moe_ll_block_get()->item != MOE_NONE;
 	bool is_free = sends && moe_look_shows(buffer, look, MOE_BUFFER_FREE, moe_number(), 0);
 	bool is_ready = (ll->phases & MOE_RECEIVES) && !ll->has_leader &&
 			moe_look_shows(buffer, look, MOE_DATA_READY, moe_number(), ll->params_hash);
-	uint32_t arrival = MOE_PRESENT;
 
 	if (is_free || is_ready)
 		epd_order_flag_before_data();
-	if (__builtin_expect(sends && !is_free, 0))
-		arrival = moe_poll_slowly(buffer->state, MOE_BUFFER_FREE, peer, moe_number(), 0,
-					  NULL);
-	/* As in moe_must_not_write. */
-	if (!(arrival & MOE_PRESENT) && !buffer->shrink)
-		moe_ll_block_get()->refuses = true;
 	if (peer < MOE_HEAPS_KEPT)
 		moe_heaps_get()->of[peer] = look.heap;
-	moe_call_state_get()->peers[peer] = moe_status_of(arrival, look.heap);
+	moe_call_state_get()->peers[peer] =
+		moe_status_of(sends && !is_free ? 0 : MOE_PRESENT, look.heap);
 	moe_ll_block_get()->arrivals[peer] = is_ready ? MOE_SETTLED | MOE_PRESENT : 0;
+	return sends && !is_free;
+}
+
+/*
+ * By a whole block: step 1 of the handshake for the peers that are still MOE_MISSING. A wait takes
+ * nearly all registers, so slow paths start outside the kernels' loops, and keep their own counters
+ * in memory.
+ */
+EPD_DEVICE_COLD void moe_wait_all_free(struct moe_state *state)
+{
+	struct moe_state *volatile kept = state;
+
+	for (volatile uint32_t peer = epd_thread_x(); peer < moe_world(&epd_global(kept)->buffer);
+	     peer = peer + MOE_THREADS) {
+		if (!moe_absent(peer))
+			continue;
+		uint32_t arrival = moe_poll_slowly(kept, MOE_BUFFER_FREE, peer, moe_number(), 0);
+		const struct moe_buffer *buffer = &epd_global(kept)->buffer;
+
+		moe_call_state_get()->peers[peer] = moe_status_of(arrival, moe_heap(buffer, peer));
+		/* As in moe_must_not_write. */
+		if (!(arrival & MOE_PRESENT) && !buffer->shrink)
+			moe_ll_block_get()->refuses = true;
+	}
 }
 
 /*
@@ -168,6 +186,7 @@ template <typename Work> EPD_DEVICE bool moe_ll_open(const struct moe_ll *ll, Wo
 {
 	const struct moe_buffer *buffer = &ll->buffer;
 	struct moe_look look = {};
+	bool must_wait = false;
 
 	if (epd_thread_x() < moe_world(buffer))
 		look = moe_look_at(buffer, epd_thread_x(), MOE_BUFFER_FREE);
@@ -182,9 +201,13 @@ template <typename Work> EPD_DEVICE bool moe_ll_open(const struct moe_ll *ll, Wo
 		return false;
 	}
 	MOE_FOR_EACH (peer, moe_world(buffer))
-		moe_greet(ll, peer,
-			  peer < MOE_THREADS ? look : moe_look_at(buffer, peer, MOE_BUFFER_FREE));
-	epd_block_sync();
+		must_wait |= moe_judge_look(
+			ll, peer,
+			peer < MOE_THREADS ? look : moe_look_at(buffer, peer, MOE_BUFFER_FREE));
+	if (__builtin_expect(epd_block_any(must_wait), 0)) {
+		moe_wait_all_free(buffer->state);
+		epd_block_sync();
+	}
 	return true;
 }
 

@@ -30,14 +30,25 @@
  */
 constexpr uint64_t MOE_QUICK_WAIT_NS = 500000;
 
+/* In shared memory, since the waits leave no registers for it. */
 struct moe_watch {
+	struct moe_state *state;
 	int64_t *wait_ns;
 	struct moe_lists lists;
+	uint64_t waited_ns;
+	uint64_t began_ns;
 	uint32_t params_hash;
 	bool is_dispatch;
 	bool by_node;
 	bool mapped_only; /* the other peers are left for later */
+	bool publishes;
 };
+MOE_SHARED(moe_watch)
+
+EPD_DEVICE struct moe_state *moe_watched(void)
+{
+	return epd_global(moe_watch_get()->state);
+}
 
 EPD_DEVICE uint32_t moe_arrival_of(uint32_t peer)
 {
@@ -49,18 +60,6 @@ EPD_DEVICE void moe_set_arrival(uint32_t peer, uint32_t arrival)
 {
 	epd_order_work_before_block_flag();
 	((volatile uint8_t *)moe_ll_block_get()->arrivals)[peer] = (uint8_t)arrival;
-}
-
-/* By a whole wave, between rounds of polling. Returns how long it has waited, alike in all lanes.
- */
-EPD_DEVICE uint64_t moe_pause_watch(uint64_t *began_ns)
-{
-	uint64_t now;
-
-	epd_pause();
-	now = epd_lanes_shuffle(epd_wave_lanes(), epd_clock_ns(), 0);
-	*began_ns = *began_ns ? *began_ns : now;
-	return now - *began_ns;
 }
 
 /* Tells the members that a source's rows are here, or with which status it was lost. */
@@ -84,70 +83,95 @@ EPD_DEVICE void moe_relay(const struct moe_state *state, uint32_t source, uint32
 	}
 }
 
-/* For a source whose rows went to another member. Returns its arrival, which may not be settled. */
-EPD_DEVICE uint32_t moe_try_relayed(struct moe_state *state, uint32_t source, uint32_t arrival,
-				    bool may_wait, int64_t *wait_ns)
+/* Who is to set `relayed` for a source whose rows went to another member. */
+EPD_DEVICE uint32_t moe_relayer_of(uint32_t source)
 {
-	const struct moe_buffer *buffer = &state->buffer;
-	const uint64_t *signal = &moe_mailbox_of(buffer, source)->relayed[moe_parity()];
-	uint32_t holder = epd_global(buffer->peers)[source].holder, held = moe_arrival_of(holder),
+	uint32_t holder = epd_global(moe_watched()->buffer.peers)[source].holder;
+
+	return moe_arrival_of(holder) & MOE_BY_NODE ? holder : source;
+}
+
+/* For such a source. Returns its arrival, which is not settled if its rows have not come. */
+EPD_DEVICE uint32_t moe_try_relayed(uint32_t source, bool may_wait)
+{
+	uint32_t held = moe_arrival_of(epd_global(moe_watched()->buffer.peers)[source].holder),
 		 found;
 	int status;
 
 	/* A holder that is absent has failed this call already. */
 	if (!(held & MOE_PRESENT))
-		return held ? (uint32_t)MOE_SETTLED : arrival;
-	found = moe_try_signal(state, signal, held & MOE_BY_NODE ? holder : source, moe_number(),
-			       may_wait, held & MOE_BY_NODE ? NULL : wait_ns);
+		return held ? (uint32_t)MOE_SETTLED : moe_arrival_of(source);
+	found = moe_try_signal(
+		moe_watched(),
+		&moe_mailbox_of(&moe_watched()->buffer, source)->relayed[moe_parity()],
+		moe_relayer_of(source), moe_number(), may_wait,
+		held & MOE_BY_NODE ? NULL : moe_watch_get()->wait_ns);
 	if (!(found & MOE_PRESENT))
-		return found ? found : arrival;
-	status = -(int)(uint16_t)epd_word_load(signal, EPD_SCOPE_SYSTEM);
+		return found ? found : moe_arrival_of(source);
+	status = -(int)(uint16_t)epd_word_load(
+		&moe_mailbox_of(&moe_watched()->buffer, source)->relayed[moe_parity()],
+		EPD_SCOPE_SYSTEM);
 	if (!status)
-		return arrival | MOE_SETTLED | (held & MOE_BY_NODE ? MOE_RELAYED : 0);
-	moe_lose(state, source, status, EPD_MASK_NONE);
-	moe_fail_for(state, source, EPD_FAULT_MOE_LOST, moe_number(), 0);
+		return moe_arrival_of(source) | MOE_SETTLED |
+		       (moe_relayer_of(source) != source ? MOE_RELAYED : 0);
+	moe_lose(moe_watched(), source, status, EPD_MASK_NONE);
+	moe_fail_for(moe_watched(), source, EPD_FAULT_MOE_LOST, moe_number(), 0);
 	return MOE_SETTLED;
 }
 
-/* Takes one peer as far as it goes. Returns whether this pass has more to do for it. */
-EPD_DEVICE bool moe_lead_peer(struct moe_state *state, struct moe_watch watch, uint32_t peer,
-			      bool is_second_pass, uint64_t waited_ns)
+EPD_DEVICE bool moe_may_wait(void)
 {
-	const struct moe_buffer *buffer = &state->buffer;
-	bool may_wait = waited_ns > MOE_QUICK_WAIT_NS, is_remote = !moe_heap(buffer, peer);
-	uint32_t arrival = moe_arrival_of(peer), holder = epd_global(buffer->peers)[peer].holder;
+	return moe_watch_get()->waited_ns > MOE_QUICK_WAIT_NS;
+}
 
-	if ((arrival & MOE_SETTLED) || (watch.mapped_only && is_remote))
+/* Looks for a peer's DATA_READY, and passes on what we hold. Returns its arrival, or 0. */
+EPD_DEVICE uint32_t moe_try_source(uint32_t peer)
+{
+	const struct moe_watch *watch = moe_watch_get();
+	uint32_t arrival = moe_try_data_ready(moe_watched(), peer, moe_number(), watch->params_hash,
+					      moe_may_wait(), watch->wait_ns);
+	const struct moe_buffer *buffer = &moe_watched()->buffer;
+
+	if (!arrival || !watch->is_dispatch || moe_heap(buffer, peer))
+		return arrival;
+	if (epd_global(buffer->peers)[peer].holder != moe_rank(buffer))
+		return arrival & MOE_BY_NODE ? arrival & ~MOE_SETTLED : arrival;
+	if (watch->by_node)
+		moe_relay(moe_watched(), peer, arrival);
+	return arrival;
+}
+
+/* Takes one peer as far as it goes. Returns whether this pass has more to do for it. */
+EPD_DEVICE bool moe_lead_peer(uint32_t peer, bool is_second_pass)
+{
+	const struct moe_watch *watch = moe_watch_get();
+	uint32_t arrival = moe_arrival_of(peer);
+
+	if ((arrival & MOE_SETTLED) ||
+	    (watch->mapped_only && !moe_heap(&moe_watched()->buffer, peer)))
 		return false;
-	if (!arrival) {
-		arrival = moe_try_data_ready(state, peer, moe_number(), watch.params_hash, may_wait,
-					     watch.wait_ns);
-		if (!arrival)
-			return true;
-		if (watch.is_dispatch && is_remote && holder != moe_rank(buffer) &&
-		    (arrival & MOE_BY_NODE))
-			arrival &= ~MOE_SETTLED;
-		if (watch.is_dispatch && watch.by_node && is_remote && holder == moe_rank(buffer))
-			moe_relay(state, peer, arrival);
+	if (!arrival && !(arrival = moe_try_source(peer)))
+		return true;
+	if (!(arrival & MOE_SETTLED)) {
+		moe_set_arrival(peer, arrival);
+		arrival = moe_try_relayed(peer, moe_may_wait() && is_second_pass);
 	}
 	if (!(arrival & MOE_SETTLED))
-		arrival = moe_try_relayed(state, peer, arrival, may_wait && is_second_pass,
-					  watch.wait_ns);
-	if (arrival & MOE_SETTLED) {
-		moe_publish_poll_result(buffer, MOE_DATA_READY, peer, moe_number(), arrival);
-		if (watch.wait_ns && waited_ns)
-			watch.wait_ns[peer] += (int64_t)waited_ns;
-	}
+		return is_second_pass;
+	if (watch->publishes)
+		moe_publish_poll_result(&moe_watched()->buffer, MOE_DATA_READY, peer, moe_number(),
+					arrival);
 	moe_set_arrival(peer, arrival);
-	return is_second_pass && !(arrival & MOE_SETTLED);
+	if (watch->wait_ns && watch->waited_ns)
+		epd_global(watch->wait_ns)[peer] += (int64_t)watch->waited_ns;
+	return false;
 }
 
 /* By a whole wave, which has seen our own DATA_READY, and so the lists. */
-EPD_DEVICE void moe_resend(struct moe_state *state, struct moe_lists lists)
+EPD_DEVICE void moe_resend(void)
 {
-	const struct moe_buffer *buffer = &state->buffer;
-
-	MOE_FOR_FROM (first, 0, moe_world(buffer), MOE_WAVE) {
+	MOE_FOR_FROM (first, 0, moe_world(&moe_watched()->buffer), MOE_WAVE) {
+		const struct moe_buffer *buffer = &moe_watched()->buffer;
 		uint32_t peer = first + moe_lane();
 		bool is_due = peer < moe_world(buffer) && !moe_heap(buffer, peer);
 		uint32_t forwarder = is_due ? epd_global(buffer->peers)[peer].forwarder : 0;
@@ -155,31 +179,46 @@ EPD_DEVICE void moe_resend(struct moe_state *state, struct moe_lists lists)
 		is_due = is_due && peer != forwarder && (moe_arrival_of(peer) & MOE_PRESENT) &&
 			 (moe_arrival_of(forwarder) & (MOE_PRESENT | MOE_BY_NODE)) == MOE_PRESENT;
 		if (moe_wave_any(is_due))
-			moe_post_parts(state, {lists, MOE_TOKENS_LIST, 0, MOE_READY_BY_NODE, 1},
-				       is_due ? MOE_POST_RESEND : MOE_POST_NOTHING, peer);
+			moe_post_parts(
+				moe_watched(),
+				{moe_watch_get()->lists, MOE_TOKENS_LIST, 0, MOE_READY_BY_NODE, 1},
+				is_due ? MOE_POST_RESEND : MOE_POST_NOTHING, peer);
 	}
 }
 
-/* By the leader's first wave. */
-EPD_DEVICE_COLD void moe_lead(struct moe_state *state, struct moe_watch watch)
+EPD_DEVICE void moe_pause_leader(void)
 {
-	uint64_t began_ns = 0, waited_ns = 0;
+	struct moe_watch *watch = moe_watch_get();
+	uint64_t now;
 
-	state = epd_global(state);
-	MOE_FOR_FROM (pass, 0, watch.is_dispatch ? 2 : 1, 1) {
+	epd_pause();
+	if (moe_lane() == 0) {
+		now = epd_clock_ns();
+		watch->began_ns = watch->began_ns ? watch->began_ns : now - watch->waited_ns;
+		watch->waited_ns = now - watch->began_ns;
+	}
+	moe_wave_sync();
+}
+
+/* By a block's first wave, which has filled in moe_watch. */
+EPD_DEVICE_COLD void moe_lead(void)
+{
+	const struct moe_watch *watch = moe_watch_get();
+
+	MOE_FOR_FROM (pass, 0, watch->is_dispatch ? 2 : 1, 1) {
 		for (;;) {
 			bool is_pending = false;
 
-			MOE_FOR_LANES (peer, moe_world(&state->buffer))
-				is_pending |= moe_lead_peer(state, watch, peer, pass, waited_ns);
+			MOE_FOR_LANES (peer, moe_world(&moe_watched()->buffer))
+				is_pending |= moe_lead_peer(peer, pass);
 			moe_wave_sync();
 			if (!moe_wave_any(is_pending))
 				break;
-			waited_ns = moe_pause_watch(&began_ns);
+			moe_pause_leader();
 		}
-		if (!pass && watch.is_dispatch && watch.by_node &&
-		    (moe_arrival_of(moe_rank(&state->buffer)) & MOE_PRESENT))
-			moe_resend(state, watch.lists);
+		if (!pass && watch->is_dispatch && watch->by_node &&
+		    (moe_arrival_of(moe_rank(&moe_watched()->buffer)) & MOE_PRESENT))
+			moe_resend();
 	}
 }
 
