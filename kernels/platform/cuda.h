@@ -108,6 +108,16 @@ EPD_DEVICE void epd_lanes_sync(uint64_t lanes)
 	__syncwarp((uint32_t)lanes);
 }
 
+EPD_DEVICE uint32_t epd_wave_sum(uint32_t value)
+{
+	return __reduce_add_sync(UINT32_MAX, value);
+}
+
+EPD_DEVICE uint32_t epd_wave_max(uint32_t value)
+{
+	return __reduce_max_sync(UINT32_MAX, value);
+}
+
 EPD_DEVICE void epd_block_sync(void)
 {
 	__syncthreads();

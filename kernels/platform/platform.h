@@ -13,6 +13,7 @@
  *   epd_thread_x, _threads_x, _block_x, _blocks_x    the same, sooner, in one dimension
  *   epd_lanes_active
  *   epd_lanes_ballot, _shuffle, _shuffle32, _match, _sync    among the lanes in a mask
+ *   epd_wave_sum, epd_wave_max                       of 32 bits, among all lanes of a whole wave
  *   epd_block_sync, epd_block_scratch
  *   epd_block_any                                    a sync that tells whether any thread voted
  *   EPD_SHARED, epd_shared_add, epd_shared_or        a block's variable, and its atomics
@@ -103,6 +104,25 @@ EPD_DEVICE void epd_bulk_store64(epd_any64 *to, int32_t place, int32_t end, uint
 EPD_DEVICE void epd_word_count(uint64_t *word, uint64_t amount)
 {
 	epd_word_add(word, amount, EPD_SCOPE_DEVICE);
+}
+
+EPD_DEVICE uint32_t epd_wave_sum(uint32_t value)
+{
+	EPD_UNROLL
+	for (uint32_t step = 1; step < EPD_WAVE_SIZE; step *= 2)
+		value += epd_lanes_shuffle32(UINT64_MAX, value, epd_lane() ^ step);
+	return value;
+}
+
+EPD_DEVICE uint32_t epd_wave_max(uint32_t value)
+{
+	EPD_UNROLL
+	for (uint32_t step = 1; step < EPD_WAVE_SIZE; step *= 2) {
+		uint32_t other = epd_lanes_shuffle32(UINT64_MAX, value, epd_lane() ^ step);
+
+		value = other > value ? other : value;
+	}
+	return value;
 }
 
 EPD_DEVICE bool epd_block_any(bool vote)

@@ -227,7 +227,7 @@ struct moe_state {
 	struct epd_view second_unrecorded;
 	struct moe_nodes nodes;
 	uint32_t rails[MOE_MOST_RAILS]; /* our forwarders and sources, unless they are more */
-	uint64_t spare_locks[MOE_SPARE_SLOTS];
+	uint64_t spare_locks[MOE_SPARE_SLOTS] EPD_OWN_LINE;
 	uint64_t timeout_intervals; /* intervals in one timeout */
 	struct epd_faults faults;
 	uint64_t send_failed[MOE_HALVES]; /* so the outputs of its receive are to be filled */

@@ -32,10 +32,10 @@ enum moe_phase {
 
 /* The start of a handle. */
 struct moe_ll_handle {
-	uint32_t key;	     /* a digest of all that its layout depends on. Never all ones */
-	uint32_t routing_id; /* the buffer's id plus the number of the call that made it */
-	uint32_t rows;	     /* that the dispatch's output needed; 0 for PADDED */
-	uint32_t unused;
+	uint32_t key;	       /* a digest of all that its layout depends on. Never all ones */
+	uint32_t routing_id;   /* the buffer's id plus the number of the call that made it */
+	uint32_t rows;	       /* that the dispatch's output needed; 0 for PADDED */
+	uint32_t most_records; /* of one source */
 } __attribute__((aligned(16)));
 
 struct moe_source {
@@ -69,15 +69,17 @@ struct moe_handle_parts {
 
 /*
  * How waves share the token slots or records of all sources. Each source gets `per_source` work
- * slices, and slice i handles parts i, i + per_source, ... of that source's rows. So a wave finds
- * its work without the other sources' counts.
+ * slices, and slice i handles tasks i, i + per_source, ... of that source. So a wave finds its work
+ * without the other sources' counts. A task's number is
+ *
+ *   | the slot or record | which of the token's rows here | which part of those rows |
  */
 struct moe_work_slices {
 	struct moe_divisor by_ranks;
 	uint32_t count;
-	uint32_t waves; /* that take part */
 	uint32_t per_source;
-	uint32_t part_shift; /* a row has 1 << this many parts */
+	uint32_t part_shift;  /* a row has 1 << this many parts */
+	uint32_t token_shift; /* and a token 1 << this many tasks */
 	uint32_t part_bytes;
 };
 
@@ -89,7 +91,7 @@ struct moe_ll {
 	uint32_t key;
 	uint32_t phases;
 	uint32_t which;
-	uint32_t items; /* into which the send is cut. No more than the blocks */
+	uint32_t items; /* the most into which the send is cut. No more than the blocks */
 	uint32_t tokens;
 	uint32_t local_experts;
 	uint32_t slot_bytes;
@@ -170,10 +172,13 @@ struct moe_ll_combine_args {
 	uint8_t type;
 	uint8_t merges;	      /* a rank returns one row for a token */
 	uint8_t sums_by_node; /* and the job has several nodes */
+	uint8_t sorts;	      /* terms are not summed in the order of their choices */
 	uint8_t nests;	      /* the token's own rank may have partial sums to make */
 	uint8_t zero_copy;    /* queues read x itself, where they can */
 	uint8_t flushes;      /* and must have done so when the receive ends */
 	uint8_t reads_in_place;
+	uint8_t reads_own_rows; /* the receive takes this rank's own rows from x */
+	uint8_t moves_rows;
 	uint8_t biases;
 	uint64_t outbox;
 	uint64_t table;		/* by node: a mask of choices for each slot of the outbox */

@@ -1,7 +1,9 @@
 #include "libclient/moe/ll_call.h"
 
 enum {
-	LEAST_TEAM = 4 /* the lanes that write one WQE */
+	LEAST_TEAM = 4, /* the lanes that write one WQE */
+	MOST_PART_SHIFT = 4,
+	MOST_ROW_SHIFT = 2, /* a token seldom has more than 4 rows on a rank */
 };
 
 int moe_ll_refuse_if(bool is_set, const char *name, const char *needs)
@@ -51,24 +53,26 @@ int moe_ll_complete(const struct epd_moe *moe, struct moe_ll *ll, const void *ha
 	return args_check_array("wait_ns", ll->wait_ns, 0, sizeof(int64_t));
 }
 
-struct moe_work_slices moe_ll_work_slices(const struct epd_moe *moe, uint32_t blocks,
-					  uint32_t row_bytes, uint32_t part_bytes,
-					  uint32_t most_shift)
+struct moe_work_slices moe_ll_work_slices(const struct epd_moe *moe, uint32_t waves,
+					  uint32_t tokens, struct moe_ll_split split)
 {
-	uint32_t ranks = (uint32_t)moe->workspace.job->world, waves = blocks * moe->build.workers;
-	struct moe_work_slices work_slices = {.by_ranks = moe_divisor_of(ranks),
-					      .per_source = waves / ranks ?: 1};
+	uint32_t ranks = (uint32_t)moe->workspace.job->world;
+	struct moe_work_slices slices = {.by_ranks = moe_divisor_of(ranks),
+					 .per_source = waves / ranks ?: 1};
+	uint32_t token_waves = slices.per_source / (tokens ?: 1);
 
-	work_slices.count = work_slices.per_source * ranks;
-	work_slices.waves = (uint32_t)least_of(waves, work_slices.count);
-	while (work_slices.part_shift < most_shift &&
-	       2U << work_slices.part_shift <= work_slices.per_source &&
-	       row_bytes > part_bytes << work_slices.part_shift)
-		work_slices.part_shift++;
-	work_slices.part_bytes =
-		(uint32_t)round_up(ceil_div(row_bytes, 1U << work_slices.part_shift),
-				   (uint64_t)moe->build.wave_size * UNIT_BYTES);
-	return work_slices;
+	slices.count = slices.per_source * ranks;
+	while (split.part_bytes && slices.part_shift < MOST_PART_SHIFT &&
+	       2U << slices.part_shift <= token_waves &&
+	       split.row_bytes > split.part_bytes << slices.part_shift)
+		slices.part_shift++;
+	slices.token_shift = slices.part_shift;
+	while (split.by_row && slices.token_shift < slices.part_shift + MOST_ROW_SHIFT &&
+	       2U << slices.token_shift <= token_waves)
+		slices.token_shift++;
+	slices.part_bytes = (uint32_t)round_up(ceil_div(split.row_bytes, 1U << slices.part_shift),
+					       (uint64_t)moe->build.wave_size * UNIT_BYTES);
+	return slices;
 }
 
 void moe_ll_describe_launch(const struct epd_moe *moe, struct moe_call *call)

@@ -5,10 +5,6 @@
 #include "libclient/moe/arguments.h"
 #include "libclient/moe/call.h"
 
-enum {
-	MOE_MOST_PART_SHIFT = 4
-};
-
 static inline struct moe_divisor moe_divisor_of(uint32_t divisor)
 {
 	return (struct moe_divisor){(1ULL << 63) / divisor + 1};
@@ -24,10 +20,17 @@ int moe_ll_refuse_if(bool is_set, const char *name, const char *needs);
 int moe_ll_complete(const struct epd_moe *moe, struct moe_ll *ll, const void *handle,
 		    uint64_t list_bytes);
 
-/* Shares rows among the worker waves of `blocks`. A row has at most 1 << `most_shift` parts. */
-struct moe_work_slices moe_ll_work_slices(const struct epd_moe *moe, uint32_t blocks,
-					  uint32_t row_bytes, uint32_t part_bytes,
-					  uint32_t most_shift);
+/* How a token's rows on one rank may be divided among waves. */
+struct moe_ll_split {
+	uint32_t row_bytes;
+	uint32_t part_bytes; /* that a wave moves at once; 0 to keep rows whole */
+	bool by_row;	     /* a token's several rows may go to several waves */
+};
+
+/* Divides each token as far as `waves` allow, if other ranks have about as many tokens as this one.
+ */
+struct moe_work_slices moe_ll_work_slices(const struct epd_moe *moe, uint32_t waves,
+					  uint32_t tokens, struct moe_ll_split split);
 
 /* Describes the launch of the send, or of the whole call. `inflight` has the arguments and blocks.
  */

@@ -105,17 +105,27 @@ static void take_arrays(const struct epd_moe_ll_combine_args *given,
 
 /*
  * Peers read x in place only where a failure stops the stream, since a rank that was given up could
- * otherwise read it after its reuse. A queue cannot send weights from x, nor a sum.
+ * otherwise read it after its reuse. A queue cannot send weights from x. This rank's own rows need
+ * no copy if x lasts until the receive, and they go through nothing else on their way.
  */
 static void choose_copies(const struct epd_moe *moe, const struct epd_moe_ll_combine_args *given,
-			  struct moe_ll_combine_args *args)
+			  bool is_whole, struct moe_ll_combine_args *args)
 {
+	bool sums_rows = args->merges && args->ll.layout == EPD_MOE_GROUPED;
+
 	args->sums_by_node = given->sums == EPD_MOE_SUMS_BY_NODE && moe->n_nodes > 1;
 	args->reads_in_place = given->in_place && moe->reads_in_place;
 	args->zero_copy = (given->zero_copy || args->reads_in_place) && !given->has_weights;
 	args->flushes = given->zero_copy && moe->buffer.has_queues;
-	args->nests = args->sums_by_node ||
-		      (args->reads_in_place && args->merges && args->ll.layout == EPD_MOE_GROUPED);
+	args->reads_own_rows = (is_whole || given->zero_copy || args->reads_in_place) &&
+			       !given->has_weights && !given->signals &&
+			       args->wire.format == MOE_FORMAT_BF16;
+	args->sorts =
+		args->sums_by_node || (sums_rows && (args->reads_in_place || args->reads_own_rows));
+	/* The usual kernel can make one partial sum of BF16, which does for this rank's own rows.
+	 */
+	args->nests = args->sorts && (args->sums_by_node || args->reads_in_place ||
+				      given->type != EPD_MOE_TYPE_BF16);
 }
 
 /* Cuts each of `rows` into spans of whole pieces, so that there are about as many as `waves`. */
@@ -139,20 +149,19 @@ static uint32_t share_work(const struct epd_moe *moe, uint32_t blocks,
 	const struct moe_nodes *nodes = &moe->nodes;
 	uint32_t waves = blocks * moe->build.workers,
 		 piece_bytes = moe->build.piece_units * UNIT_BYTES;
-	bool moves_rows =
-		!args->reads_in_place || moe->buffer.has_queues || ll->has_weights || args->signals;
-	/* Other ranks mostly have about as many tokens. Parts then gain nothing, and come late. */
-	bool is_busy = (uint64_t)ll->tokens * ll->params.of[MOE_PARAM_TOPK] > waves;
-	bool has_parts = args->wire.format == MOE_FORMAT_BF16 && !moe->buffer.has_queues &&
-			 !args->reads_in_place && !is_busy;
+	struct moe_ll_split split = {args->row_bytes,
+				     args->merges && ll->layout == EPD_MOE_GROUPED ? piece_bytes / 2
+										   : piece_bytes,
+				     !args->merges};
 
-	ll->items = moves_rows ? blocks : 1;
+	/* One wave has to encode a row, or to list its put. */
+	if (args->wire.format != MOE_FORMAT_BF16 || moe->buffer.has_queues || args->reads_in_place)
+		split.part_bytes = 0;
+	args->moves_rows =
+		!args->reads_in_place || moe->buffer.has_queues || ll->has_weights || args->signals;
+	ll->items = args->moves_rows ? blocks : 1;
 	ll->work_slices = moe_ll_work_slices(
-		moe, blocks, args->row_bytes,
-		args->merges && ll->layout == EPD_MOE_GROUPED ? piece_bytes / 2 : piece_bytes,
-		has_parts ? MOE_MOST_PART_SHIFT : 0);
-	if (!moves_rows)
-		ll->work_slices.waves = 0;
+		moe, blocks * (moe->build.threads / moe->build.wave_size), ll->tokens, split);
 	args->sums = sum_parts_of(moe, args, ll->tokens, waves, TOKEN_SUM_HELD);
 	if (ll->by_node) {
 		uint32_t outside = (uint32_t)moe->workspace.job->world - nodes->size;
@@ -165,8 +174,9 @@ static uint32_t share_work(const struct epd_moe *moe, uint32_t blocks,
 			waves, PARTIAL_SUM_HELD);
 		args->node_items = args->sources ? blocks : 1;
 	}
-	return moves_rows ? blocks
-			  : (uint32_t)least_of(blocks, (uint64_t)ll->tokens * args->sums.parts + 1);
+	return args->moves_rows
+		       ? blocks
+		       : (uint32_t)least_of(blocks, (uint64_t)ll->tokens * args->sums.parts + 1);
 }
 
 static int prepare(struct epd_moe *moe, const void *caller_args, struct moe_call *call)
@@ -183,7 +193,7 @@ static int prepare(struct epd_moe *moe, const void *caller_args, struct moe_call
 	TRY(check_unused(&given, args));
 	TRY(moe_check_row_count(given.rows));
 	take_arrays(&given, args);
-	choose_copies(moe, &given, args);
+	choose_copies(moe, &given, call->is_whole, args);
 	is_exact = args->wire.format == MOE_FORMAT_BF16;
 	args->rows = args->ll.layout == EPD_MOE_PADDED
 			     ? args->ll.local_experts * ranks * given.shape.token_cap

@@ -160,9 +160,10 @@ static void share_work(const struct epd_moe *moe, struct moe_ll_dispatch_args *a
 		ll->tokens ?: 1);
 	args->mask_words = (uint32_t)ceil_div(args->round_tokens, MOE_MASK_TOKENS);
 	args->by_topk = moe_divisor_of(topk);
-	ll->work_slices =
-		moe_ll_work_slices(moe, moe->ll_blocks, args->row.row_bytes,
-				   moe->build.piece_units * UNIT_BYTES, MOE_MOST_PART_SHIFT);
+	ll->work_slices = moe_ll_work_slices(
+		moe, moe->ll_blocks * moe->build.workers, ll->tokens,
+		(struct moe_ll_split){args->row.row_bytes, moe->build.piece_units * UNIT_BYTES,
+				      ll->layout != EPD_MOE_PLAIN});
 }
 
 /* Filling the handle's key is enough to make a combine reject it. */

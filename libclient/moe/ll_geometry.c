@@ -222,6 +222,11 @@ static int add_combine(const struct moe_space *space, const struct epd_moe_ll_co
 
 	TRY(moe_shape_ll_combine(given, ranks, space->shrink, &args));
 	need = combine_need(space, &args, least_outbox(&args.ll, ranks, 0));
+	/* With shrink the outbox is one segment, and so may be as large as a PADDED call makes
+	 * that. */
+	if (node_size < ranks && space->shrink && args.merges)
+		need.outbox = most_of(need.outbox, need.inbox * least_of(given->shape.topk,
+									 args.ll.local_experts));
 	if (node_size < ranks && !space->shrink)
 		need.outbox = most_of(need.outbox, HINTED_SKEW * (need.inbox - need.inbox / ranks));
 	*bytes = most_of(*bytes, moe_bytes_for(space, need));

@@ -37,9 +37,11 @@ constexpr uint64_t MOE_LAUNCH_FIELD = (1 << MOE_LAUNCH_FIELD_BITS) - 1;
 
 struct moe_ll_block {
 	uint64_t launch;		     /* the word, as this block's ticket found it */
+	uint32_t items;			     /* of the send */
 	uint32_t item;			     /* to work on next, or MOE_NONE */
 	bool is_last;			     /* it has finished the send's last item */
 	bool refuses;			     /* the send is incomplete, so peers must not take it */
+	bool has_lost;			     /* some peer was lost when the block started */
 	uint8_t arrivals[EPD_MOE_MAX_RANKS]; /* moe_arrival bits of each peer's DATA_READY */
 };
 MOE_SHARED(moe_ll_block)
@@ -59,7 +61,8 @@ EPD_DEVICE uint32_t moe_ticket(void)
 	return epd_uniform((uint32_t)(moe_ll_block_get()->launch & MOE_LAUNCH_FIELD));
 }
 
-/* Counts from the last ticket, whose block has the least to send. */
+/* The order in which blocks get the receive's work: from the last ticket, which has least to send.
+ */
 EPD_DEVICE uint32_t moe_receiver(void)
 {
 	return epd_blocks_x() - 1 - moe_ticket();
@@ -116,7 +119,7 @@ EPD_DEVICE void moe_prepare_next_launch(const struct moe_ll *ll, struct moe_prog
 }
 
 /* By one thread. */
-EPD_DEVICE void moe_take_ticket(const struct moe_ll *ll)
+EPD_DEVICE void moe_take_ticket(const struct moe_ll *ll, uint32_t items)
 {
 	struct moe_state *state = epd_global(ll->buffer.state);
 	struct moe_ll_block *block = moe_ll_block_get();
@@ -127,8 +130,9 @@ EPD_DEVICE void moe_take_ticket(const struct moe_ll *ll)
 
 	moe_note_call(&ll->buffer, progress, moe_number_of(progress, ll->which));
 	block->launch = launch;
-	block->item = ticket + moe_stolen(launch) < ll->items ? ticket : MOE_NONE;
-	block->is_last = block->refuses = false;
+	block->items = items;
+	block->item = ticket + moe_stolen(launch) < items ? ticket : MOE_NONE;
+	block->is_last = block->refuses = block->has_lost = false;
 	if (ticket == epd_blocks_x() - 1)
 		moe_prepare_next_launch(ll, progress, launch);
 }
@@ -147,6 +151,8 @@ EPD_DEVICE bool moe_judge_look(const struct moe_ll *ll, uint32_t peer, struct mo
 
 	if (is_free || is_ready)
 		epd_order_flag_before_data();
+	if (look.lost)
+		moe_ll_block_get()->has_lost = true;
 	if (peer < MOE_HEAPS_KEPT)
 		moe_heaps_get()->of[peer] = look.heap;
 	moe_call_state_get()->peers[peer] =
@@ -178,9 +184,18 @@ EPD_DEVICE_COLD void moe_wait_all_free(struct moe_state *state)
 	}
 }
 
+/* By one thread: fetches what posting will read, each load of which would wait for the last. */
+EPD_DEVICE void moe_prefetch_queues(const struct moe_buffer *buffer)
+{
+	epd_prefetch(buffer->view.queues, moe_world(buffer) * (uint32_t)sizeof(struct epd_queue));
+	epd_prefetch(&buffer->state->buffer,
+		     offsetof(struct moe_state, spare_locks) - offsetof(struct moe_state, buffer));
+	epd_prefetch(buffer->peers, moe_world(buffer) * (uint32_t)sizeof(struct moe_peer));
+}
+
 /*
  * Syncs the block, and returns false if the call is out of order. meanwhile() is for work that
- * needs no ticket, and runs during the first round trip to memory.
+ * needs no ticket. It runs during the first round trip to memory, and returns the send's items.
  */
 template <typename Work> EPD_DEVICE bool moe_ll_open(const struct moe_ll *ll, Work meanwhile)
 {
@@ -190,9 +205,12 @@ template <typename Work> EPD_DEVICE bool moe_ll_open(const struct moe_ll *ll, Wo
 
 	if (epd_thread_x() < moe_world(buffer))
 		look = moe_look_at(buffer, epd_thread_x(), MOE_BUFFER_FREE);
-	meanwhile();
+	if (buffer->has_queues && epd_block_x() == 0 && epd_thread_x() == MOE_THREADS / 4)
+		moe_prefetch_queues(buffer);
+	uint32_t items = meanwhile();
+
 	if (epd_thread_x() == MOE_THREADS - 1)
-		moe_take_ticket(ll);
+		moe_take_ticket(ll, items);
 	epd_block_sync();
 	if (__builtin_expect(!moe_number(), 0)) {
 		if (moe_ticket() == 0 && epd_thread_x() == 0)
@@ -214,13 +232,15 @@ template <typename Work> EPD_DEVICE bool moe_ll_open(const struct moe_ll *ll, Wo
 /* By one thread, which has just read `launch`. Returns an item that no block has, or MOE_NONE. */
 EPD_DEVICE uint32_t moe_steal_item(const struct moe_ll *ll, uint64_t launch)
 {
+	uint32_t items = moe_ll_block_get()->items;
+
 	while (moe_launches(launch) == moe_launches(moe_ll_block_get()->launch) &&
-	       (launch & MOE_LAUNCH_FIELD) + moe_stolen(launch) < ll->items) {
+	       (launch & MOE_LAUNCH_FIELD) + moe_stolen(launch) < items) {
 		uint64_t found = epd_word_cas(&ll->buffer.state->launch, launch,
 					      launch + MOE_LAUNCH_FIELD + 1, EPD_SCOPE_DEVICE);
 
 		if (found == launch)
-			return ll->items - 1 - moe_stolen(launch);
+			return items - 1 - moe_stolen(launch);
 		launch = found;
 	}
 	return MOE_NONE;
@@ -233,9 +253,9 @@ EPD_DEVICE void moe_end_item(const struct moe_ll *ll)
 	struct moe_ll_block *block = moe_ll_block_get();
 	uint64_t launch = epd_word_load(&ll->buffer.state->launch, EPD_SCOPE_DEVICE);
 	uint64_t done = moe_count_done(&moe_launch_counts_of(ll)->items_done,
-				       block->refuses ? 1 + ONE_REFUSAL : 1, ll->items);
+				       block->refuses ? 1 + ONE_REFUSAL : 1, block->items);
 
-	block->is_last = (uint32_t)done == ll->items;
+	block->is_last = (uint32_t)done == block->items;
 	block->refuses = done >= ONE_REFUSAL;
 	block->item = moe_steal_item(ll, launch);
 }
@@ -251,7 +271,7 @@ template <typename Work> EPD_DEVICE bool moe_send_items(const struct moe_ll *ll,
 		if (!block->refuses)
 			work(epd_uniform(block->item));
 		epd_block_sync();
-		if (ll->items == 1)
+		if (block->items == 1)
 			return true;
 		if (epd_thread_x() == 0)
 			moe_end_item(ll);

@@ -44,7 +44,7 @@ EPD_DEVICE bool moe_combine_send(const struct moe_ll_combine_args *args, struct 
 	bool by_node = false;
 	bool posts = moe_send_items(ll, [&](uint32_t item) {
 		if (__builtin_expect(moe_handle_fits(args, head), 1))
-			moe_combine_item<GENERAL>(args, item, head.routing_id);
+			moe_combine_item<GENERAL>(args, item, head);
 		else if (epd_thread_x() == 0)
 			moe_refuse_handle(args, head);
 	});
@@ -69,6 +69,8 @@ EPD_DEVICE void moe_combine_receive(const struct moe_ll_combine_args *args,
 	const struct moe_ll *ll = &args->ll;
 	uint32_t worker = moe_worker(moe_receiver(), epd_blocks_x());
 
+	if (args->reads_own_rows && !ll->has_leader && moe_wave() == 0)
+		moe_skip_own_signal(ll);
 	if (moe_wave() == 0) {
 		moe_watch_peers(ll, false, false);
 		if (moe_ticket() == 0)
@@ -111,7 +113,7 @@ template <bool GENERAL> EPD_DEVICE void moe_combine(const struct moe_ll_combine_
 	struct moe_ll_handle head = *epd_global(ll->handle.head);
 	bool has_posted;
 
-	if (!moe_ll_open(ll, [] {}))
+	if (!moe_ll_open(ll, [&] { return moe_combine_items(args, head); }))
 		return;
 	has_posted = (ll->phases & MOE_SENDS) && moe_combine_send<GENERAL>(args, head);
 	if (ll->phases & MOE_RECEIVES)

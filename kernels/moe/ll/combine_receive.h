@@ -37,9 +37,7 @@ EPD_DEVICE void moe_note_choice(const struct moe_ll_combine_args *args, uint32_t
 		rank = MOE_NONE;
 	if (GENERAL && args->sums_by_node && rank != MOE_NONE)
 		summing->nodes[k] = epd_global(ll->buffer.peers)[rank].sum_node;
-	/* Our own rows in place are complete before the call. */
-	if (rank != MOE_NONE &&
-	    !(args->reads_in_place && !ll->has_weights && rank == moe_rank(&ll->buffer)) &&
+	if (rank != MOE_NONE && !(args->reads_own_rows && rank == moe_rank(&ll->buffer)) &&
 	    !(moe_await(rank) & MOE_PRESENT))
 		rank = MOE_NONE;
 	summing->choices[k] = choice;
@@ -144,7 +142,8 @@ EPD_DEVICE struct moe_term moe_term_of(const struct moe_ll_combine_args *args, u
 			: 0;
 	const char *slot =
 		moe_own_half() + moe_return_slot(args, rank, moe_rank(buffer), token, top, earlier);
-	bool is_in_place = args->reads_in_place && moe_heap(buffer, rank);
+	bool is_in_place = args->reads_in_place ? moe_heap(buffer, rank) != NULL
+						: args->reads_own_rows && rank == moe_rank(buffer);
 	struct moe_term term = {slot + args->row_at, 1, 0};
 
 	if (ll->has_weights && is_first_span)
@@ -182,12 +181,39 @@ EPD_DEVICE void moe_list_term(const struct moe_ll_combine_args *args, uint32_t t
 		epd_global(ll->out_weights)[token * moe_topk(ll) + k] = 0;
 	if (ll->layout == EPD_MOE_PADDED)
 		term.weight = epd_float_of(summing->nodes[k]);
-	if (GENERAL && args->nests) {
+	if (args->sorts) {
 		place = 0;
 		MOE_FOR_FROM (other, 0, moe_topk(ll), 1)
 			place += summing->keys[other] < summing->keys[k];
 	}
 	summing->terms[args->biases + place] = term;
+}
+
+/*
+ * By a whole wave, where this rank's own rows are the only partial sum that it can have to make.
+ * Returns false, and sums nothing, if the token has fewer than two of them.
+ */
+EPD_DEVICE bool moe_sum_with_own_rows(const struct moe_ll_combine_args *args, char *to,
+				      struct moe_span units)
+{
+	constexpr uint32_t WAYS = 8, HELD = MOE_HELD / WAYS;
+	const struct moe_ll *ll = &args->ll;
+	const struct moe_summing *summing = moe_summing_get();
+	uint32_t own = moe_choices_where(
+		ll, [&](uint32_t k) { return summing->ranks[k] == moe_rank(&ll->buffer); });
+	uint32_t count = args->biases + moe_topk(ll), first_key, before;
+
+	if (!(own & (own - 1)))
+		return false;
+	first_key = summing->keys[epd_lowest_bit(own)];
+	before = epd_count_bits(
+		moe_choices_where(ll, [&](uint32_t k) { return summing->keys[k] < first_key; }));
+	MOE_FOR_FROM (first, units.first, units.end, HELD * MOE_WAVE)
+		moe_wave_sum<WAYS, HELD, true>(
+			to, count, {first, units.end},
+			[&](uint32_t n) { return moe_addend_of(n, count); },
+			{(uint16_t)(args->biases + before), (uint16_t)epd_count_bits(own)});
+	return true;
 }
 
 /* By a whole wave. */
@@ -219,6 +245,9 @@ EPD_DEVICE void moe_sum_token(const struct moe_ll_combine_args *args, struct moe
 		has_steps |=
 			summing->terms[n].steps &&
 			summing->terms[n].steps != (MOE_IS_PARTIAL | MOE_ENDS_RANK | MOE_ENDS_NODE);
+	if (!GENERAL && args->sorts &&
+	    moe_sum_with_own_rows(args, epd_global(ll->out) + offset, task.units))
+		return;
 	moe_sum_span<GENERAL, 8>(args, epd_global(ll->out) + offset, args->biases + moe_topk(ll),
 				 task.units, !(GENERAL && moe_wave_any(has_steps)));
 }

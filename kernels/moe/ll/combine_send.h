@@ -204,10 +204,11 @@ EPD_DEVICE void moe_return_group(const struct moe_ll_combine_args *args, struct 
 		moe_queue_row<GENERAL>(args, task.peer, {to, slot, bytes});
 }
 
-/* How far a wave has come. By source it counts slices and parts, and by expert experts and rows. */
+/* How far a wave has come. By source it counts slices and tasks, and by expert experts and rows. */
 struct moe_return_cursor {
 	uint32_t outer;
 	uint32_t inner;
+	uint32_t last; /* by source, once `inner` is not 0: the source's last record to look at */
 };
 
 /*
@@ -233,34 +234,52 @@ EPD_DEVICE void moe_fill_table(const struct moe_ll_combine_args *args, uint32_t 
 		table[token] = token + 1 == end ? mask : 0;
 }
 
+/* The work slices that have a task. By node, one more record ends each source's table. */
+EPD_DEVICE uint32_t moe_busy_slices(const struct moe_ll *ll, struct moe_ll_handle head)
+{
+	uint32_t tasks = (moe_min(head.most_records, moe_cap(ll)) + ll->by_node)
+			 << ll->work_slices.token_shift;
+
+	return moe_min(tasks, ll->work_slices.per_source) * moe_world(&ll->buffer);
+}
+
 /* By a whole wave. The record is loaded beside its source's count, and not after it. */
 template <bool GENERAL>
-EPD_DEVICE bool moe_next_by_source(const struct moe_ll_combine_args *args,
+EPD_DEVICE bool moe_next_by_source(const struct moe_ll_combine_args *args, uint32_t slices,
 				   struct moe_return_cursor *cursor, struct moe_returning *task)
 {
 	const struct moe_ll *ll = &args->ll;
 
 	EPD_ROLLED
-	for (; cursor->outer < ll->work_slices.count;
-	     *cursor = {cursor->outer + ll->work_slices.waves, 0}) {
+	for (; cursor->outer < slices;
+	     *cursor = {cursor->outer + moe_ll_block_get()->items * MOE_WAVES, 0, 0}) {
 		struct moe_work_slice work_slice = moe_work_slice_at(ll, cursor->outer);
-		uint32_t peer = work_slice.source, part = work_slice.part + cursor->inner,
-			 nth = part >> ll->work_slices.part_shift;
+		uint32_t peer = work_slice.source, number = work_slice.task + cursor->inner,
+			 nth = number >> ll->work_slices.token_shift;
+
+		if (cursor->inner && nth > cursor->last)
+			continue;
 		const uint32_t *record =
 			moe_record_at(ll, peer * moe_cap(ll) + moe_min(nth, moe_cap(ll) - 1));
 		struct moe_source source = epd_global(ll->handle.sources)[peer];
+		uint32_t token = record[MOE_RECORD_TOKEN], mask = record[MOE_RECORD_MASK];
 
-		*task = {record + MOE_RECORD_ROWS, peer,
-			 record[MOE_RECORD_TOKEN], record[MOE_RECORD_MASK],
-			 record[MOE_RECORD_MASK],  moe_bytes_of_part(ll, part, args->row_bytes)};
-		if (source.records > moe_cap(ll) || moe_absent(peer))
+		if (source.records > moe_cap(ll) || moe_absent(peer) ||
+		    (args->reads_own_rows && peer == moe_rank(&ll->buffer)))
 			continue;
 		if (GENERAL && ll->by_node && !moe_heap(&ll->buffer, peer) && nth <= source.records)
 			moe_fill_table(args, peer, nth, source);
-		if (nth < source.records) {
-			cursor->inner += ll->work_slices.per_source;
-			return true;
-		}
+		if (nth >= source.records)
+			continue;
+		*task = {record + MOE_RECORD_ROWS,
+			 peer,
+			 token,
+			 mask,
+			 moe_choices_of_task(ll, number, mask),
+			 moe_bytes_of_task(ll, number, args->row_bytes)};
+		*cursor = {cursor->outer, cursor->inner + ll->work_slices.per_source,
+			   source.records - !ll->by_node};
+		return true;
 	}
 	return false;
 }
@@ -321,7 +340,7 @@ EPD_DEVICE bool moe_next_by_expert(const struct moe_ll_combine_args *args,
 		return false;
 	}
 	moe_wave_sync();
-	cursor->inner += ll->work_slices.waves;
+	cursor->inner += moe_ll_block_get()->items * MOE_WAVES;
 	*task = {record + MOE_RECORD_ROWS,
 		 peer,
 		 record[MOE_RECORD_TOKEN],
@@ -331,17 +350,18 @@ EPD_DEVICE bool moe_next_by_expert(const struct moe_ll_combine_args *args,
 	return true;
 }
 
-/* By a worker wave. */
+/* By a whole wave, which is number `worker` of the send's. */
 template <bool GENERAL>
-EPD_DEVICE void moe_return_rows(const struct moe_ll_combine_args *args, uint32_t worker)
+EPD_DEVICE void moe_return_rows(const struct moe_ll_combine_args *args, uint32_t worker,
+				uint32_t slices)
 {
 	bool by_expert = GENERAL && args->signals;
-	struct moe_return_cursor cursor = {by_expert ? 0 : worker, by_expert ? worker : 0};
+	struct moe_return_cursor cursor = {by_expert ? 0 : worker, by_expert ? worker : 0, 0};
 	struct moe_returning task;
 
 	EPD_ROLLED
 	while (by_expert ? moe_next_by_expert(args, &cursor, &task)
-			 : moe_next_by_source<GENERAL>(args, &cursor, &task)) {
+			 : moe_next_by_source<GENERAL>(args, slices, &cursor, &task)) {
 		uint32_t left =
 			epd_uniform(task.chosen & (uint32_t)epd_low_bits(moe_topk(&args->ll)));
 
@@ -383,17 +403,29 @@ EPD_DEVICE void moe_write_combine_controls(const struct moe_ll_combine_args *arg
 	}
 }
 
-/* Item 0 also has the control messages. It is the only one if no rows have to be moved. */
+/* With few rows, few blocks get an item, and the others can start on the receive. */
+EPD_DEVICE uint32_t moe_combine_items(const struct moe_ll_combine_args *args,
+				      struct moe_ll_handle head)
+{
+	constexpr uint32_t LEAST_ITEM_SLICES = MOE_WAVES > 4 ? 4 : 1;
+	const struct moe_ll *ll = &args->ll;
+
+	return args->signals
+		       ? ll->items
+		       : moe_min(ll->items, moe_busy_slices(ll, head) / LEAST_ITEM_SLICES + 1);
+}
+
+/* The first wave of item 0 has the control messages, and is the last to get rows. */
 template <bool GENERAL>
 EPD_DEVICE void moe_combine_item(const struct moe_ll_combine_args *args, uint32_t item,
-				 uint32_t routing_id)
+				 struct moe_ll_handle head)
 {
-	uint32_t worker = moe_worker(item, args->ll.items);
-
 	if (item == 0)
-		moe_write_combine_controls(args, routing_id);
-	if (worker < args->ll.work_slices.waves)
-		moe_return_rows<GENERAL>(args, worker);
+		moe_write_combine_controls(args, head.routing_id);
+	if (args->moves_rows)
+		moe_return_rows<GENERAL>(
+			args, (MOE_WAVES - moe_wave()) * moe_ll_block_get()->items - 1 - item,
+			moe_busy_slices(&args->ll, head));
 }
 
 #endif

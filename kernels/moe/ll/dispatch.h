@@ -22,7 +22,8 @@ EPD_DEVICE void moe_acquire_rows(const struct moe_buffer *buffer)
 EPD_DEVICE void moe_dispatch_receive(const struct moe_ll_dispatch_args *args)
 {
 	const struct moe_ll *ll = &args->ll;
-	uint32_t worker = moe_worker(moe_receiver(), epd_blocks_x());
+	/* The first work slice has our own first token, which a lone sender need not wait for. */
+	uint32_t worker = moe_worker(moe_ticket() ? moe_receiver() + 1 : 0, epd_blocks_x());
 
 	if (moe_wave() == 0) {
 		moe_watch_peers(ll, true, false);
@@ -41,13 +42,15 @@ MOE_KERNEL(moe_ll_dispatch, struct moe_ll_dispatch_args)
 	const struct moe_ll *ll = &args.ll;
 	int64_t first_index = -1;
 	auto prepare = [&] {
+		first_index = moe_first_index(&args);
 		if (epd_thread_x() == 0)
 			moe_dispatching_get()->has_starts = false;
-		if (!ll->items)
-			return;
-		moe_prefetch_inputs(&args);
-		first_index = moe_first_index(&args);
-		moe_clear_keys(&args);
+		/* The last wave has the ticket to take. */
+		if (ll->items && (MOE_WAVES == 1 || moe_wave() < MOE_WORKERS)) {
+			moe_prefetch_inputs(&args);
+			moe_clear_keys(&args);
+		}
+		return ll->items;
 	};
 
 	if (!moe_ll_open(ll, prepare))
@@ -60,6 +63,8 @@ MOE_KERNEL(moe_ll_dispatch, struct moe_ll_dispatch_args)
 				       (uint32_t)(sizeof(struct moe_header) +
 						  ll->local_experts * sizeof(moe_word)),
 				       moe_ready_bits(ll, ll->by_node));
+		if ((ll->phases & MOE_RECEIVES) && !ll->has_leader && !moe_ll_block_get()->refuses)
+			moe_skip_own_signal(ll);
 	}
 	if (ll->phases & MOE_RECEIVES)
 		moe_dispatch_receive(&args);

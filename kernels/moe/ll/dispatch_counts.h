@@ -31,7 +31,7 @@ EPD_DEVICE uint32_t moe_tokens_below(const struct moe_ll *ll, uint32_t end, uint
 
 	MOE_FOR_LANES (source, end)
 		count += moe_tokens_from(ll, source, local);
-	return moe_last_lanes(moe_wave_prefix(count));
+	return epd_wave_sum(count);
 }
 
 EPD_DEVICE uint32_t moe_aligned(const struct moe_ll_dispatch_args *args, uint32_t count)
@@ -142,7 +142,7 @@ EPD_DEVICE void moe_report_sources(const struct moe_ll_dispatch_args *args)
 {
 	const struct moe_ll *ll = &args->ll;
 	const struct moe_buffer *buffer = &ll->buffer;
-	uint32_t total = 0, rows;
+	uint32_t total = 0, most_records = 0, rows;
 
 	MOE_FOR_FROM (first, 0, moe_world(buffer), MOE_WAVE) {
 		uint32_t source = first + moe_lane();
@@ -156,6 +156,7 @@ EPD_DEVICE void moe_report_sources(const struct moe_ll_dispatch_args *args)
 			sent = {moe_min(header->slots, moe_cap(ll)),
 				moe_min(header->tokens, moe_cap(ll))};
 			count = moe_min(header->tokens_sent, moe_cap(ll));
+			most_records = moe_max(most_records, sent.records);
 		}
 		end = total + moe_wave_prefix(count);
 		total = moe_last_lanes(end);
@@ -175,9 +176,10 @@ EPD_DEVICE void moe_report_sources(const struct moe_ll_dispatch_args *args)
 	rows = ll->layout == EPD_MOE_GROUPED ? moe_receiving_get()->starts[ll->local_experts]
 	       : ll->layout == EPD_MOE_PLAIN ? total
 					     : 0;
+	most_records = epd_wave_max(most_records);
 	if (moe_lane())
 		return;
-	*epd_global(ll->handle.head) = {ll->key, moe_routing_id(buffer), rows, 0};
+	*epd_global(ll->handle.head) = {ll->key, moe_routing_id(buffer), rows, most_records};
 	if (rows > args->rows)
 		moe_fault(buffer->state, EPD_ERR_RANGE, EPD_FAULT_MOE_ROWS, moe_rank(buffer), 0,
 			  rows, args->rows);

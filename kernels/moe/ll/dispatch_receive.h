@@ -35,11 +35,16 @@ struct moe_arriving {
 	uint32_t targets; /* those of them that get a copy of the row */
 };
 
-/* By a whole wave: finds the row of each target, or MOE_NONE if the output has no room for it. */
-EPD_DEVICE void moe_place_rows(const struct moe_ll_dispatch_args *args, struct moe_arriving token)
+/*
+ * By a whole wave: finds the row of each target, or MOE_NONE if the output has no room for it. The
+ * first part's wave also notes it in the handle and in `source_tokens`.
+ */
+EPD_DEVICE void moe_place_rows(const struct moe_ll_dispatch_args *args, struct moe_arriving token,
+			       bool takes_notes)
 {
 	const struct moe_ll *ll = &args->ll;
 	struct moe_slot_state *state = moe_slot_state_get();
+	uint32_t group_rows = moe_world(&ll->buffer) * moe_cap(ll);
 
 	EPD_ROLLED
 	for (uint32_t left = token.targets; left; left &= left - 1) {
@@ -49,14 +54,24 @@ EPD_DEVICE void moe_place_rows(const struct moe_ll_dispatch_args *args, struct m
 		uint32_t place =
 			moe_min(moe_tokens_below(ll, token.source, local) +
 					moe_position_in(state->extras[MOE_EXTRA_CHOICES + k]),
-				moe_world(&ll->buffer) * moe_cap(ll) - 1);
+				group_rows - 1);
 		uint32_t row =
 			place + (ll->layout == EPD_MOE_PLAIN ? 0 : moe_group_start(ll, local));
 
-		if (moe_lane() == 0) {
-			state->places[k] = place;
-			state->rows[k] = row < args->rows ? row : MOE_NONE;
-		}
+		if (moe_lane())
+			continue;
+		row = row < args->rows ? row : MOE_NONE;
+		state->places[k] = place;
+		state->rows[k] = row;
+		if (!takes_notes)
+			continue;
+		moe_record_at(ll, token.record)[MOE_RECORD_ROWS + k] = row;
+		if (args->source_tokens && row != MOE_NONE)
+			epd_global(args->source_tokens)[row] =
+				(int32_t)moe_min(state->extras[MOE_EXTRA_TOKEN], moe_cap(ll) - 1);
+		if (ll->layout != EPD_MOE_PLAIN)
+			epd_global(ll->handle.origins)[local * group_rows + place] = {token.record,
+										      k};
 	}
 	moe_wave_sync();
 }
@@ -119,7 +134,7 @@ EPD_DEVICE void moe_copy_part(const struct moe_ll_dispatch_args *args, struct mo
 		auto piece = moe_piece_load<Unit, MOE_HELD>(token.slot, unit, end);
 
 		if (unit == first)
-			moe_place_rows(args, token);
+			moe_place_rows(args, token, !first);
 		moe_piece_await(&piece);
 		EPD_ROLLED
 		for (uint32_t left = token.targets; left; left &= left - 1) {
@@ -157,13 +172,13 @@ EPD_DEVICE void moe_write_choice(const struct moe_ll_dispatch_args *args, uint32
 		epd_global((int64_t *)args->out_idx)[at] = (int32_t)index;
 }
 
-/* By a whole wave: returns the token's line of `token_rows`, with its first two words written. */
+/* By a whole wave: returns the choices' part of the token's line in `token_rows`. */
 EPD_DEVICE int32_t *moe_token_line(const struct moe_ll_dispatch_args *args,
 				   struct moe_arriving token, uint32_t number)
 {
 	const struct moe_ll *ll = &args->ll;
 	const struct moe_slot_state *state = moe_slot_state_get();
-	uint32_t k = epd_lowest_bit(token.mask), place = state->places[k];
+	uint32_t k = epd_lowest_bit(token.targets), place = state->places[k];
 	int32_t *line;
 
 	if (ll->layout == EPD_MOE_GROUPED)
@@ -171,65 +186,67 @@ EPD_DEVICE int32_t *moe_token_line(const struct moe_ll_dispatch_args *args,
 					state->extras[moe_extra_rank_positions(ll) + k],
 				moe_world(&ll->buffer) * moe_cap(ll) - 1);
 	line = epd_global(args->token_rows) + (size_t)place * (2 + moe_topk(ll));
-	MOE_FOR_LANES (word, 2)
-		line[word] = word ? 0 : (int32_t)(token.source * moe_cap(ll) + number);
+	if (moe_lane() == 0 && k == epd_lowest_bit(token.mask)) {
+		line[0] = (int32_t)(token.source * moe_cap(ll) + number);
+		line[1] = 0;
+	}
 	return line + 2;
 }
 
-/* By a whole wave, once the rows are placed: all that the handle and the outputs say of a token. */
+/*
+ * By a whole wave, with PLAIN or GROUPED, once its targets are placed: their weights and indices.
+ * The wave that has the token's first row also has the choices that are no wave's targets.
+ */
 EPD_DEVICE void moe_describe_token(const struct moe_ll_dispatch_args *args,
 				   struct moe_arriving token, uint32_t number)
 {
 	const struct moe_ll *ll = &args->ll;
 	const struct moe_slot_state *state = moe_slot_state_get();
 	int32_t *line = args->token_rows ? moe_token_line(args, token, number) : NULL;
-	bool is_plain = ll->layout == EPD_MOE_PLAIN;
+	bool is_plain = ll->layout == EPD_MOE_PLAIN,
+	     has_first = token.targets & token.mask & -token.mask;
 
 	MOE_FOR_LANES (k, moe_topk(ll)) {
 		bool is_ours = token.mask >> k & 1;
+
+		if (!is_plain && !(is_ours ? token.targets >> k & 1 : has_first))
+			continue;
 		uint32_t row = is_plain	 ? state->rows[epd_lowest_bit(token.mask)]
 			       : is_ours ? state->rows[k]
 					 : MOE_NONE;
 
-		if (ll->layout != EPD_MOE_PADDED)
-			moe_write_choice(args, k, row, is_ours);
+		moe_write_choice(args, k, row, is_ours);
 		if (line)
 			line[k] = is_ours ? (int32_t)row : -1;
-		if (!is_ours)
-			continue;
-		moe_record_at(ll, token.record)[MOE_RECORD_ROWS + k] = row;
-		if (args->source_tokens && row != MOE_NONE && (token.targets >> k & 1))
-			epd_global(args->source_tokens)[row] = (int32_t)number;
-		if (!is_plain)
-			epd_global(
-				ll->handle.origins)[moe_local_expert_of(ll, k) *
-							    moe_world(&ll->buffer) * moe_cap(ll) +
-						    state->places[k]] = {token.record, k};
+		if (is_plain && is_ours)
+			moe_record_at(ll, token.record)[MOE_RECORD_ROWS + k] = row;
 	}
 }
 
 /* By a whole wave, which has the slot's extras in its state. */
-EPD_DEVICE void moe_receive_part(const struct moe_ll_dispatch_args *args, const char *slot,
-				 uint32_t source, uint32_t part)
+EPD_DEVICE void moe_receive_task(const struct moe_ll_dispatch_args *args, const char *slot,
+				 uint32_t source, uint32_t task)
 {
 	const struct moe_ll *ll = &args->ll;
 	uint32_t number = moe_min(moe_slot_state_get()->extras[MOE_EXTRA_TOKEN], moe_cap(ll) - 1);
 	uint32_t mask = moe_choices_where(
 		ll, [&](uint32_t k) { return moe_local_expert_of(ll, k) < ll->local_experts; });
-	struct moe_arriving token = {slot, source,
-				     source * moe_cap(ll) + (part >> ll->work_slices.part_shift),
-				     mask, ll->layout == EPD_MOE_PLAIN ? mask & -mask : mask};
-	struct moe_span bytes = moe_bytes_of_part(ll, part, args->row.row_bytes);
+	struct moe_arriving token = {
+		slot, source, source * moe_cap(ll) + (task >> ll->work_slices.token_shift), mask,
+		moe_choices_of_task(ll, task, ll->layout == EPD_MOE_PLAIN ? mask & -mask : mask)};
+	struct moe_span bytes = moe_bytes_of_task(ll, task, args->row.row_bytes);
 
-	MOE_FOR_LANES (word, bytes.first ? 0 : MOE_RECORD_ROWS)
-		moe_record_at(ll, token.record)[word] = word == MOE_RECORD_TOKEN ? number : mask;
-	if (!mask)
+	if (moe_leads_token(ll, task) && moe_lane() == 0) {
+		moe_record_at(ll, token.record)[MOE_RECORD_TOKEN] = number;
+		moe_record_at(ll, token.record)[MOE_RECORD_MASK] = mask;
+	}
+	if (!token.targets)
 		return;
 	if (args->row.row_bytes % MOE_UNIT)
 		moe_copy_part<uint64_t>(args, token, bytes);
 	else
 		moe_copy_part<struct epd_wide>(args, token, bytes);
-	if (!bytes.first)
+	if (!bytes.first && ll->layout != EPD_MOE_PADDED)
 		moe_describe_token(args, token, number);
 }
 
@@ -249,29 +266,30 @@ EPD_DEVICE void moe_receive_work_slice(const struct moe_ll_dispatch_args *args,
 {
 	const struct moe_ll *ll = &args->ll;
 	uint32_t arrival = epd_uniform(moe_await(work_slice.source)),
-		 shift = ll->work_slices.part_shift;
+		 shift = ll->work_slices.token_shift;
 
 	if (!(arrival & MOE_PRESENT))
 		return;
 	const char *slots = moe_slots_of(ll, work_slice.source, arrival);
 	uint32_t count = *(const moe_word *)&moe_header_from(&ll->buffer, work_slice.source)->slots;
 
-	/* The first slot's extras are loaded beside the count, and not after it. */
+	/*
+	 * Sources mostly have about as many tokens as this rank. So far a GPU loads a first slot's
+	 * extras beside the count, and not after it.
+	 */
 	EPD_ROLLED
-	for (uint32_t part = work_slice.part; part >> shift < moe_cap(ll);) {
-		const char *slot = slots + (size_t)(part >> shift) * ll->slot_bytes;
+	for (uint32_t task = work_slice.task, likely = MOE_WAVES > 2 ? ll->tokens : 0;
+	     task >> shift < likely || task >> shift < moe_min(count, moe_cap(ll));
+	     task += ll->work_slices.per_source, likely = 0) {
+		const char *slot = slots + (size_t)(task >> shift) * ll->slot_bytes;
 
 		moe_wave_sync();
-		MOE_FOR_LANES (word, MOE_WAVE > 1 || part >> shift < count ? args->extra_words : 0)
+		MOE_FOR_LANES (word, args->extra_words)
 			moe_slot_state_get()->extras[word] =
 				((const moe_word *)(slot + args->extras_at))[word];
 		moe_wave_sync();
-		if (part >> shift >= count)
-			break;
-		moe_receive_part(args, slot, work_slice.source, part);
-		part += ll->work_slices.per_source;
-		if (part >> shift >= count)
-			break;
+		if (task >> shift < count)
+			moe_receive_task(args, slot, work_slice.source, task);
 	}
 }
 
@@ -314,9 +332,7 @@ EPD_DEVICE void moe_receive_tokens(const struct moe_ll_dispatch_args *args, uint
 {
 	const struct moe_ll *ll = &args->ll;
 
-	MOE_FOR_FROM (work_slice, worker,
-		      worker < ll->work_slices.waves ? ll->work_slices.count : 0,
-		      ll->work_slices.waves)
+	MOE_FOR_FROM (work_slice, worker, ll->work_slices.count, epd_blocks_x() * MOE_WORKERS)
 		moe_receive_work_slice(args, moe_work_slice_at(ll, work_slice));
 	if (__builtin_expect(args->zero_padding, 0))
 		moe_zero_padding(args, worker);

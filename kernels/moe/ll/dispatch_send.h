@@ -67,7 +67,9 @@ EPD_DEVICE void moe_stage_piece(const struct moe_ll_dispatch_args *args, uint32_
 			       args->row.scale_width);
 }
 
-EPD_DEVICE void moe_stage_tokens(const struct moe_ll_dispatch_args *args, uint32_t first)
+/* By the last `waves` of the block. */
+EPD_DEVICE void moe_stage_tokens(const struct moe_ll_dispatch_args *args, uint32_t first,
+				 uint32_t waves)
 {
 	const struct moe_ll *ll = &args->ll;
 	bool is_wide = args->row.row_bytes % MOE_UNIT == 0;
@@ -75,19 +77,22 @@ EPD_DEVICE void moe_stage_tokens(const struct moe_ll_dispatch_args *args, uint32
 					  : moe_ceil_div(args->row.row_bytes >> (is_wide ? 4 : 3),
 							 MOE_STAGED_HELD * MOE_WAVE);
 
-	moe_for_pieces(args->item_tokens, pieces, [&](uint32_t nth, uint32_t piece) {
-		uint32_t token = first + nth * args->row_items;
+	uint32_t piece = MOE_WAVES - 1 - moe_wave();
 
-		if (token >= ll->tokens)
-			return;
-		if (args->row.casts)
-			moe_cast_piece(&args->row, moe_staged_slot(ll, token),
-				       moe_token_row(args, token), piece, args->global_scale);
-		else if (is_wide)
-			moe_stage_piece<struct epd_wide>(args, token, piece);
-		else
-			moe_stage_piece<uint64_t>(args, token, piece);
-	});
+	MOE_FOR_FROM (token, first, ll->tokens, args->row_items) {
+		EPD_ROLLED
+		for (; piece < pieces; piece += waves) {
+			if (args->row.casts)
+				moe_cast_piece(&args->row, moe_staged_slot(ll, token),
+					       moe_token_row(args, token), piece,
+					       args->global_scale);
+			else if (is_wide)
+				moe_stage_piece<struct epd_wide>(args, token, piece);
+			else
+				moe_stage_piece<uint64_t>(args, token, piece);
+		}
+		piece -= pieces;
+	}
 }
 
 /* With shrink: whether a peer takes copies of our token slots in its heap. */
@@ -157,8 +162,8 @@ EPD_DEVICE void moe_dispatch_item(const struct moe_ll_dispatch_args *args, uint3
 	bool has_rows = item || ll->items == 1;
 	uint32_t first = item ? item - 1 : 0;
 
-	if (has_rows)
-		moe_stage_tokens(args, first);
+	if (has_rows && (item || MOE_WAVES == 1 || moe_wave()))
+		moe_stage_tokens(args, first, item ? MOE_WAVES : MOE_WORKERS);
 	if (item == 0)
 		moe_route(args, first_index);
 	if (__builtin_expect(!ll->buffer.shrink, 1))

@@ -92,13 +92,19 @@ EPD_DEVICE uint32_t moe_node_key(const struct moe_ll *ll, uint32_t rank)
 	return moe_rank_key(ll, moe_world(&ll->buffer)) + epd_global(ll->buffer.peers)[rank].node;
 }
 
-/* Needs no ticket, and a sync before the routing. */
+EPD_DEVICE void moe_clear_masks(const struct moe_ll_dispatch_args *args, uint32_t key)
+{
+	MOE_FOR_FROM (word, 0, args->mask_words, 1)
+		moe_routing_get()->masks[word * args->keys + key] = 0;
+}
+
+/* By the first MOE_WORKERS waves. It needs no ticket, and a sync before the routing. */
 EPD_DEVICE void moe_clear_keys(const struct moe_ll_dispatch_args *args)
 {
-	MOE_FOR_EACH (key, args->keys)
+	MOE_FOR_FROM (key, epd_thread_x(), args->keys, MOE_WORKERS * MOE_WAVE) {
 		moe_routing_get()->counts[key] = 0;
-	MOE_FOR_EACH (word, args->keys * args->mask_words)
-		moe_routing_get()->masks[word] = 0;
+		moe_clear_masks(args, key);
+	}
 }
 
 /* Sets the bit of a round's token number `nth`, and returns whether it was clear. */
@@ -200,8 +206,7 @@ EPD_DEVICE void moe_end_round(const struct moe_ll_dispatch_args *args)
 	epd_block_sync();
 	MOE_FOR_EACH (key, args->keys) {
 		moe_routing_get()->counts[key] = moe_tokens_before(args, key, args->round_tokens);
-		MOE_FOR_FROM (word, 0, args->mask_words, 1)
-			moe_routing_get()->masks[word * args->keys + key] = 0;
+		moe_clear_masks(args, key);
 	}
 	epd_block_sync();
 }
@@ -222,11 +227,8 @@ EPD_DEVICE void moe_write_controls(const struct moe_ll_dispatch_args *args)
 					? moe_tokens_before(args, expert, args->round_tokens)
 					: 0;
 	}
-	MOE_FOR_EACH (at, 2 * MOE_WAVE + moe_world(buffer)) {
-		/* The first waves have the choices to place. */
-		uint32_t peer = at - 2 * MOE_WAVE;
-
-		if (at < 2 * MOE_WAVE || moe_absent(peer))
+	MOE_FOR_EACH (peer, moe_world(buffer)) {
+		if (moe_absent(peer))
 			continue;
 		uint32_t sent = moe_tokens_before(args, moe_rank_key(ll, peer), args->round_tokens),
 			 slots = ll->tokens;
@@ -251,15 +253,19 @@ EPD_DEVICE int64_t moe_first_index(const struct moe_ll_dispatch_args *args)
 {
 	const struct moe_ll *ll = &args->ll;
 
-	return epd_thread_x() < moe_min(ll->tokens, args->round_tokens) * moe_topk(ll)
+	return ll->items && epd_thread_x() < moe_min(ll->tokens, args->round_tokens) * moe_topk(ll)
 		       ? moe_index_at(ll->topk_idx, ll->index_is_32, epd_thread_x())
 		       : -1;
 }
 
-/* By a whole block, whose keys are clear. It does not end with a sync. */
+/*
+ * By a whole block, whose keys are clear. It does not end with a sync. The choices of a few tokens
+ * are all the first wave's, which then goes through them while the others are still staging rows.
+ */
 EPD_DEVICE void moe_route(const struct moe_ll_dispatch_args *args, int64_t first_index)
 {
 	const struct moe_ll *ll = &args->ll;
+	bool are_few = ll->tokens * moe_topk(ll) <= MOE_WAVE;
 
 	MOE_FOR_FROM (first, 0, ll->tokens, args->round_tokens) {
 		uint32_t choices = moe_min(ll->tokens - first, args->round_tokens) * moe_topk(ll);
@@ -272,10 +278,15 @@ EPD_DEVICE void moe_route(const struct moe_ll_dispatch_args *args, int64_t first
 						? moe_index_at(ll->topk_idx, ll->index_is_32,
 							       first * moe_topk(ll) + at)
 						: first_index);
-		epd_block_sync();
+		if (are_few)
+			moe_wave_sync();
+		else
+			epd_block_sync();
 		MOE_FOR_EACH (at, choices)
 			moe_place_choice(args, first, at);
 	}
+	if (are_few)
+		epd_block_sync();
 	moe_write_controls(args);
 }
 

@@ -63,23 +63,43 @@ EPD_DEVICE moe_word *moe_expert_words(struct moe_header *header)
 
 struct moe_work_slice {
 	uint32_t source;
-	uint32_t part; /* the first, counted through all of the source's rows */
+	uint32_t task; /* the first */
 };
 
+/* Sources count from this rank on, so that ranks start on different links. */
 EPD_DEVICE struct moe_work_slice moe_work_slice_at(const struct moe_ll *ll, uint32_t index)
 {
-	uint32_t part = moe_divide(index, ll->work_slices.by_ranks);
+	uint32_t world = moe_world(&ll->buffer), task = moe_divide(index, ll->work_slices.by_ranks);
+	uint32_t source = index - task * world + moe_rank(&ll->buffer);
 
-	return {index - part * moe_world(&ll->buffer), part};
+	return {source < world ? source : source - world, task};
 }
 
-EPD_DEVICE struct moe_span moe_bytes_of_part(const struct moe_ll *ll, uint32_t part,
+EPD_DEVICE struct moe_span moe_bytes_of_task(const struct moe_ll *ll, uint32_t task,
 					     uint32_t row_bytes)
 {
 	uint32_t first =
-		(part & ((1U << ll->work_slices.part_shift) - 1)) * ll->work_slices.part_bytes;
+		(task & ((1U << ll->work_slices.part_shift) - 1)) * ll->work_slices.part_bytes;
 
 	return {first, moe_min(first + ll->work_slices.part_bytes, row_bytes)};
+}
+
+/* Whether a task is its token's first. */
+EPD_DEVICE bool moe_leads_token(const struct moe_ll *ll, uint32_t task)
+{
+	return !(task & ((1U << ll->work_slices.token_shift) - 1));
+}
+
+/* By a whole wave: those of a token's choices that a task has. They are dealt in turn. */
+EPD_DEVICE uint32_t moe_choices_of_task(const struct moe_ll *ll, uint32_t task, uint32_t mask)
+{
+	uint32_t turns = (1U << (ll->work_slices.token_shift - ll->work_slices.part_shift)) - 1;
+
+	return moe_choices_where(ll, [&](uint32_t k) {
+		return (mask >> k & 1) && !((epd_count_bits(mask & ((1U << k) - 1)) ^
+					     task >> ll->work_slices.part_shift) &
+					    turns);
+	});
 }
 
 #endif

@@ -120,6 +120,15 @@ EPD_DEVICE struct epd_wide moe_sum_unit(const struct moe_ll_combine_args *args, 
 	return moe_pack_as(args->type, &sums.total);
 }
 
+/* Term `n` for moe_wave_sum, which asks for some past the last. */
+EPD_DEVICE struct moe_addend moe_addend_of(uint32_t n, uint32_t count)
+{
+	struct moe_term term = moe_summing_get()->terms[moe_min(n, count - 1)];
+	bool exists = n < count && term.row;
+
+	return {term.row, exists ? term.weight : 0, exists};
+}
+
 /* By a whole wave. `is_simple` says that no term has steps. WAYS suits the usual number of terms.
  */
 template <bool GENERAL, uint32_t WAYS>
@@ -127,13 +136,6 @@ EPD_DEVICE void moe_sum_span(const struct moe_ll_combine_args *args, char *to, u
 			     struct moe_span units, bool is_simple)
 {
 	constexpr uint32_t HELD = MOE_HELD / WAYS;
-	const struct moe_term *terms = moe_summing_get()->terms;
-	auto addend_at = [&](uint32_t n) {
-		struct moe_term term = terms[moe_min(n, count - 1)];
-		bool exists = n < count && term.row;
-
-		return moe_addend{term.row, exists ? term.weight : 0, exists};
-	};
 
 	if (GENERAL && (!is_simple || args->type != EPD_MOE_TYPE_BF16)) {
 		MOE_FOR_FROM (unit, units.first + moe_lane(), units.end, MOE_WAVE)
@@ -142,7 +144,8 @@ EPD_DEVICE void moe_sum_span(const struct moe_ll_combine_args *args, char *to, u
 		return;
 	}
 	MOE_FOR_FROM (first, units.first, units.end, HELD * MOE_WAVE)
-		moe_wave_sum<WAYS, HELD>(to, count, {first, units.end}, addend_at);
+		moe_wave_sum<WAYS, HELD>(to, count, {first, units.end},
+					 [&](uint32_t n) { return moe_addend_of(n, count); });
 }
 
 /* One of the spans into which a row is cut. `task` counts the spans of all rows. */

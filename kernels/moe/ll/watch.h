@@ -22,6 +22,10 @@ EPD_DEVICE uint32_t moe_await(uint32_t peer)
 	return arrival;
 }
 
+/* A GPU reads its clock and sleeps only once in so many rounds, since either delays the next look.
+ */
+constexpr uint32_t MOE_ROUNDS_PER_PAUSE = MOE_WAVE == 1 || MOE_WAVES <= 2 ? 1 : 16;
+
 /* By a whole wave, between rounds of polling. Returns how long it has waited, alike in all lanes.
  */
 EPD_DEVICE uint64_t moe_pause_watch(uint64_t *began_ns)
@@ -34,52 +38,53 @@ EPD_DEVICE uint64_t moe_pause_watch(uint64_t *began_ns)
 	return now - *began_ns;
 }
 
-/* Returns the peer's arrival, 0 if it has not come, or MOE_NONE if it needs the slow path. */
-EPD_DEVICE uint32_t moe_watch_peer(const struct moe_ll *ll, uint32_t peer)
-{
-	const struct moe_buffer *buffer = &ll->buffer;
-	uint64_t number = moe_number();
-	uint64_t word = epd_word_load(
-		ll->has_leader
-			? &buffer->peers[peer].poll_results[MOE_DATA_READY]
-			: &moe_mailbox_of(buffer, peer)->signals[moe_parity()][MOE_DATA_READY],
-		EPD_SCOPE_SYSTEM);
-
-	if (ll->has_leader)
-		return word / MOE_ARRIVALS == number ? (uint32_t)(word % MOE_ARRIVALS) : 0;
-	if (moe_lost(buffer, peer))
-		return MOE_NONE;
-	if (moe_is_plain_ready(word, number, ll->params_hash))
-		return MOE_SETTLED | MOE_PRESENT;
-	return word >= moe_signal_value(number, 0) ? MOE_NONE : 0;
-}
-
-/* By the first wave of any block but a leader. Returns whether all that it watches are settled. */
+/*
+ * By the first wave of any block but a leader. Returns false if the slow path has to go on, because
+ * a peer takes long or has sent something else than the expected DATA_READY.
+ */
 EPD_DEVICE bool moe_watch_quickly(const struct moe_ll *ll, bool mapped_only, uint64_t *waited_ns)
 {
-	uint64_t began_ns = 0;
+	const struct moe_buffer *buffer = &ll->buffer;
+	int64_t *wait_ns = moe_ticket() == 0 ? epd_global(ll->wait_ns) : NULL;
+	uint64_t number = moe_number(), began_ns = 0;
+	/* Peer 0's word, how far apart the peers' are, and the least value that this call gives it.
+	 */
+	const char *words =
+		(const char *)(ll->has_leader
+				       ? &buffer->peers->poll_results[MOE_DATA_READY]
+				       : &buffer->mailboxes
+						  ->signals[number % MOE_HALVES][MOE_DATA_READY]);
+	uint32_t stride = ll->has_leader ? sizeof(struct moe_peer) : sizeof(struct moe_mailbox);
+	uint64_t least = ll->has_leader ? number * MOE_ARRIVALS : moe_signal_value(number, 0);
 
 	EPD_ROLLED
-	for (;;) {
+	for (uint32_t round = 0;; round++) {
 		bool is_pending = false, is_unusual = false;
 
-		MOE_FOR_LANES (peer, moe_world(&ll->buffer)) {
-			if (moe_arrival_of(peer) || (mapped_only && !moe_heap(&ll->buffer, peer)))
+		MOE_FOR_LANES (peer, moe_world(buffer)) {
+			if (moe_arrival_of(peer) || (mapped_only && !moe_heap(buffer, peer)))
 				continue;
-			uint32_t arrival = moe_watch_peer(ll, peer);
+			uint64_t word =
+				epd_word_load((const uint64_t *)(words + (size_t)(peer * stride)),
+					      EPD_SCOPE_SYSTEM);
 
-			is_unusual |= arrival == MOE_NONE;
-			is_pending |= arrival == MOE_NONE || !arrival;
-			if (arrival == MOE_NONE || !arrival)
+			if (ll->has_leader ? word - least >= MOE_ARRIVALS
+					   : !moe_is_plain_ready(word, number, ll->params_hash)) {
+				is_pending = true;
+				is_unusual |= !ll->has_leader && word >= least;
 				continue;
+			}
 			epd_order_flag_before_data();
-			moe_set_arrival(peer, arrival);
-			if (ll->wait_ns && *waited_ns && moe_ticket() == 0)
-				epd_global(ll->wait_ns)[peer] += (int64_t)*waited_ns;
+			moe_set_arrival(peer, ll->has_leader ? (uint32_t)(word - least)
+							     : MOE_SETTLED | MOE_PRESENT);
+			if (wait_ns && *waited_ns)
+				wait_ns[peer] += (int64_t)*waited_ns;
 		}
 		moe_wave_sync();
 		if (!moe_wave_any(is_pending))
 			return true;
+		if (!wait_ns && round % MOE_ROUNDS_PER_PAUSE != MOE_ROUNDS_PER_PAUSE - 1)
+			continue;
 		if (moe_wave_any(is_unusual) || *waited_ns > MOE_QUICK_WAIT_NS)
 			return false;
 		*waited_ns = moe_pause_watch(&began_ns);
@@ -102,7 +107,10 @@ EPD_DEVICE void moe_watch_peers(const struct moe_ll *ll, bool is_dispatch, bool 
 	bool leads = ll->has_leader && moe_ticket() == 0;
 	uint64_t waited_ns = 0;
 
-	if (!leads && __builtin_expect(moe_watch_quickly(ll, mapped_only, &waited_ns), 1))
+	/* A lost peer fails the call even if its DATA_READY is there, which only the slow path
+	 * sees. */
+	if (!leads && (ll->has_leader || !moe_ll_block_get()->has_lost) &&
+	    __builtin_expect(moe_watch_quickly(ll, mapped_only, &waited_ns), 1))
 		return;
 	if (ll->has_leader && !leads) {
 		moe_follow_slowly(ll->buffer.state, mapped_only);
@@ -125,6 +133,18 @@ EPD_DEVICE void moe_watch_peers(const struct moe_ll *ll, bool is_dispatch, bool 
 }
 
 /*
+ * By a whole wave, before the watch, where the block needs nothing from this rank's other blocks.
+ * It spares the wait for our own DATA_READY, and so for a fence at system scope.
+ */
+EPD_DEVICE void moe_skip_own_signal(const struct moe_ll *ll)
+{
+	if (moe_lane() == 0)
+		((volatile uint8_t *)moe_ll_block_get()->arrivals)[moe_rank(&ll->buffer)] =
+			MOE_SETTLED | MOE_PRESENT;
+	moe_wave_sync();
+}
+
+/*
  * By the leader's first wave, after its watch. The hashes have kept out nearly every peer that
  * differs. This finds the rest, and records what differs.
  */
@@ -134,8 +154,9 @@ EPD_DEVICE void moe_compare_headers(const struct moe_ll *ll, uint32_t routing_id
 
 	params.of[MOE_PARAM_ROUTING_ID] = routing_id;
 	MOE_FOR_LANES (peer, moe_world(&ll->buffer))
-		moe_params_differ(&ll->buffer, &params, peer,
-				  moe_status_of(moe_arrival_of(peer), false));
+		if (peer != moe_rank(&ll->buffer))
+			moe_params_differ(&ll->buffer, &params, peer,
+					  moe_status_of(moe_arrival_of(peer), false));
 }
 
 #endif
