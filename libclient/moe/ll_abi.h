@@ -23,6 +23,12 @@ enum {
 	MOE_MASK_TOKENS = 32,
 	MOE_TILE_ROWS = 128, /* of tiled scales */
 	MOE_BIAS_COUNT = 2,
+	/* The rows that a sum loads at once, and a lane's units of each: for a token, and for a
+	 * rank or node. */
+	MOE_TOKEN_WAYS = 8,
+	MOE_TOKEN_HELD = 2,
+	MOE_PARTIAL_WAYS = 4,
+	MOE_PARTIAL_HELD = 4,
 };
 
 enum moe_phase {

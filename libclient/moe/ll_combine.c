@@ -3,12 +3,6 @@
 #include "libclient/moe/ll_call.h"
 #include "libclient/transport/region.h"
 
-enum {
-	/* A sum's loads for each lane and term: of a token's own, and of one by rank or node. */
-	TOKEN_SUM_HELD = 2,
-	PARTIAL_SUM_HELD = 4,
-};
-
 static int check_unused(const struct epd_moe_ll_combine_args *given,
 			const struct moe_ll_combine_args *args)
 {
@@ -162,7 +156,7 @@ static uint32_t share_work(const struct epd_moe *moe, uint32_t blocks,
 	ll->items = args->moves_rows ? blocks : 1;
 	ll->work_slices = moe_ll_work_slices(
 		moe, blocks * (moe->build.threads / moe->build.wave_size), ll->tokens, split);
-	args->sums = sum_parts_of(moe, args, ll->tokens, waves, TOKEN_SUM_HELD);
+	args->sums = sum_parts_of(moe, args, ll->tokens, waves, MOE_TOKEN_HELD);
 	if (ll->by_node) {
 		uint32_t outside = (uint32_t)moe->workspace.job->world - nodes->size;
 
@@ -171,7 +165,7 @@ static uint32_t share_work(const struct epd_moe *moe, uint32_t blocks,
 					: 0;
 		args->node_sums = sum_parts_of(
 			moe, args, (uint64_t)args->sources * ll->params.of[MOE_PARAM_TOKEN_CAP],
-			waves, PARTIAL_SUM_HELD);
+			waves, MOE_PARTIAL_HELD);
 		args->node_items = args->sources ? blocks : 1;
 	}
 	return args->moves_rows

@@ -80,10 +80,8 @@ EPD_DEVICE void moe_combine_receive(const struct moe_ll_combine_args *args,
 		if (moe_ticket() == 0 && moe_lane() == 0)
 			epd_global(ll->buffer.state)->combines[moe_parity()] = moe_number();
 	}
-	if (worker == MOE_NONE || !moe_handle_fits(args, head))
-		return;
-	MOE_FOR_FROM (task, worker, ll->tokens * args->sums.parts, epd_blocks_x() * MOE_WORKERS)
-		moe_sum_token<GENERAL>(args, moe_sum_task_at(args, args->sums, task));
+	if (worker != MOE_NONE && moe_handle_fits(args, head))
+		moe_sum_tokens<GENERAL>(args, worker);
 }
 
 /* The block that has posted empties the lists. With `flushes`, x is the caller's again at the end.

@@ -84,8 +84,8 @@ EPD_DEVICE void moe_sum_for_source(const struct moe_ll_combine_args *args, struc
 			moe_count(buffer, ll->slot_bytes, moe_summing_get()->ranks[k]);
 	/* Our own row alone is in place already. */
 	if ((tops & (tops - 1)) || moe_summing_get()->terms[0].row != slot + args->row_at)
-		moe_sum_span<true, 4>(args, slot + args->row_at, epd_count_bits(tops), task.units,
-				      true);
+		moe_sum_span<true, MOE_PARTIAL_WAYS, MOE_PARTIAL_HELD>(
+			args, slot + args->row_at, epd_count_bits(tops), task.units, true);
 }
 
 /* By a whole block: returns the next item of the step, which may be past the last. */

@@ -191,43 +191,36 @@ EPD_DEVICE void moe_list_term(const struct moe_ll_combine_args *args, uint32_t t
 
 /*
  * By a whole wave, where this rank's own rows are the only partial sum that it can have to make.
- * Returns false, and sums nothing, if the token has fewer than two of them.
+ * Returns their place among the terms, or none if the token has fewer than two.
  */
-EPD_DEVICE bool moe_sum_with_own_rows(const struct moe_ll_combine_args *args, char *to,
-				      struct moe_span units)
+EPD_DEVICE struct moe_subtotal moe_own_subtotal(const struct moe_ll_combine_args *args)
 {
-	constexpr uint32_t WAYS = 8, HELD = MOE_HELD / WAYS;
 	const struct moe_ll *ll = &args->ll;
 	const struct moe_summing *summing = moe_summing_get();
 	uint32_t own = moe_choices_where(
 		ll, [&](uint32_t k) { return summing->ranks[k] == moe_rank(&ll->buffer); });
-	uint32_t count = args->biases + moe_topk(ll), first_key, before;
 
 	if (!(own & (own - 1)))
-		return false;
-	first_key = summing->keys[epd_lowest_bit(own)];
-	before = epd_count_bits(
-		moe_choices_where(ll, [&](uint32_t k) { return summing->keys[k] < first_key; }));
-	MOE_FOR_FROM (first, units.first, units.end, HELD * MOE_WAVE)
-		moe_wave_sum<WAYS, HELD, true>(
-			to, count, {first, units.end},
-			[&](uint32_t n) { return moe_addend_of(n, count); },
-			{(uint16_t)(args->biases + before), (uint16_t)epd_count_bits(own)});
-	return true;
+		return {};
+	uint32_t before = moe_choices_where(ll, [&](uint32_t k) {
+		return summing->keys[k] < summing->keys[epd_lowest_bit(own)];
+	});
+
+	return {(uint16_t)(args->biases + epd_count_bits(before)), (uint16_t)epd_count_bits(own)};
 }
 
-/* By a whole wave. */
+/* By a whole wave. Returns whether the sum needs no steps. */
 template <bool GENERAL>
-EPD_DEVICE void moe_sum_token(const struct moe_ll_combine_args *args, struct moe_sum_task task)
+EPD_DEVICE bool moe_list_terms(const struct moe_ll_combine_args *args, struct moe_sum_task task)
 {
 	const struct moe_ll *ll = &args->ll;
 	struct moe_summing *summing = moe_summing_get();
-	size_t offset = (size_t)task.row * args->row_bytes;
 	bool has_steps = false;
 
 	moe_wave_sync();
 	MOE_FOR_LANES (bias, args->biases)
-		summing->terms[bias] = {(bias ? args->bias_rows[1] : args->bias_rows[0]) + offset,
+		summing->terms[bias] = {(bias ? args->bias_rows[1] : args->bias_rows[0]) +
+						(size_t)task.row * args->row_bytes,
 					1, 0};
 	MOE_FOR_LANES (k, moe_topk(ll))
 		moe_note_choice<GENERAL>(args, task.row, k);
@@ -241,15 +234,52 @@ EPD_DEVICE void moe_sum_token(const struct moe_ll_combine_args *args, struct moe
 		moe_list_term<GENERAL>(args, task.row, k, !task.units.first);
 	moe_wave_sync();
 	/* A partial sum of one term is that term. */
-	MOE_FOR_LANES (n, args->biases + moe_topk(ll))
+	MOE_FOR_LANES (n, GENERAL ? args->biases + moe_topk(ll) : 0)
 		has_steps |=
 			summing->terms[n].steps &&
 			summing->terms[n].steps != (MOE_IS_PARTIAL | MOE_ENDS_RANK | MOE_ENDS_NODE);
-	if (!GENERAL && args->sorts &&
-	    moe_sum_with_own_rows(args, epd_global(ll->out) + offset, task.units))
+	return !(GENERAL && moe_wave_any(has_steps));
+}
+
+/*
+ * By a worker wave. A GPU starts a kernel with an empty instruction cache, and fetching the sum's
+ * long unrolled code takes longer than running it. So a wave with no task runs it on nothing, while
+ * the others list their terms and wait for their rows.
+ */
+template <bool GENERAL>
+EPD_DEVICE void moe_sum_tokens(const struct moe_ll_combine_args *args, uint32_t worker)
+{
+	const struct moe_ll *ll = &args->ll;
+	uint32_t tasks = ll->tokens * args->sums.parts, waves = epd_blocks_x() * MOE_WORKERS;
+	bool is_idle = worker >= tasks;
+
+	if (is_idle && (MOE_WORKERS < 3 || moe_wave() > 2 || !tasks))
 		return;
-	moe_sum_span<GENERAL, 8>(args, epd_global(ll->out) + offset, args->biases + moe_topk(ll),
-				 task.units, !(GENERAL && moe_wave_any(has_steps)));
+	MOE_FOR_FROM (index, is_idle ? tasks - 1 : worker, tasks, waves) {
+		struct moe_sum_task task = moe_sum_task_at(args, args->sums, index);
+		char *to = epd_global(ll->out) + (size_t)task.row * args->row_bytes;
+		bool is_simple = moe_wave() == 1 || !args->sorts;
+		struct moe_subtotal own = {};
+
+		if (is_idle) {
+			if (moe_lane() == 0)
+				moe_summing_get()->terms[0] = {NULL, 0, 0};
+			moe_wave_sync();
+			task.units = {0, 0};
+			own.count = !is_simple;
+		} else {
+			is_simple = moe_list_terms<GENERAL>(args, task);
+			own = !GENERAL && args->sorts ? moe_own_subtotal(args) : own;
+		}
+		uint32_t count = is_idle ? 1 : args->biases + moe_topk(ll);
+
+		if (!GENERAL && own.count)
+			moe_sum_flat<MOE_TOKEN_WAYS, MOE_TOKEN_HELD, true>(to, count, task.units,
+									   own);
+		else
+			moe_sum_span<GENERAL, MOE_TOKEN_WAYS, MOE_TOKEN_HELD>(
+				args, to, count, task.units, is_simple);
+	}
 }
 
 #endif

@@ -118,8 +118,9 @@ EPD_DEVICE uint32_t moe_write_row(const struct moe_ll_combine_args *args, struct
 					       1);
 			return moe_pack(&sum);
 		});
-	moe_sum_span<GENERAL, 4>(args, to, epd_count_bits(rows),
-				 {task.bytes.first / MOE_UNIT, task.bytes.end / MOE_UNIT}, true);
+	moe_sum_span<GENERAL, MOE_PARTIAL_WAYS, MOE_PARTIAL_HELD>(
+		args, to, epd_count_bits(rows),
+		{task.bytes.first / MOE_UNIT, task.bytes.end / MOE_UNIT}, true);
 	return args->row_bytes;
 }
 
@@ -365,6 +366,13 @@ EPD_DEVICE void moe_return_rows(const struct moe_ll_combine_args *args, uint32_t
 		uint32_t left =
 			epd_uniform(task.chosen & (uint32_t)epd_low_bits(moe_topk(&args->ll)));
 
+		/* A task's rows take several loads in series, and only the first need wait for
+		 * memory. */
+		MOE_FOR_LANES (k, moe_topk(&args->ll))
+			if ((left >> k & 1) && task.bytes.first < task.bytes.end &&
+			    !args->zero_copy)
+				epd_prefetch(moe_x_row_of(args, task.rows[k]) + task.bytes.first,
+					     task.bytes.end - task.bytes.first);
 		task.token = moe_min(task.token, moe_cap(&args->ll) - 1);
 		EPD_ROLLED
 		while (left) {

@@ -129,23 +129,32 @@ EPD_DEVICE struct moe_addend moe_addend_of(uint32_t n, uint32_t count)
 	return {term.row, exists ? term.weight : 0, exists};
 }
 
-/* By a whole wave. `is_simple` says that no term has steps. WAYS suits the usual number of terms.
- */
-template <bool GENERAL, uint32_t WAYS>
+/* By a whole wave, for BF16. Its loop runs once even for an empty span, and then touches no row. */
+template <uint32_t WAYS, uint32_t HELD, bool HAS_SUBTOTAL = false>
+EPD_DEVICE void moe_sum_flat(char *to, uint32_t count, struct moe_span units,
+			     struct moe_subtotal subtotal = {})
+{
+	EPD_ROLLED
+	do {
+		moe_wave_sum<WAYS, HELD, HAS_SUBTOTAL>(
+			to, count, units, [&](uint32_t n) { return moe_addend_of(n, count); },
+			subtotal);
+		units.first += HELD * MOE_WAVE;
+	} while (units.first < units.end);
+}
+
+/* By a whole wave. `is_simple` says that no term has steps. A lane loads HELD units of WAYS rows at
+ * once. */
+template <bool GENERAL, uint32_t WAYS, uint32_t HELD>
 EPD_DEVICE void moe_sum_span(const struct moe_ll_combine_args *args, char *to, uint32_t count,
 			     struct moe_span units, bool is_simple)
 {
-	constexpr uint32_t HELD = MOE_HELD / WAYS;
-
-	if (GENERAL && (!is_simple || args->type != EPD_MOE_TYPE_BF16)) {
-		MOE_FOR_FROM (unit, units.first + moe_lane(), units.end, MOE_WAVE)
-			epd_bulk_store((struct epd_wide *)to + unit, 0, 1,
-				       moe_sum_unit(args, count, unit));
-		return;
-	}
-	MOE_FOR_FROM (first, units.first, units.end, HELD * MOE_WAVE)
-		moe_wave_sum<WAYS, HELD>(to, count, {first, units.end},
-					 [&](uint32_t n) { return moe_addend_of(n, count); });
+	if (!GENERAL || (is_simple && args->type == EPD_MOE_TYPE_BF16))
+		moe_sum_flat<WAYS, HELD>(to, count, units);
+	else
+	MOE_FOR_FROM (unit, units.first + moe_lane(), moe_max(units.end, 1), MOE_WAVE)
+		epd_bulk_store((struct epd_wide *)to + unit, 0, unit < units.end,
+			       moe_sum_unit(args, count, unit));
 }
 
 /* One of the spans into which a row is cut. `task` counts the spans of all rows. */
