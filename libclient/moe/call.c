@@ -22,9 +22,12 @@ static int after_send(struct epd_moe *moe, struct moe_inflight *call, uint64_t *
 		      void *stream)
 {
 	moe->calls++;
-	if (!ticket)
+	if (call->args.ll.phases & MOE_RECEIVES)
 		return moe_launch_fill(moe, stream, &call->fill);
-	*ticket = call->ticket = moe->calls;
+	call->ticket = moe->calls;
+	if (!ticket)
+		return launch_receive(moe, call, stream);
+	*ticket = call->ticket;
 	return moe_launch_fill(moe, stream, &(struct moe_fill_args){.follows_send = true});
 }
 
@@ -69,7 +72,12 @@ static int make_locked(struct epd_moe *moe, moe_prepare_fn *prepare, const void 
 			    (uintmax_t)unreceived);
 	call.inflight = NULL;
 	call.is_whole = !ticket;
+	call.overwrites_input = false;
 	status = prepare(moe, args, &call);
+	if (!status && call.overwrites_input) {
+		call.is_whole = false;
+		status = prepare(moe, args, &call);
+	}
 	return status ? refuse(moe, status, stream) : launch_call(moe, &call, ticket, stream);
 }
 

@@ -25,7 +25,10 @@ struct moe_call {
 	struct moe_kernel_launch launch; /* with a ticket, of the send */
 	/* Low latency sets this, and keeps its arguments and outputs there until the receive. */
 	struct moe_inflight *inflight;
-	bool is_whole; /* set before the arguments are checked: the caller wants no ticket */
+	bool is_whole; /* one kernel sends and receives; set before the arguments are checked */
+	/* Low latency sets this if an input shares memory with an output. The call is then prepared
+	 * again, as a send that reads all inputs and a receive that writes all outputs. */
+	bool overwrites_input;
 	/* High throughput sets the outputs here, and keeps its kernel's arguments in `storage`. */
 	struct moe_fill_args fill;
 	union {

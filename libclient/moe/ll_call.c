@@ -53,6 +53,20 @@ int moe_ll_complete(const struct epd_moe *moe, struct moe_ll *ll, const void *ha
 	return args_check_array("wait_ns", ll->wait_ns, 0, sizeof(int64_t));
 }
 
+void moe_ll_note_input(struct moe_call *call, const void *input, uint64_t bytes)
+{
+	uintptr_t start = (uintptr_t)input;
+
+	for (size_t i = 0; input && bytes && i < MOE_MOST_OUTPUTS; i++) {
+		const struct moe_output *output = &call->inflight->fill.outputs[i];
+		uintptr_t other = (uintptr_t)output->data;
+
+		if (other && output->bytes && start < other + output->bytes &&
+		    other < start + bytes)
+			call->overwrites_input = true;
+	}
+}
+
 struct moe_work_slices moe_ll_work_slices(const struct epd_moe *moe, uint32_t waves,
 					  uint32_t tokens, struct moe_ll_split split)
 {

@@ -37,12 +37,15 @@ static int check_signals(const struct epd_moe_ll_combine_args *given, uint32_t r
 	return args_check_array("signals", given->signals, 0, sizeof(uint32_t));
 }
 
+static uint64_t x_bytes_of(const struct moe_ll_combine_args *args)
+{
+	return args->rows ? (uint64_t)(args->rows - 1) * args->x_stride_bytes + args->row_bytes : 0;
+}
+
 static int check_x(struct epd_moe *moe, const struct epd_moe_ll_combine_args *given,
 		   const struct moe_ll_combine_args *args)
 {
-	uint64_t bytes =
-		args->rows ? (uint64_t)(args->rows - 1) * args->x_stride_bytes + args->row_bytes
-			   : 0;
+	uint64_t bytes = x_bytes_of(args);
 
 	if (given->in_place && bytes &&
 	    (bytes > moe->in_place_bytes ||
@@ -103,15 +106,16 @@ static void take_arrays(const struct epd_moe_ll_combine_args *given,
  * no copy if x lasts until the receive, and they go through nothing else on their way.
  */
 static void choose_copies(const struct epd_moe *moe, const struct epd_moe_ll_combine_args *given,
-			  bool is_whole, struct moe_ll_combine_args *args)
+			  const struct moe_call *call, struct moe_ll_combine_args *args)
 {
+	bool zero_copy = given->zero_copy && !call->overwrites_input;
 	bool sums_rows = args->merges && args->ll.layout == EPD_MOE_GROUPED;
 
 	args->sums_by_node = given->sums == EPD_MOE_SUMS_BY_NODE && moe->n_nodes > 1;
 	args->reads_in_place = given->in_place && moe->reads_in_place;
-	args->zero_copy = (given->zero_copy || args->reads_in_place) && !given->has_weights;
-	args->flushes = given->zero_copy && moe->buffer.has_queues;
-	args->reads_own_rows = (is_whole || given->zero_copy || args->reads_in_place) &&
+	args->zero_copy = (zero_copy || args->reads_in_place) && !given->has_weights;
+	args->flushes = zero_copy && moe->buffer.has_queues;
+	args->reads_own_rows = (call->is_whole || zero_copy || args->reads_in_place) &&
 			       !given->has_weights && !given->signals &&
 			       args->wire.format == MOE_FORMAT_BF16;
 	args->sorts =
@@ -187,7 +191,9 @@ static int prepare(struct epd_moe *moe, const void *caller_args, struct moe_call
 	TRY(check_unused(&given, args));
 	TRY(moe_check_row_count(given.rows));
 	take_arrays(&given, args);
-	choose_copies(moe, &given, call->is_whole, args);
+	TRY(moe_ll_refuse_if(given.in_place && call->overwrites_input, "in_place",
+			     "outputs that overlap no input"));
+	choose_copies(moe, &given, call, args);
 	is_exact = args->wire.format == MOE_FORMAT_BF16;
 	args->rows = args->ll.layout == EPD_MOE_PADDED
 			     ? args->ll.local_experts * ranks * given.shape.token_cap
@@ -214,6 +220,8 @@ static int prepare(struct epd_moe *moe, const void *caller_args, struct moe_call
 			    {given.out_weights,
 			     (uint64_t)given.tokens * given.shape.topk * sizeof(float)}}};
 	call->inflight = inflight;
+	moe_ll_note_input(call, given.x, x_bytes_of(args));
+	moe_ll_note_input(call, given.row_weights, (uint64_t)args->rows * sizeof(float));
 	moe_ll_describe_launch(moe, call);
 	return 0;
 }

@@ -190,6 +190,24 @@ static struct moe_fill_args outputs_of(const struct moe_ll_dispatch_args *args, 
 						       (2 + topk) * sizeof(int32_t)}}};
 }
 
+static void note_inputs(struct moe_call *call, const struct moe_ll_dispatch_args *args)
+{
+	const struct moe_ll *ll = &args->ll;
+	const uint64_t *strides = args->scale_strides;
+	uint64_t choices = (uint64_t)ll->tokens * ll->params.of[MOE_PARAM_TOPK];
+
+	if (!ll->tokens)
+		return;
+	moe_ll_note_input(call, ll->x, (uint64_t)ll->tokens * args->x_row_bytes);
+	moe_ll_note_input(call, ll->topk_idx,
+			  choices * (ll->index_is_32 ? sizeof(int32_t) : sizeof(int64_t)));
+	moe_ll_note_input(call, ll->topk_weights, choices * sizeof(float));
+	moe_ll_note_input(
+		call, args->scales,
+		((ll->tokens - 1) * strides[0] + (args->row.scale_count - 1) * strides[1] + 1) *
+			args->row.scale_width);
+}
+
 static int prepare(struct epd_moe *moe, const void *caller_args, struct moe_call *call)
 {
 	struct moe_inflight *inflight = moe_next_inflight(moe);
@@ -221,6 +239,7 @@ static int prepare(struct epd_moe *moe, const void *caller_args, struct moe_call
 	inflight->args_size = sizeof(*args);
 	inflight->fill = outputs_of(args, scale_span);
 	call->inflight = inflight;
+	note_inputs(call, args);
 	moe_ll_describe_launch(moe, call);
 	return 0;
 }

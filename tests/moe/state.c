@@ -1,4 +1,6 @@
 /* What one call leaves behind must never show in another. */
+#include <string.h>
+
 #include "proto/util/clock.h"
 #include "tests/moe/calls.h"
 #include "tests/rigs/data/random.h"
@@ -278,4 +280,48 @@ static void soak(struct rank *rank)
 CASE(skewed_ranks_are_exact_in_every_round)
 {
 	ranks_play((struct setup){4}, soak);
+}
+
+/* The rows of the first expert that no token came for still hold x, where the check expects poison.
+ */
+static void poison_unused_rows(struct ll *ll)
+{
+	size_t used = *(int32_t *)array_fetch(ll->rank, &ll->counts) * ll_row_bytes(&ll->scene);
+	char *rows = array_fetch(ll->rank, &ll->out);
+
+	if (used < ll->x.bytes)
+		memset(rows + used, POISON, ll->x.bytes - used);
+	array_store(ll->rank, &ll->out);
+}
+
+/* The dispatch's x lies at the start of its `out`, and the combine's `out` at the start of its x.
+ */
+static void overwrite_inputs(struct rank *rank)
+{
+	buffer_open(rank, (struct epd_moe_options){0});
+	for (int round = 0; round < 4; round++) {
+		struct ll ll = ll_new(rank, scene_plain(rank->world, 1 + round));
+
+		ll.dispatch.x = ll.out.device;
+		ll.combine.out = ll.answers.device;
+		memcpy(array_fetch(rank, &ll.out), ll.x.host, ll.x.bytes);
+		array_store(rank, &ll.out);
+		ll_make(&ll, ll_dispatch, round % 2);
+		EXPECT_OK(rank, epd_sync(rank->job));
+		poison_unused_rows(&ll);
+		ll_check_dispatch(&ll);
+		ll_answer(&ll);
+		ll_make(&ll, ll_combine, round / 2);
+		EXPECT_OK(rank, epd_sync(rank->job));
+		memcpy(ll.sums.host, array_fetch(rank, &ll.answers), ll.sums.bytes);
+		array_store(rank, &ll.sums);
+		ll_check_combine(&ll);
+		arenas_reset(rank);
+	}
+	buffer_close(rank);
+}
+
+CASE(outputs_may_overwrite_inputs)
+{
+	ranks_play((struct setup){3}, overwrite_inputs);
 }
