@@ -234,10 +234,11 @@ EPD_DEVICE bool moe_list_terms(const struct moe_ll_combine_args *args, struct mo
 		moe_list_term<GENERAL>(args, task.row, k, !task.units.first);
 	moe_wave_sync();
 	/* A partial sum of one term is that term. */
-	MOE_FOR_LANES (n, GENERAL ? args->biases + moe_topk(ll) : 0)
-		has_steps |=
-			summing->terms[n].steps &&
-			summing->terms[n].steps != (MOE_IS_PARTIAL | MOE_ENDS_RANK | MOE_ENDS_NODE);
+	if (GENERAL)
+		MOE_FOR_LANES (n, args->biases + moe_topk(ll))
+			has_steps |= summing->terms[n].steps &&
+				     summing->terms[n].steps !=
+					     (MOE_IS_PARTIAL | MOE_ENDS_RANK | MOE_ENDS_NODE);
 	return !(GENERAL && moe_wave_any(has_steps));
 }
 
