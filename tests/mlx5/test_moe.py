@@ -27,7 +27,7 @@ def test_random_shapes_need_no_atomics(start_on, plain, path, layout):
     [
         ("random_shapes", {"rounds": 12, "elements": 2**13, **LEAST_HEAP}),
         (SCHEDULES, {"rounds": 4}),
-        (FLOOD, {}),
+        pytest.param(FLOOD, {}, marks=pytest.mark.long),
     ],
     ids=["shapes", "schedules", "flood"],
 )

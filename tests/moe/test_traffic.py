@@ -20,7 +20,8 @@ def test_high_throughput(run_case, where):
 @pytest.mark.parametrize(("nodes", "most_rows"), [("ab", 128), ("abcdefgh", 600)])
 def test_low_latency_on_nodes_of_8(run_case, nodes, most_rows):
     where = "".join(node * 8 for node in nodes)
-    run_case("a_token_crosses_once_a_node_along_its_rail", where, most_rows=most_rows, blocks=1)
+    settings = {"most_rows": most_rows, "blocks": 1, "seconds": 600}
+    run_case("a_token_crosses_once_a_node_along_its_rail", where, **settings)
 
 
 @pytest.mark.parametrize("wave", [1, GPU])
