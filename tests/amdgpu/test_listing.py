@@ -15,10 +15,9 @@ from support.rig import SOURCE
 TARGETS = ["gfx90a", "gfx942", "gfx950"]
 # Those that move rows. coll_move calls epd_coll_copy for its own.
 MOVERS = [
-    "moe_ll_dispatch_send",
-    "moe_ll_dispatch_receive",
-    "moe_ll_combine_send",
-    "moe_ll_combine_receive",
+    "epd::dispatch",
+    "epd::combine",
+    "epd::general::combine",
     "moe_ht_dispatch",
     "moe_ht_combine",
     "moe_ht_dispatch_general",
@@ -43,10 +42,11 @@ def read_code(hsaco, target, folder):
     targets = f"--targets=hipv4-amdgcn-amd-amdhsa--{target}"
     subprocess.run([*unbundle, targets, f"--output={code}"], check=True)
     listing = subprocess.check_output([llvm / "llvm-objdump", "-dC", code], text=True)
-    bodies = re.findall(r"^\w+ <(\w+).*>:\n((?:\t.*\n)+)", listing, re.M)
+    bodies = re.findall(r"^\w+ <([\w:]+).*>:\n((?:\t.*\n)+)", listing, re.M)
     notes = subprocess.check_output([llvm / "llvm-readelf", "--notes", code], text=True)
+    notes = subprocess.check_output([llvm / "llvm-cxxfilt", "-p"], input=notes, text=True)
     entries = re.split(r"^  - ", notes.partition("amdhsa.kernels:")[2], flags=re.M)
-    fields = [dict(re.findall(r"^ {4}\.(\w+): +(\w+)$", entry, re.M)) for entry in entries]
+    fields = [dict(re.findall(r"^ {4}\.(\w+): +([\w:]+)$", entry, re.M)) for entry in entries]
     return Code(
         {name: re.findall(r"^\t(.*?) *//", body, re.M) for name, body in bodies},
         {each["name"]: each for each in fields if "name" in each},
@@ -109,8 +109,8 @@ def test_registers_on_gfx942(shipped, name):
     assert int(kernel["sgpr_spill_count"]) < 32
 
 
-@pytest.mark.parametrize("name", [name for name in MOVERS if name.startswith("moe_ht")])
-def test_high_throughput_has_few_flat_accesses(shipped, name):
+@pytest.mark.parametrize("name", [name for name in MOVERS if not name.startswith("coll")])
+def test_moe_has_few_flat_accesses(shipped, name):
     assert len(matching(shipped("gfx942").functions[name], "flat_")) < 30
 
 
@@ -141,5 +141,5 @@ def test_a_block_fence_alone_leaves_stores_in_flight(listed):
 def test_gfx950_packs_bf16_in_one_instruction(shipped, listed):
     arithmetic = matching(listed["pack"], r"v_(?!mov|lshl_add_u64|lshlrev_b64)")  # not addresses
     assert [text.split()[0] for text in arithmetic] == ["v_cvt_pk_bf16_f32"]
-    for name in ("moe_ll_combine_receive", "moe_ht_combine", "coll_reduce"):
+    for name in ("epd::combine", "moe_ht_combine", "coll_reduce"):
         assert matching(shipped("gfx950").functions[name], "v_cvt_pk_bf16_f32")
