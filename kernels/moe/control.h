@@ -86,16 +86,29 @@ EPD_DEVICE void moe_release_latest(const struct moe_buffer *buffer, uint32_t pee
 			moe_signal_buffer_free(buffer, peer, moe_latest_on(buffer->state, half));
 }
 
+/* Flushes each QP to a peer, even a lost one. Returns false if one may still send its WQEs later.
+ */
+EPD_DEVICE bool moe_drain(struct moe_state *state, uint32_t peer)
+{
+	MOE_FOR_FROM (qp, 0, 1U + moe_has_second_qp(state, peer), 1) {
+		int status =
+			epd_peer_flush(qp ? &state->second_unrecorded : &state->unrecorded, peer);
+
+		if (status == EPD_ERR_TIMEOUT || status == EPD_ERR_DAEMON_LOST)
+			return false;
+	}
+	return true;
+}
+
 /* Clears the loss of a peer, and the give-ups in both directions. Returns whether it was lost. */
 EPD_DEVICE bool moe_unmask(const struct moe_buffer *buffer, uint32_t rank)
 {
 	struct moe_peer *peer = &buffer->peers[rank];
-	int unsent =
-		moe_lost(buffer, rank) ? epd_peer_flush(&buffer->state->unrecorded, rank) : EPD_OK;
+
 	uint64_t lost;
 
 	/* The queue may still hold revoked signals, which the next calls would make valid again. */
-	if (unsent == EPD_ERR_TIMEOUT || unsent == EPD_ERR_DAEMON_LOST)
+	if (moe_lost(buffer, rank) && !moe_drain(buffer->state, rank))
 		return false;
 	lost = epd_word_and(&peer->lost, 0, EPD_SCOPE_DEVICE);
 	peer->give_ups_answered =
@@ -123,7 +136,7 @@ MOE_KERNEL(moe_mask_set, struct moe_control_args)
 
 			/* A mask revokes queued signals, which the peer needs for earlier calls. */
 			if (!moe_lost(buffer, peer))
-				epd_peer_flush(&buffer->state->unrecorded, peer);
+				moe_drain(buffer->state, peer);
 			moe_lose(buffer->state, peer, EPD_ERR_PEER_DEAD, EPD_MASK_BY_PROGRAM);
 		}
 		return;
@@ -143,8 +156,8 @@ MOE_KERNEL(moe_mask_set, struct moe_control_args)
 
 /*
  * A peer may be in this kernel too, with no later DATA_READY to come, so it first sends its own
- * releases. It must not wait for a dispatch's, which a peer's combine by node holds back until its
- * whole node has come.
+ * releases. It waits only for the releases of combines. That of a dispatch comes with the peer's
+ * next DATA_READY, which a combine by node holds back until its whole node has come.
  */
 MOE_KERNEL(moe_acquire, struct moe_control_args)
 {

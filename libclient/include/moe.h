@@ -227,7 +227,9 @@ struct epd_moe_ll_combine_args {
 	bool logfmt; /* 10 bits a value on the wire, where a block's magnitudes are below 1 */
 	/* x lies in the heap or a region, and stays as it is until the receive. */
 	bool zero_copy;
-	/* x lies in epd_moe_in_place_rows, on all ranks, and the ranks of its node read it there.
+	/*
+	 * x lies in epd_moe_in_place_rows, on all ranks. The ranks of its node read it there if
+	 * failed calls stop the stream and there is no shrink. Otherwise it is copied.
 	 */
 	bool in_place;
 	bool has_weights; /* `row_weights` travel back, on all ranks */
@@ -259,8 +261,8 @@ struct epd_moe_ll_combine_args {
 	 */
 	const uint32_t *signals;
 	uint32_t signals_per_expert;
-	uint32_t signal_rows; /* 0: one signal stands for all of an expert's rows */
-	uint32_t signal_value;
+	uint32_t signal_rows;  /* 0: one signal stands for all of an expert's rows */
+	uint32_t signal_value; /* above 0 */
 	uint32_t unused_too;
 };
 

@@ -56,6 +56,30 @@ int moe_check_row_count(uint32_t rows)
 	return check_count("rows", rows, 0, INT32_MAX);
 }
 
+/* The limit keeps the bytes that the scales span within 64 bits. */
+int moe_check_out_strides(const uint64_t strides[2], uint64_t rows, uint64_t count)
+{
+	bool rows_are_apart, columns_are_apart;
+
+	if (!strides[0] && !strides[1])
+		return 0;
+	if ((strides[0] | strides[1]) > INT32_MAX)
+		return fail(EPD_ERR_LIMIT, "out_scale_strides are %ju and %ju, and %d is the most",
+			    (uintmax_t)strides[0], (uintmax_t)strides[1], INT32_MAX);
+	if (!rows || !count)
+		return 0;
+	rows_are_apart =
+		(count == 1 || strides[1]) && (rows == 1 || strides[0] > (count - 1) * strides[1]);
+	columns_are_apart = (rows == 1 || strides[0]) && strides[1] > (rows - 1) * strides[0];
+	if (!rows_are_apart && !columns_are_apart)
+		return fail(EPD_ERR_INVALID,
+			    "out_scale_strides are %ju and %ju, with which %ju rows of %ju scales "
+			    "would interleave or overwrite each other",
+			    (uintmax_t)strides[0], (uintmax_t)strides[1], (uintmax_t)rows,
+			    (uintmax_t)count);
+	return 0;
+}
+
 int moe_check_ll_shape(const struct epd_moe_shape *shape)
 {
 	TRY(moe_check_hidden(shape->hidden));

@@ -18,6 +18,8 @@ int moe_check_tokens(uint32_t tokens);
 int moe_check_blocks(uint32_t blocks);
 int moe_check_alignment(uint32_t expert_alignment);
 int moe_check_row_count(uint32_t rows);
+/* Of an output with `count` scales in each of `rows`. Two zeros stand for the default. */
+int moe_check_out_strides(const uint64_t strides[2], uint64_t rows, uint64_t count);
 int moe_check_ll_shape(const struct epd_moe_shape *shape);
 int moe_check_ht_shape(const struct epd_moe_shape *shape);
 

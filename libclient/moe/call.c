@@ -8,12 +8,22 @@
 static int launch_receive(struct epd_moe *moe, struct moe_inflight *call, void *stream)
 {
 	const struct moe_inflight *other = &moe->inflight[(call->ticket + 1) % MOE_HALVES];
+	/*
+	 * A dispatch's kernel acquires only the calls before it. It cannot wait for a later one,
+	 * whose release may need this call's.
+	 */
+	bool acquires_later_call = call->kernel == moe->kernels.ll_dispatch &&
+				   call->args.dispatch.acquires && moe->calls > call->ticket &&
+				   !other->ticket;
 
 	call->args.ll.which = other->ticket > call->ticket ? MOE_OLDER : MOE_NEWER;
 	call->args.ll.phases = MOE_RECEIVES;
 	call->args.ll.items = 0;
 	TRY(moe_launch(moe, stream, call->kernel, call->blocks, &call->args, call->args_size));
 	call->ticket = 0;
+	if (acquires_later_call)
+		TRY(moe_launch_control(moe, stream, moe->kernels.acquire,
+				       (struct moe_control_args){0}));
 	return moe_launch_fill(moe, stream, &call->fill);
 }
 

@@ -201,22 +201,13 @@ static struct moe_ht_scales scales_of(const struct epd_moe_ht_dispatch_args *giv
 static int build_scales(const struct epd_moe_ht_dispatch_args *given,
 			struct moe_ht_dispatch_args *args)
 {
-	const uint64_t *strides = args->out_scales.strides;
 	uint64_t count = given->scale_words;
 
 	args->scales_at = (1 + given->has_weights) * given->shape.topk;
 	args->scales = scales_of(given, given->scales, given->scale_strides);
 	args->out_scales = scales_of(given, given->out_scales, given->out_scale_strides);
 	args->tiled_scales = given->tiled_scales;
-	/* The limit keeps the bytes that the scales span within 64 bits. */
-	if (most_of(given->out_scale_strides[0], given->out_scale_strides[1]) > INT32_MAX)
-		return fail(EPD_ERR_LIMIT, "out_scale_strides are %ju and %ju, and %d is the most",
-			    (uintmax_t)given->out_scale_strides[0],
-			    (uintmax_t)given->out_scale_strides[1], INT32_MAX);
-	if (count && given->rows &&
-	    ((!strides[0] && given->rows > 1) || (!strides[1] && count > 1)))
-		return fail(EPD_ERR_INVALID,
-			    "one of out_scale_strides is 0, so scales would overwrite each other");
+	TRY(moe_check_out_strides(given->out_scale_strides, given->rows, count));
 	TRY(args_check_array("scales", given->scales, count * given->tokens, given->scale_width));
 	return args_check_array("out_scales", given->out_scales, count * given->rows,
 				given->tiled_scales ? sizeof(uint32_t) : given->scale_width);

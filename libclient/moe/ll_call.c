@@ -11,7 +11,7 @@ int moe_ll_refuse_if(bool is_set, const char *name, const char *needs)
 	return is_set ? fail(EPD_ERR_INVALID, "%s is set, which needs %s", name, needs) : 0;
 }
 
-/* Peers that are no rails get no rows by node. Otherwise a block's lanes are shared among them. */
+/* The lanes that post to a peer off our rail. By node it gets no rows, so the fewest will do. */
 static uint8_t team_for(const struct epd_moe *moe, bool by_node)
 {
 	uint32_t team = (uint32_t)least_of(LEAST_TEAM, moe->build.wave_size);
@@ -53,18 +53,17 @@ int moe_ll_complete(const struct epd_moe *moe, struct moe_ll *ll, const void *ha
 	return args_check_array("wait_ns", ll->wait_ns, 0, sizeof(int64_t));
 }
 
-void moe_ll_note_input(struct moe_call *call, const void *input, uint64_t bytes)
+bool moe_ll_overlaps(const struct moe_fill_args *outputs, const void *start, uint64_t bytes)
 {
-	uintptr_t start = (uintptr_t)input;
+	for (size_t i = 0; start && bytes && i < MOE_MOST_OUTPUTS; i++) {
+		const struct moe_output *output = &outputs->outputs[i];
 
-	for (size_t i = 0; input && bytes && i < MOE_MOST_OUTPUTS; i++) {
-		const struct moe_output *output = &call->inflight->fill.outputs[i];
-		uintptr_t other = (uintptr_t)output->data;
-
-		if (other && output->bytes && start < other + output->bytes &&
-		    other < start + bytes)
-			call->overwrites_input = true;
+		if (output->data && output->bytes &&
+		    (uintptr_t)start < (uintptr_t)output->data + output->bytes &&
+		    (uintptr_t)output->data < (uintptr_t)start + bytes)
+			return true;
 	}
+	return false;
 }
 
 struct moe_work_slices moe_ll_work_slices(const struct epd_moe *moe, uint32_t waves,

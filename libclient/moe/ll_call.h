@@ -20,9 +20,8 @@ int moe_ll_refuse_if(bool is_set, const char *name, const char *needs);
 int moe_ll_complete(const struct epd_moe *moe, struct moe_ll *ll, const void *handle,
 		    uint64_t list_bytes);
 
-/* Sets the call's `overwrites_input` if these bytes overlap one of the outputs in its `inflight`.
- */
-void moe_ll_note_input(struct moe_call *call, const void *input, uint64_t bytes);
+/* Whether these bytes overlap one of a call's outputs. `start` may be NULL. */
+bool moe_ll_overlaps(const struct moe_fill_args *outputs, const void *start, uint64_t bytes);
 
 /* How a token's rows on one rank may be divided among waves. */
 struct moe_ll_split {

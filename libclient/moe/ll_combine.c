@@ -30,6 +30,8 @@ static int check_signals(const struct epd_moe_ll_combine_args *given, uint32_t r
 							given->signal_rows)
 					     : 1;
 
+	TRY(moe_ll_refuse_if(given->signals && !given->signal_value, "signals",
+			     "a signal_value above 0"));
 	if (given->signals && given->signals_per_expert < needed)
 		return fail(EPD_ERR_INVALID,
 			    "signals_per_expert is %u, and an expert's rows need %ju",
@@ -177,6 +179,17 @@ static uint32_t share_work(const struct epd_moe *moe, uint32_t blocks,
 		       : (uint32_t)least_of(blocks, (uint64_t)ll->tokens * args->sums.parts + 1);
 }
 
+/* Of the send's inputs. */
+static bool overwrites_input(const struct moe_fill_args *outputs,
+			     const struct moe_ll_combine_args *args)
+{
+	uint64_t weights =
+		args->ll.layout == EPD_MOE_PLAIN ? args->ll.params.of[MOE_PARAM_TOPK] : 1;
+
+	return moe_ll_overlaps(outputs, args->ll.x, x_bytes_of(args)) ||
+	       moe_ll_overlaps(outputs, args->row_weights, args->rows * weights * sizeof(float));
+}
+
 static int prepare(struct epd_moe *moe, const void *caller_args, struct moe_call *call)
 {
 	struct moe_inflight *inflight = moe_next_inflight(moe);
@@ -220,8 +233,7 @@ static int prepare(struct epd_moe *moe, const void *caller_args, struct moe_call
 			    {given.out_weights,
 			     (uint64_t)given.tokens * given.shape.topk * sizeof(float)}}};
 	call->inflight = inflight;
-	moe_ll_note_input(call, given.x, x_bytes_of(args));
-	moe_ll_note_input(call, given.row_weights, (uint64_t)args->rows * sizeof(float));
+	call->overwrites_input = overwrites_input(&inflight->fill, args);
 	moe_ll_describe_launch(moe, call);
 	return 0;
 }

@@ -39,22 +39,6 @@ static int check_unused(const struct epd_moe_ll_dispatch_args *given,
 				"tiled_scales", "scales of 4 bytes, and no out_scale_strides");
 }
 
-/* The limit keeps the bytes that the scales span within 64 bits. */
-static int check_out_strides(const struct epd_moe_ll_dispatch_args *given,
-			     const struct moe_ll_dispatch_args *args)
-{
-	const uint64_t *strides = given->out_scale_strides;
-
-	if (most_of(strides[0], strides[1]) > INT32_MAX)
-		return fail(EPD_ERR_LIMIT, "out_scale_strides are %ju and %ju, and %d is the most",
-			    (uintmax_t)strides[0], (uintmax_t)strides[1], INT32_MAX);
-	if ((!strides[0] && strides[1] && args->rows > 1 && args->row.scale_count) ||
-	    (strides[0] && !strides[1] && args->row.scale_count > 1))
-		return fail(EPD_ERR_INVALID,
-			    "one of out_scale_strides is 0, so scales would overwrite each other");
-	return 0;
-}
-
 /* Sets the strides of the scales. Returns how many scales the output spans. */
 static uint64_t place_scales(const struct epd_moe_ll_dispatch_args *given, uint32_t ranks,
 			     struct moe_ll_dispatch_args *args)
@@ -190,22 +174,21 @@ static struct moe_fill_args outputs_of(const struct moe_ll_dispatch_args *args, 
 						       (2 + topk) * sizeof(int32_t)}}};
 }
 
-static void note_inputs(struct moe_call *call, const struct moe_ll_dispatch_args *args)
+static bool overwrites_input(const struct moe_fill_args *outputs,
+			     const struct moe_ll_dispatch_args *args)
 {
 	const struct moe_ll *ll = &args->ll;
 	const uint64_t *strides = args->scale_strides;
 	uint64_t choices = (uint64_t)ll->tokens * ll->params.of[MOE_PARAM_TOPK];
+	uint64_t scales = ll->tokens ? (ll->tokens - 1) * strides[0] +
+					       (args->row.scale_count - 1) * strides[1] + 1
+				     : 0;
 
-	if (!ll->tokens)
-		return;
-	moe_ll_note_input(call, ll->x, (uint64_t)ll->tokens * args->x_row_bytes);
-	moe_ll_note_input(call, ll->topk_idx,
-			  choices * (ll->index_is_32 ? sizeof(int32_t) : sizeof(int64_t)));
-	moe_ll_note_input(call, ll->topk_weights, choices * sizeof(float));
-	moe_ll_note_input(
-		call, args->scales,
-		((ll->tokens - 1) * strides[0] + (args->row.scale_count - 1) * strides[1] + 1) *
-			args->row.scale_width);
+	return moe_ll_overlaps(outputs, ll->x, (uint64_t)ll->tokens * args->x_row_bytes) ||
+	       moe_ll_overlaps(outputs, ll->topk_idx,
+			       choices * (ll->index_is_32 ? sizeof(int32_t) : sizeof(int64_t))) ||
+	       moe_ll_overlaps(outputs, ll->topk_weights, choices * sizeof(float)) ||
+	       moe_ll_overlaps(outputs, args->scales, scales * args->row.scale_width);
 }
 
 static int prepare(struct epd_moe *moe, const void *caller_args, struct moe_call *call)
@@ -228,7 +211,11 @@ static int prepare(struct epd_moe *moe, const void *caller_args, struct moe_call
 	args->alignment = given.expert_alignment ?: 1;
 	args->by_alignment = moe_divisor_of(args->alignment);
 	args->ll.by_node = call->is_whole && moe->rails.by_node;
-	TRY(check_out_strides(&given, args));
+	TRY(moe_check_out_strides(given.out_scale_strides,
+				  args->ll.layout == EPD_MOE_PADDED
+					  ? (uint64_t)ranks * given.shape.token_cap
+					  : args->rows,
+				  args->row.scale_count));
 	scale_span = place_scales(&given, ranks, args);
 	TRY(moe_lay_out_ll_dispatch(&moe->space, args, &list_bytes));
 	TRY(moe_ll_complete(moe, &args->ll, given.handle, list_bytes));
@@ -238,8 +225,14 @@ static int prepare(struct epd_moe *moe, const void *caller_args, struct moe_call
 	inflight->blocks = moe->ll_blocks;
 	inflight->args_size = sizeof(*args);
 	inflight->fill = outputs_of(args, scale_span);
+	/* Rows are stored as their sources come, while a slower peer may still be reading. */
+	TRY(moe_ll_refuse_if(
+		given.acquires &&
+			moe_ll_overlaps(&inflight->fill, moe->in_place_rows, moe->in_place_bytes),
+		"acquires",
+		"outputs outside epd_moe_in_place_rows; call epd_moe_in_place_acquire first"));
 	call->inflight = inflight;
-	note_inputs(call, args);
+	call->overwrites_input = overwrites_input(&inflight->fill, args);
 	moe_ll_describe_launch(moe, call);
 	return 0;
 }

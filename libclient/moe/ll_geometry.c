@@ -212,7 +212,7 @@ static int add_dispatch(const struct moe_space *space, const struct epd_moe_ll_d
 	return 0;
 }
 
-/* One node gets the least outbox, with which the call still works on any path. */
+/* A job of one node needs no outbox, but gets the least one, so that it also works on queues. */
 static int add_combine(const struct moe_space *space, const struct epd_moe_ll_combine_args *given,
 		       uint32_t node_size, uint64_t *bytes)
 {

@@ -190,6 +190,37 @@ CASE(rows_in_place_are_kept_until_a_slow_peer_has_read_them)
 	ranks_play((struct setup){4}, outrun_each_rank);
 }
 
+/* The dispatch is sent before the combine, and received after it. */
+static void acquire_a_later_combine(struct rank *rank)
+{
+	struct scene scene = batch(rank, 1);
+	uint64_t dispatch_ticket, combine_ticket;
+	struct ll ll, next;
+
+	buffer_open(rank, (struct epd_moe_options){.ll_blocks = 2, .in_place_bytes = MIB});
+	scene.zero_copy = false;
+	next = ll_new(rank, scene);
+	next.dispatch.acquires = true;
+	scene.in_place = true;
+	ll = ll_new(rank, scene);
+	ll_run_dispatch(&ll);
+	ll_answer(&ll);
+	EXPECT_OK(rank, ll_dispatch(&next, &dispatch_ticket) ?: ll_combine(&ll, &combine_ticket) ?: epd_sync(rank->job));
+	if (rank->rank == 0)
+		clock_sleep(DAWDLE_NS);
+	ll_receive(&ll, combine_ticket);
+	ll_receive(&next, dispatch_ticket);
+	ll_check_dispatch(&next);
+	array_poison(rank, &ll.answers);
+	ll_check_combine(&ll);
+	buffer_close(rank);
+}
+
+CASE(a_dispatch_acquires_a_combine_that_was_sent_after_it)
+{
+	ranks_play((struct setup){4}, acquire_a_later_combine);
+}
+
 /* The dispatch has shown that all have finished the combine before it. */
 static void acquire_in_turn(struct rank *rank)
 {

@@ -179,6 +179,7 @@ static const struct change refused_signals[] = {
 	{LL_COMBINE, ADD(ll.combine.signals, 2), "aligned"},
 	{LL_COMBINE, SET(ll.combine.signals_per_expert, 0), "signals_per_expert"},
 	{LL_COMBINE, SET(ll.combine.signal_rows, 35), "signal"},
+	{LL_COMBINE, SET(ll.combine.signal_value, 0), "signal_value"},
 };
 
 static void refuse_each_option(struct rank *rank)
@@ -190,12 +191,38 @@ static void refuse_each_option(struct rank *rank)
 
 		if (rank->rank == BAD_RANK) {
 			waits.ll.combine.signals = calls.ll.counts.device;
-			waits.ll.combine.signals_per_expert = 1;
+			waits.ll.combine.signals_per_expert = waits.ll.combine.signal_value = 1;
 		}
 		refuse(rank, &refused_signals[i], &waits);
 		repeat_with_good_input(&calls, LL_COMBINE);
 	}
 	buffer_close(rank);
+}
+
+/* Each rank makes the same mistake, so none waits for another. */
+static void overwrite_own_data(struct rank *rank)
+{
+	struct scene scene = scene_plain(rank->world, 1);
+	struct epd_moe_ll_dispatch_args args;
+
+	with_own_scales(&scene);
+	buffer_open(rank, (struct epd_moe_options){.ll_blocks = 2, .in_place_bytes = MIB});
+	args = ll_new(rank, scene).dispatch;
+	args.out_scale_strides[0] = args.out_scale_strides[1] = 1;
+	CHECK_FAILS(epd_moe_ll_dispatch(rank->moe, &args, NULL, rank->stream), EPD_ERR_INVALID,
+		    "overwrite each other");
+	args = ll_new(rank, scene).dispatch;
+	args.acquires = true;
+	args.out = epd_moe_in_place_rows(rank->moe);
+	CHECK_FAILS(epd_moe_ll_dispatch(rank->moe, &args, NULL, rank->stream), EPD_ERR_INVALID,
+		    "epd_moe_in_place_acquire");
+	EXPECT_OK(rank, epd_sync(rank->job));
+	buffer_close(rank);
+}
+
+CASE(a_dispatch_that_would_overwrite_live_data_is_refused)
+{
+	ranks_play((struct setup){WORLD, .goes_on = true}, overwrite_own_data);
 }
 
 CASE(a_refused_option_of_low_latency_releases_the_other_ranks)

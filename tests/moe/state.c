@@ -300,7 +300,8 @@ static void overwrite_inputs(struct rank *rank)
 {
 	buffer_open(rank, (struct epd_moe_options){0});
 	for (int round = 0; round < 4; round++) {
-		struct ll ll = ll_new(rank, scene_plain(rank->world, 1 + round));
+		struct ll ll = ll_new(rank, scene_laid_out(scene_plain(rank->world, 1 + round),
+							   EPD_MOE_PADDED, EPD_MOE_NO_SUMS));
 
 		ll.dispatch.x = ll.out.device;
 		ll.combine.out = ll.answers.device;

@@ -2,7 +2,8 @@
  * MoE's rules for lost peers, around the signals and flushes of <epd/device/peer.h>.
  *
  * After a timeout or an error a peer is lost: waits for it end, nothing more is posted to its
- * queue, and later calls send it no data. Signals are still stored into its heap if that is mapped.
+ * queue, and later calls send it no data. Signals other than DATA_READY are still stored into its
+ * heap if that is mapped.
  *
  * Shrink is the buffer's option to go on with fewer ranks. With it, a lost peer that is dead or
  * late (timed out) is masked, and calls succeed without it. Any other loss fails every call that
@@ -43,6 +44,11 @@ template <typename Thing>
 EPD_DEVICE Thing *moe_theirs(const struct moe_buffer *buffer, Thing *ours, char *heap)
 {
 	return (Thing *)epd_peer_address(buffer->view.heap, heap, ours);
+}
+
+EPD_DEVICE bool moe_has_second_qp(const struct moe_state *state, uint32_t peer)
+{
+	return state->second_view.queues && epd_global(state->buffer.peers)[peer].is_rail;
 }
 
 /* Returns the status with which the peer was lost, or 0. */
@@ -133,6 +139,22 @@ EPD_DEVICE void moe_revoke(const struct moe_buffer *buffer, uint32_t peer)
 }
 
 /*
+ * A poster that has found the peer not lost may set a signal's word after the revocation. So the
+ * poster and the thread that loses the peer both call this afterwards, and the one whose atomic
+ * comes later sees what both have stored.
+ */
+EPD_DEVICE_COLD void moe_revoke_if_lost(struct moe_state *state, uint32_t peer)
+{
+	uint64_t lost;
+
+	epd_order_work_before_sharing();
+	lost = epd_word_add(&state->buffer.peers[peer].lost, 0, EPD_SCOPE_DEVICE);
+	epd_order_sharing_before_work();
+	if (lost)
+		moe_revoke(&state->buffer, peer);
+}
+
+/*
  * Marks a peer lost, unless it is already. With shrink and a `cause` the peer is masked, which the
  * host logs.
  */
@@ -142,9 +164,10 @@ EPD_DEVICE_COLD void moe_lose(struct moe_state *state, uint32_t peer, int status
 	bool masks = state->buffer.shrink && cause != EPD_MASK_NONE;
 	uint64_t lost = (uint32_t)status | (masks ? MOE_LOST_IS_MASK : 0) |
 			(cause == EPD_MASK_GIVEN_UP ? MOE_LOST_GAVE_UP : 0);
+	bool revokes = state->buffer.revokes && !state->buffer.peers[peer].heap &&
+		       !moe_lost(&state->buffer, peer);
 
-	if (state->buffer.revokes && !state->buffer.peers[peer].heap &&
-	    !moe_lost(&state->buffer, peer))
+	if (revokes)
 		moe_revoke(&state->buffer, peer);
 	if (epd_peer_lose(&state->buffer.peers[peer].lost, lost) && masks) {
 		uint64_t times =
@@ -153,6 +176,8 @@ EPD_DEVICE_COLD void moe_lose(struct moe_state *state, uint32_t peer, int status
 		epd_word_store(&state->masks[peer], MASK_WORD_ON(times + 1, cause),
 			       EPD_SCOPE_SYSTEM);
 	}
+	if (revokes)
+		moe_revoke_if_lost(state, peer);
 }
 
 /* Fails the call because of a lost peer, unless that peer is masked. */

@@ -5,6 +5,7 @@
  *
  * Normally every block polls for itself. With `single_poller`, the first wave to claim a peer polls
  * for the whole grid and publishes the result in device memory, where the others wait for it.
+ * Low latency waits for DATA_READY in its own way (ll/watch.h).
  */
 #ifndef EPD_MOE_COMMON_POLL_H
 #define EPD_MOE_COMMON_POLL_H
@@ -86,8 +87,8 @@ EPD_DEVICE struct moe_progress moe_progress_at(struct moe_progress even, struct 
 }
 
 /*
- * Only a kernel's last block changes what the call's number depends on. So all blocks find the same
- * number without a grid-wide sync.
+ * Only a kernel's last block, in low latency the last to start, changes what the call's number
+ * depends on. So all blocks find the same number without a grid-wide sync.
  */
 EPD_DEVICE struct moe_progress moe_progress_of(const struct moe_state *state)
 {
@@ -303,7 +304,8 @@ struct moe_look {
 	int lost;
 };
 
-/* With a single poller for `kind` it loads no signal, and with MOE_DATA_READY only those. */
+/* Loads the signals of `kind`, and DATA_READY's in any case, except with a single poller for
+ * `kind`. */
 EPD_DEVICE struct moe_look moe_look_at(const struct moe_buffer *buffer, uint32_t peer,
 				       enum moe_signal kind)
 {

@@ -2,15 +2,15 @@
  * How a low-latency kernel begins and ends. docs/moe-internals.md has the protocol. One launch
  * sends, receives, or does both:
  *
- *   open     every block takes a ticket, and learns the call's number
- *   send     blocks work on the send's items. The one that finishes last signals and posts (post.h)
- *   receive  a block's first wave watches the peers (watch.h), and its other waves move rows
+ *   open     every block takes a ticket, its place in the order of starting, and learns the call's
+ * number send     blocks work on the send's items. The one that finishes last signals and posts
+ * (post.h) receive  a block's first wave watches the peers (watch.h), and its other waves move rows
  *   close
  *
  * A block that waits for a peer keeps its SM, so no item may be left to a block that has not
  * started. Items go to tickets in the order of starting, and a block that has done its own steals
- * from the other end until none is left. The receive is shared by ticket too, but never stolen: no
- * other block or rank waits for it. Ticket 0 is the leader, which is sure to be running.
+ * from the other end until none is left. The receive is shared by ticket too, but never stolen:
+ * other blocks and ranks wait only for that of ticket 0, the leader, which is sure to be running.
  *
  * One atomic on moe_state's `launch` gives the ticket and says which copy of the progress to read.
  * The last block to start writes the other copy, so no block has to be the last to end.

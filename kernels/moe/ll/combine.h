@@ -1,6 +1,7 @@
 /*
  * The kernels of low-latency combine. call.h has their outline. One has only what exact BF16 needs
- * when the token's rank makes no partial sums, since every instruction that is fetched costs time.
+ * when the token's rank merges no rows but its own, since every instruction that is fetched costs
+ * time.
  */
 #ifndef EPD_MOE_LL_COMBINE_H
 #define EPD_MOE_LL_COMBINE_H

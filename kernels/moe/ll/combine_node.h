@@ -17,8 +17,8 @@
 #include "kernels/moe/ll/combine_send.h"
 #include "kernels/moe/ll/watch.h"
 
-/* By a whole wave: lists the members' rows for a token, by their highest choice. Returns all
- * choices. */
+/* By a whole wave: lists the members' rows for a token, by their highest choice. Returns a mask of
+ * those choices. */
 EPD_DEVICE uint32_t moe_list_members(const struct moe_ll_combine_args *args, size_t index,
 				     bool with_weights)
 {

@@ -27,7 +27,7 @@ EPD_DEVICE void moe_note_choice(const struct moe_ll_combine_args *args, uint32_t
 		 rank = moe_divide(expert, ll->by_local_experts);
 
 	if (ll->layout == EPD_MOE_PADDED) {
-		/* These two wait in the arrays that only sums by node use. */
+		/* PADDED merges nothing, so its weights and experts can use these arrays. */
 		summing->nodes[k] = ((const moe_word *)epd_global(ll->topk_weights))[at];
 		summing->keys[k] =
 			moe_expert_of(&ll->buffer, moe_index_at(ll->topk_idx, ll->index_is_32, at),

@@ -274,8 +274,8 @@ EPD_DEVICE void moe_receive_work_slice(const struct moe_ll_dispatch_args *args,
 	uint32_t count = *(const moe_word *)&moe_header_from(&ll->buffer, work_slice.source)->slots;
 
 	/*
-	 * Sources mostly have about as many tokens as this rank. So far a GPU loads a first slot's
-	 * extras beside the count, and not after it.
+	 * Sources mostly have about as many tokens as this rank. So a GPU does not wait for the
+	 * count before it loads the extras of a first slot below this rank's own count.
 	 */
 	EPD_ROLLED
 	for (uint32_t task = work_slice.task, likely = MOE_WAVES > 2 ? ll->tokens : 0;
@@ -301,7 +301,9 @@ EPD_DEVICE void moe_zero_padding(const struct moe_ll_dispatch_args *args, uint32
 	uint32_t waves = epd_blocks_x() * MOE_WORKERS, nth = worker;
 
 	MOE_FOR_FROM (local, 0, ll->local_experts, 1) {
-		uint32_t first = moe_group_start(ll, local) + receiving->totals[local];
+		/* The totals are valid only after this wait. */
+		uint32_t start = moe_group_start(ll, local);
+		uint32_t first = start + receiving->totals[local];
 		uint32_t padding = receiving->starts[local + 1] - first;
 
 		EPD_ROLLED

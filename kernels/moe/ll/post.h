@@ -3,7 +3,7 @@
  * control message, all behind one doorbell.
  *
  * The send's items post nothing. They write each peer's puts into a list, and the block that
- * finishes last posts all lists at once. A rail, which is a peer that we forward for or through,
+ * finishes last posts all lists at once. A peer on our rail, which we forward for or through,
  * gets a whole wave, and a second for a second QP. The other peers get a team of a few lanes each.
  */
 #ifndef EPD_MOE_LL_POST_H
@@ -84,9 +84,7 @@ EPD_DEVICE struct epd_batch moe_batch_for(struct moe_state *state, struct moe_po
 	uint32_t bits = moe_call_state_get()->peers[peer] == MOE_DIFFERS ? 0 : posting.ready_bits;
 	uint32_t count = bits ? moe_list_length(buffer, posting.lists, posting.list, listed) : 0;
 	uint32_t on_second =
-		about->is_rail && state->second_view.queues && count >= MOE_LEAST_SPLIT_LIST
-			? count / 2
-			: 0;
+		moe_has_second_qp(state, peer) && count >= MOE_LEAST_SPLIT_LIST ? count / 2 : 0;
 	const struct epd_put_item *puts = moe_list_for(buffer, posting.lists, posting.list, listed);
 
 	if (moe_lost(buffer, peer) || (part == MOE_POST_SECOND_QP && !on_second))
@@ -134,6 +132,8 @@ EPD_DEVICE_COLD void moe_post_parts(struct moe_state *state, struct moe_posting 
 				 posting.team, batch);
 	if (status && moe_lane() % posting.team == 0)
 		moe_lose_queue(state, peer, status);
+	if (state->buffer.revokes && batch.peer >= 0 && moe_lane() % posting.team == 0)
+		moe_revoke_if_lost(state, peer);
 	moe_wave_sync();
 }
 
@@ -209,7 +209,7 @@ EPD_DEVICE void moe_signal_mapped(const struct moe_ll *ll)
 EPD_DEVICE_COLD void moe_flush_both(struct moe_state *state, uint32_t peer)
 {
 	moe_flush(state, peer);
-	if (state->second_view.queues && state->buffer.peers[peer].is_rail)
+	if (moe_has_second_qp(state, peer))
 		moe_flush(state, peer, &state->second_unrecorded);
 }
 

@@ -9,8 +9,8 @@
  * with P for MOE_IS_PARTIAL, R for MOE_ENDS_RANK and N for MOE_ENDS_NODE. Every sum starts from +0,
  * so the sign of a zero never shows, and a partial sum of one term changes nothing.
  *
- * BF16 with no partial sums takes the loops of common/rows.h. All else is only in the GENERAL
- * kernel.
+ * BF16 with no partial sum but that of this rank's own rows takes the loops of common/rows.h. All
+ * else is only in the GENERAL kernel.
  */
 #ifndef EPD_MOE_LL_SUM_H
 #define EPD_MOE_LL_SUM_H
@@ -152,9 +152,9 @@ EPD_DEVICE void moe_sum_span(const struct moe_ll_combine_args *args, char *to, u
 	if (!GENERAL || (is_simple && args->type == EPD_MOE_TYPE_BF16))
 		moe_sum_flat<WAYS, HELD>(to, count, units);
 	else
-	MOE_FOR_FROM (unit, units.first + moe_lane(), moe_max(units.end, 1), MOE_WAVE)
-		epd_bulk_store((struct epd_wide *)to + unit, 0, unit < units.end,
-			       moe_sum_unit(args, count, unit));
+		MOE_FOR_FROM (unit, units.first + moe_lane(), moe_max(units.end, 1), MOE_WAVE)
+			epd_bulk_store((struct epd_wide *)to + unit, 0, unit < units.end,
+				       moe_sum_unit(args, count, unit));
 }
 
 /* One of the spans into which a row is cut. `task` counts the spans of all rows. */

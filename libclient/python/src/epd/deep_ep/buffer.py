@@ -68,7 +68,7 @@ class Buffer:
     """Collective. It uses the current GPU, or the CPU where there is none.
 
     Both modes share one buffer, of the larger of the two sizes. `allow_mnnvl` has no effect, and
-    `num_qps_per_rank` is an upper bound: a rank has at most one queue for each peer.
+    `num_qps_per_rank` is only checked: a rank has one or two queues for each peer.
     """
 
     num_sms: ClassVar[int] = DEFAULT_SMS
