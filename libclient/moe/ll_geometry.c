@@ -228,7 +228,7 @@ static int add_combine(const struct moe_space *space, const struct epd_moe_ll_co
 		need.outbox = most_of(need.outbox, need.inbox * least_of(given->shape.topk,
 									 args.ll.local_experts));
 	if (node_size < ranks && !space->shrink)
-		need.outbox = most_of(need.outbox, HINTED_SKEW * (need.inbox - need.inbox / ranks));
+		need.outbox += HINTED_SKEW * (need.inbox - need.inbox / ranks);
 	*bytes = most_of(*bytes, moe_bytes_for(space, need));
 	if (given->sums != EPD_MOE_SUMS_BY_NODE || args.wire.format != MOE_FORMAT_BF16 ||
 	    space->shrink || node_size >= ranks || node_size == 1)
