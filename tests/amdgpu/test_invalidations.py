@@ -1,5 +1,6 @@
 """Cache invalidations of MoE's sends."""
 
+import itertools
 import statistics
 
 import pytest
@@ -19,11 +20,14 @@ def of_several_blocks(launches, kernel):
     return found
 
 
-def test_a_low_latency_send_makes_one_for_each_block(launches):
-    """As it finds the peers' buffers free. Only the last block to end makes another."""
-    for kernel in ("moe_ll_dispatch_send", "moe_ll_combine_send"):
-        for launch in of_several_blocks(launches, kernel):
-            assert launch.invalidations == launch.blocks + 1, kernel
+def test_low_latency_makes_one_for_each_block_and_phase(launches):
+    """As it finds the peers' buffers free, and their data ready. Only the block that ends the send
+    makes another. A launch that writes nothing back is the receive of the one before it."""
+    found = [each for each in launches if each.kernel.startswith("_ZN3epd") and each.threads > 1]
+    sends = [one for one, other in itertools.pairwise(found) if not other.write_backs]
+    assert max(each.invalidations - each.blocks for each in sends) == 1
+    assert max(each.invalidations - each.blocks for each in found if not each.write_backs) == 0
+    assert max(each.invalidations - 2 * each.blocks for each in found) <= 1
 
 
 def test_high_throughput_makes_one_for_each_block(launches):
