@@ -142,7 +142,7 @@ static struct moe_sum_parts sum_parts_of(const struct epd_moe *moe,
 }
 
 /* Returns the blocks of the receive. */
-static uint32_t share_work(const struct epd_moe *moe, uint32_t blocks,
+static uint32_t share_work(const struct epd_moe *moe, uint32_t blocks, bool is_whole,
 			   struct moe_ll_combine_args *args)
 {
 	struct moe_ll *ll = &args->ll;
@@ -174,7 +174,7 @@ static uint32_t share_work(const struct epd_moe *moe, uint32_t blocks,
 			waves, MOE_PARTIAL_HELD);
 		args->node_items = args->sources ? blocks : 1;
 	}
-	return args->moves_rows
+	return is_whole && args->moves_rows
 		       ? blocks
 		       : (uint32_t)least_of(blocks, (uint64_t)ll->tokens * args->sums.parts + 1);
 }
@@ -225,8 +225,9 @@ static int prepare(struct epd_moe *moe, const void *caller_args, struct moe_call
 		is_exact && args->type == EPD_MOE_TYPE_BF16 && !args->nests && !args->signals
 			? moe->kernels.ll_combine
 			: moe->kernels.ll_general_combine;
-	inflight->blocks = share_work(
-		moe, (uint32_t)least_of(given.blocks ?: moe->ll_blocks, moe->ll_blocks), args);
+	inflight->blocks =
+		share_work(moe, (uint32_t)least_of(given.blocks ?: moe->ll_blocks, moe->ll_blocks),
+			   call->is_whole, args);
 	inflight->args_size = sizeof(*args);
 	inflight->fill = (struct moe_fill_args){
 		.outputs = {{given.out, (uint64_t)given.tokens * args->row_bytes},

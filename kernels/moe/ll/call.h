@@ -118,14 +118,27 @@ EPD_DEVICE void moe_prepare_next_launch(const struct moe_ll *ll, struct moe_prog
 	epd_word_store(&state->launch, next << 2 * MOE_LAUNCH_FIELD_BITS, EPD_SCOPE_DEVICE);
 }
 
-/* By one thread. */
-EPD_DEVICE void moe_take_ticket(const struct moe_ll *ll, uint32_t items)
+/* What one thread of each block fetches first. */
+struct moe_start {
+	struct moe_progress even;
+	struct moe_progress odd;
+	uint64_t launch;
+};
+
+EPD_DEVICE struct moe_start moe_take_ticket(const struct moe_ll *ll)
 {
 	struct moe_state *state = epd_global(ll->buffer.state);
+
+	return {state->progress[0], state->progress[1],
+		epd_word_add(&state->launch, 1, EPD_SCOPE_DEVICE)};
+}
+
+/* By the thread that has taken the ticket. */
+EPD_DEVICE void moe_note_start(const struct moe_ll *ll, struct moe_start start, uint32_t items)
+{
 	struct moe_ll_block *block = moe_ll_block_get();
-	struct moe_progress even = state->progress[0], odd = state->progress[1];
-	uint64_t launch = epd_word_add(&state->launch, 1, EPD_SCOPE_DEVICE);
-	struct moe_progress progress = moe_progress_at(even, odd, launch);
+	uint64_t launch = start.launch;
+	struct moe_progress progress = moe_progress_at(start.even, start.odd, launch);
 	uint32_t ticket = (uint32_t)(launch & MOE_LAUNCH_FIELD);
 
 	moe_note_call(&ll->buffer, progress, moe_number_of(progress, ll->which));
@@ -201,8 +214,11 @@ template <typename Work> EPD_DEVICE bool moe_ll_open(const struct moe_ll *ll, Wo
 {
 	const struct moe_buffer *buffer = &ll->buffer;
 	struct moe_look look = {};
+	struct moe_start start = {};
 	bool must_wait = false;
 
+	if (epd_thread_x() == MOE_THREADS - 1)
+		start = moe_take_ticket(ll);
 	if (epd_thread_x() < moe_world(buffer))
 		look = moe_look_at(buffer, epd_thread_x(), MOE_BUFFER_FREE);
 	if (buffer->has_queues && epd_block_x() == 0 && epd_thread_x() == MOE_THREADS / 4)
@@ -210,7 +226,7 @@ template <typename Work> EPD_DEVICE bool moe_ll_open(const struct moe_ll *ll, Wo
 	uint32_t items = meanwhile();
 
 	if (epd_thread_x() == MOE_THREADS - 1)
-		moe_take_ticket(ll, items);
+		moe_note_start(ll, start, items);
 	epd_block_sync();
 	if (__builtin_expect(!moe_number(), 0)) {
 		if (moe_ticket() == 0 && epd_thread_x() == 0)

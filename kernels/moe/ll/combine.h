@@ -106,13 +106,44 @@ EPD_DEVICE void moe_end_queues(const struct moe_ll_combine_args *args, bool has_
 	}
 }
 
+/* Fetches the whole wides of a short array. A long one has rows that take long anyway. */
+EPD_DEVICE void moe_prefetch_array(const void *array, uint64_t bytes)
+{
+	constexpr uint64_t MOST_BYTES = 64 << 10;
+	uint32_t skipped = (uint32_t)(-(uintptr_t)array % MOE_UNIT);
+
+	if (array && bytes >= skipped + MOE_UNIT && bytes <= MOST_BYTES)
+		epd_prefetch((const char *)array + skipped,
+			     ((uint32_t)bytes - skipped) & -MOE_UNIT);
+}
+
+/* By one thread. The experts have run since the routing was last read, and every row waits for it.
+ */
+EPD_DEVICE void moe_prefetch_routing(const struct moe_ll *ll)
+{
+	uint64_t choices = (uint64_t)ll->tokens * moe_topk(ll),
+		 records = (uint64_t)moe_world(&ll->buffer) * moe_cap(ll);
+
+	moe_prefetch_array(ll->handle.records,
+			   records * (MOE_RECORD_ROWS + moe_topk(ll)) * sizeof(uint32_t));
+	moe_prefetch_array(ll->handle.choices, choices * sizeof(uint32_t));
+	moe_prefetch_array(ll->topk_weights, choices * sizeof(float));
+	moe_prefetch_array(ll->topk_idx, choices << (ll->index_is_32 ? 2 : 3));
+}
+
 template <bool GENERAL> EPD_DEVICE void moe_combine(const struct moe_ll_combine_args *args)
 {
 	const struct moe_ll *ll = &args->ll;
 	struct moe_ll_handle head = *epd_global(ll->handle.head);
 	bool has_posted;
 
-	if (!moe_ll_open(ll, [&] { return moe_combine_items(args, head); }))
+	auto prepare = [&] {
+		if (epd_block_x() == 0 && epd_thread_x() == MOE_THREADS / 2)
+			moe_prefetch_routing(ll);
+		return moe_combine_items(args, head);
+	};
+
+	if (!moe_ll_open(ll, prepare))
 		return;
 	has_posted = (ll->phases & MOE_SENDS) && moe_combine_send<GENERAL>(args, head);
 	if (ll->phases & MOE_RECEIVES)
