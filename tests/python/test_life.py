@@ -38,12 +38,16 @@ def test_a_job_knows_its_ranks_and_paths(ranks):
     ranks(2, work)
 
 
-@pytest.mark.parametrize("make", [lambda rank: epd.Job(), make_buffer], ids=["epd", "deep_ep"])
-def test_a_job_has_one_queue_for_each_peer_on_another_node(on_store, make):
+@pytest.mark.parametrize(
+    ("make", "count"), [(lambda rank: epd.Job(), 1), (make_buffer, 2)], ids=["epd", "deep_ep"]
+)
+def test_a_job_has_queues_only_for_peers_on_another_node(on_store, make, count):
+    """Every such peer is a forwarder or a source here, so MoE makes a second QP to it."""
+
     def work(rank):
         job = make(rank)
         queues = [(q["rank"], q["peer"]) for q in on_store.daemon.ask("queues")]
-        assert sorted(queues) == [(0, 2), (1, 2), (2, 0), (2, 1)]
+        assert sorted(queues) == sorted([(0, 2), (1, 2), (2, 0), (2, 1)] * count)
         rank.barrier()
         del job
 
@@ -160,7 +164,7 @@ def test_a_buffer_meets_through_an_mpi_communicator(on_store):
 
 def test_forbidding_nvlink_puts_low_latency_on_queues(on_store):
     def work(rank):
-        for allowed, queues in ((True, 0), (False, 2)):
+        for allowed, queues in ((True, 0), (False, 4)):
             buffer = make_buffer(
                 rank, allow_nvlink_for_low_latency_mode=allowed, num_qps_per_rank=1
             )
@@ -169,7 +173,8 @@ def test_forbidding_nvlink_puts_low_latency_on_queues(on_store):
             between = [
                 each for each in on_store.daemon.ask("queues") if each["rank"] != each["peer"]
             ]
-            assert len(between) == queues and all(each["posted"] for each in between)
+            assert len(between) == queues
+            assert len({each["rank"] for each in between if each["posted"]}) == min(queues, 2)
             rank.barrier()
 
     on_store(2, work, EPD_PATH=None)

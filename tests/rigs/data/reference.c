@@ -211,12 +211,6 @@ void cast_row(const uint16_t *row, uint32_t hidden, enum epd_moe_format format, 
 	}
 }
 
-void fp8_cast_row(const uint16_t *row, uint32_t hidden, enum epd_moe_format format, bool fnuz,
-		  uint8_t *codes, uint32_t *scales)
-{
-	cast_row(row, hidden, format, fnuz, 1, codes, scales);
-}
-
 static void fp8_round_trip(const uint16_t *block, uint32_t length, bool scales, bool fnuz,
 			   float *values)
 {

@@ -30,8 +30,6 @@ uint32_t scale_words_of(uint32_t hidden, enum epd_moe_format format);
 /* For any cast. Only EPD_MOE_NVFP4 uses `global_scale`, and has two codes in a byte. */
 void cast_row(const uint16_t *row, uint32_t hidden, enum epd_moe_format format, bool fnuz,
 	      float global_scale, uint8_t *codes, uint32_t *scales);
-void fp8_cast_row(const uint16_t *row, uint32_t hidden, enum epd_moe_format format, bool fnuz,
-		  uint8_t *codes, uint32_t *scales);
 
 /* Gives the very values that a combine's receiver adds. */
 void wire_round_trip(const uint16_t *row, uint32_t hidden, enum epd_moe_wire wire, bool fnuz,
