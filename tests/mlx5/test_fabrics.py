@@ -137,9 +137,11 @@ def test_moe_and_the_collectives(start_nodes, cleanup, plain, network, program, 
         f"tests/{program}", case, TEST_NODES=2, EPD_BOOTSTRAP=held_address(cleanup), **variables
     )
     for daemon in daemons:
-        # A ring of the default depth is a rank's. Two ranks have two remote peers each.
+        # A ring of the default depth is a rank's. Two ranks have two remote peers each, and MoE's
+        # have a second QP to their forwarders, which only long lists use.
         lent = [qp for qp in daemon.machine.qps() if qp["blocks"] == 1024]
-        assert len(lent) == 4 and all(qp["wqes"] for qp in lent)
+        assert len(lent) == (6 if program == "moe" else 4)
+        assert sum(qp["wqes"] > 0 for qp in lent) >= 4
 
 
 def test_a_probe_never_gets_to_a_stranger(start_nodes, job_on):
