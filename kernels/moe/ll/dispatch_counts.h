@@ -164,7 +164,8 @@ EPD_DEVICE void moe_report_sources(const struct moe_ll_dispatch_args *args)
 			continue;
 		epd_global(ll->handle.sources)[source] = sent;
 		if (ll->layout == EPD_MOE_PLAIN)
-			epd_global(ll->handle.first_rows)[(size_t)source * ll->local_experts] = end - count;
+			epd_global(ll->handle.first_rows)[(size_t)source * ll->local_experts] =
+				end - count;
 		if (args->source_ends)
 			epd_global(args->source_ends)[source] = (int32_t)end;
 		if (count && (moe_heap(buffer, source) || (arrival & MOE_RELAYED)))
