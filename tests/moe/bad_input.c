@@ -55,6 +55,24 @@ struct calls with_bad_input(struct calls calls, const struct change *change)
 	return calls;
 }
 
+bool make_refused_call(struct rank *rank, const struct change *change, struct calls calls)
+{
+	struct calls wrong = with_bad_input(calls, change);
+	int status = calls_make(&wrong, change->call);
+
+	if (rank->rank == BAD_RANK) {
+		EXPECT(rank,
+		       status == (change->status ?: EPD_ERR_INVALID) &&
+			       strstr(epd_last_error(), change->words),
+		       "the call gave '%s' (%s)", epd_strerror(status), epd_last_error());
+		EXPECT_OK(rank, epd_sync(rank->job));
+		return false;
+	}
+	EXPECT_OK(rank, status);
+	rank_take_blame(rank, EPD_ERR_MISMATCH, BAD_RANK);
+	return true;
+}
+
 void repeat_with_good_input(struct calls *calls, enum call call)
 {
 	calls_check_guards(calls);

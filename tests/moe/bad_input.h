@@ -39,6 +39,11 @@ struct calls lead_up_to(struct rank *rank, enum call call, uint64_t seed);
 struct calls lead_up_to_change(struct rank *rank, const struct change *change, uint64_t seed);
 /* A copy of the calls, which on the bad rank has the change. */
 struct calls with_bad_input(struct calls calls, const struct change *change);
+/*
+ * Makes the call, which the bad rank must have refused by name, and the others must fail for.
+ * Returns whether this is one of the others, whose outputs are then to be checked.
+ */
+bool make_refused_call(struct rank *rank, const struct change *change, struct calls calls);
 /* The call that failed is made again as it should have been, and so are those after it. */
 void repeat_with_good_input(struct calls *calls, enum call call);
 

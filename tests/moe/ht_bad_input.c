@@ -110,20 +110,9 @@ static void refuse_each(struct rank *rank)
 	for (size_t i = 0; i < COUNT_OF(refused); i++) {
 		const struct change *change = &refused[i].change;
 		struct calls calls = lead_up_as(rank, refused[i].layout, change->call, i);
-		struct calls wrong = with_bad_input(calls, change);
-		int status = calls_make(&wrong, change->call);
 
-		if (rank->rank == BAD_RANK) {
-			EXPECT(rank,
-			       status == (change->status ?: EPD_ERR_INVALID) &&
-				       strstr(epd_last_error(), change->words),
-			       "the call gave '%s' (%s)", epd_strerror(status), epd_last_error());
-			EXPECT_OK(rank, epd_sync(rank->job));
-		} else {
-			EXPECT_OK(rank, status);
-			rank_take_blame(rank, EPD_ERR_MISMATCH, BAD_RANK);
+		if (make_refused_call(rank, change, calls))
 			check_failed(&calls.ht, change->call);
-		}
 		go_on(&calls);
 	}
 	buffer_close(rank);

@@ -53,20 +53,8 @@ static const struct change refused[] = {
 
 static void refuse(struct rank *rank, const struct change *change, struct calls *calls)
 {
-	struct calls wrong = with_bad_input(*calls, change);
-	int status = calls_make(&wrong, change->call);
-
-	if (rank->rank == BAD_RANK) {
-		EXPECT(rank,
-		       status == (change->status ?: EPD_ERR_INVALID) &&
-			       strstr(epd_last_error(), change->words),
-		       "the call gave '%s' (%s)", epd_strerror(status), epd_last_error());
-		EXPECT_OK(rank, epd_sync(rank->job));
-	} else {
-		EXPECT_OK(rank, status);
-		rank_take_blame(rank, EPD_ERR_MISMATCH, BAD_RANK);
+	if (make_refused_call(rank, change, *calls))
 		calls_check_failed(calls, change->call);
-	}
 }
 
 static void refuse_all(struct rank *rank, const struct change *changes, size_t count)
