@@ -63,7 +63,7 @@ int moe_check_out_strides(const uint64_t strides[2], uint64_t rows, uint64_t cou
 
 	if (!strides[0] && !strides[1])
 		return 0;
-	if ((strides[0] | strides[1]) > INT32_MAX)
+	if (strides[0] > INT32_MAX || strides[1] > INT32_MAX)
 		return fail(EPD_ERR_LIMIT, "out_scale_strides are %ju and %ju, and %d is the most",
 			    (uintmax_t)strides[0], (uintmax_t)strides[1], INT32_MAX);
 	if (!rows || !count)

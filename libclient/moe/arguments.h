@@ -27,6 +27,12 @@ int moe_check_rows(const char *name, const void *rows, uint64_t count, uint32_t 
 int moe_check_indices(const char *name, const void *indices, uint64_t count,
 		      enum epd_moe_index index);
 
+/* Whether all `bytes` from `start` lie in an area of `size` bytes. */
+static inline bool moe_lies_in(const void *area, uint64_t size, const void *start, uint64_t bytes)
+{
+	return bytes <= size && (uintptr_t)start - (uintptr_t)area <= size - bytes;
+}
+
 uint32_t moe_digest(const uint32_t *words, size_t count);
 /* Never returns 0, which stands for a refusal. */
 uint32_t moe_params_hash(const struct moe_params *params);

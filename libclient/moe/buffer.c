@@ -6,6 +6,7 @@
 
 #include "libclient/base/args.h"
 #include "libclient/base/settings.h"
+#include "libclient/moe/arguments.h"
 #include "libclient/moe/rails.h"
 #include "proto/util/clock.h"
 #include "proto/util/failure.h"
@@ -15,10 +16,7 @@
 
 bool moe_in_heap(const struct epd_moe *moe, const void *start, uint64_t bytes)
 {
-	const struct epd_view *view = &moe->buffer.view;
-
-	return bytes <= view->heap_size &&
-	       (uintptr_t)start - (uintptr_t)view->heap <= view->heap_size - bytes;
+	return moe_lies_in(moe->buffer.view.heap, moe->buffer.view.heap_size, start, bytes);
 }
 
 int moe_launch(struct epd_moe *moe, void *stream, const struct epd_kernel *kernel, uint32_t blocks,

@@ -50,8 +50,7 @@ static int check_x(struct epd_moe *moe, const struct epd_moe_ll_combine_args *gi
 	uint64_t bytes = x_bytes_of(args);
 
 	if (given->in_place && bytes &&
-	    (bytes > moe->in_place_bytes ||
-	     (uintptr_t)given->x - (uintptr_t)moe->in_place_rows > moe->in_place_bytes - bytes))
+	    !moe_lies_in(moe->in_place_rows, moe->in_place_bytes, given->x, bytes))
 		return fail(EPD_ERR_RANGE,
 			    "with in_place, all %ju bytes of x must lie in epd_moe_in_place_rows, "
 			    "which has the buffer's in_place_bytes of %ju",
