@@ -20,12 +20,13 @@ PYTEST = PYTHONDONTWRITEBYTECODE=1 $(if $(TORCH),$(TORCH_PYTHON),$(PYTHON)) -m p
 SUBMAKE = $(MAKE) --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 INSTALL_MISSING := tools/scripts/deps.sh
 # These take a download, which a run of another suite alone is spared.
-TORCH := $(if $(filter-out python bootstrap,$(ONLY)),,torch)
+TORCH := $(if $(filter-out python frameworks bootstrap,$(ONLY)),,torch)
+FRAMEWORKS := $(if $(filter-out frameworks,$(ONLY)),,frameworks)
 GUEST_IMAGE := $(if $(filter-out guest,$(ONLY)),,guest-image)
 FUZZERS := $(if $(filter-out fuzz,$(ONLY))$(NO_SANITIZERS),,fuzzers)
-# The Python suite has no programs of its own, and uses no sanitizer.
-TEST_PROGRAMS := $(if $(filter python,$(ONLY)),,test-programs)
-SANITIZED := $(if $(filter python,$(ONLY))$(NO_SANITIZERS),,sanitized)
+# These two suites have no programs of their own, and use no sanitizer.
+TEST_PROGRAMS := $(if $(filter python frameworks,$(ONLY)),,test-programs)
+SANITIZED := $(if $(filter python frameworks,$(ONLY))$(NO_SANITIZERS),,sanitized)
 TORCH_KIND := $(if $(filter test-gpu,$(MAKECMDGOALS)),gpu,cpu)
 
 .DEFAULT_GOAL := all
@@ -50,12 +51,13 @@ deps:
 
 test:
 	@$(INSTALL_MISSING) build test launchers workers guest hip fuzz
-	+@$(SUBMAKE) -s WITHOUT_GPU=1 $(TORCH) $(GUEST_IMAGE) all $(TEST_PROGRAMS) $(SANITIZED) $(FUZZERS)
+	+@$(SUBMAKE) -s WITHOUT_GPU=1 $(TORCH) $(FRAMEWORKS) $(GUEST_IMAGE) all $(TEST_PROGRAMS) \
+		$(SANITIZED) $(FUZZERS)
 	@$(PYTEST) --tier=ci --numprocesses=$(WORKERS) --dist=loadgroup
 
 test-gpu test-long: test-%:
 	@$(INSTALL_MISSING) build test $(if $(filter long,$*),guest fuzz)
-	+@$(SUBMAKE) -s TORCH_KIND=$(TORCH_KIND) $(TORCH) all $(TEST_PROGRAMS) \
+	+@$(SUBMAKE) -s TORCH_KIND=$(TORCH_KIND) $(TORCH) $(FRAMEWORKS) all $(TEST_PROGRAMS) \
 		$(if $(filter long,$*),$(SANITIZED) $(FUZZERS) $(GUEST_IMAGE))
 	@$(PYTEST) --tier=$*
 

@@ -49,7 +49,7 @@ def pytest_configure(config):
 
 
 def pytest_ignore_collect(collection_path, config):
-    """So that only a run of the `python` suite needs torch."""
+    """So that only a run of a suite that imports torch needs it."""
     is_suite = collection_path.parent == TESTS and collection_path.is_dir()
     return (is_suite and config.getoption("only") not in (None, collection_path.name)) or None
 

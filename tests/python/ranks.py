@@ -102,6 +102,7 @@ class Launcher:
         ends_apart=False,
         nodes=None,
         backend="gloo",
+        seconds=HANG_SECONDS,
         group_seconds=HANG_SECONDS,
         **variables,
     ):
@@ -122,7 +123,7 @@ class Launcher:
                 rank = Rank(index, world, device, self.path, folder)
                 own = variables | {"EPD_NODE": nodes and nodes[index]}
                 running[index] = os.fork() or _be_rank(rank, work, group, own, ends_together)
-            wait_until(lambda: _reap(running, codes, due), "the ranks")
+            wait_until(lambda: _reap(running, codes, due), "the ranks", seconds)
         finally:
             for pid in running.values():
                 os.kill(pid, signal.SIGKILL)

@@ -55,9 +55,9 @@ def process_group(command, variables, **options):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-def wait_until(condition, what):
+def wait_until(condition, what, seconds=HANG_SECONDS):
     """Gives the condition's first true value."""
-    deadline = time.monotonic() + HANG_SECONDS
+    deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.005)
