@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import support.site.sitecustomize  # noqa: F401
 from support.rig import Daemon, Prefix
 
 TESTS = Path(__file__).parent

@@ -1,14 +1,13 @@
 """How a process ends after a fault."""
 
 import json
-import os
 import signal
 import sys
 from pathlib import Path
 
 import pytest
 
-from support.rig import HANG_SECONDS, SOURCE, process_group
+from support.rig import CHECKOUT_SITE, HANG_SECONDS, process_group
 
 CAUSE = "token 0 names expert 99"
 UNRAISED = {"keeps_the_buffer": 1, "drops_the_buffer": 1, "never_destroys_the_buffer": 1}
@@ -16,11 +15,7 @@ UNRAISED = {"keeps_the_buffer": 1, "drops_the_buffer": 1, "never_destroys_the_bu
 
 def check_endings(ranks, on_fault, codes):
     """Gives each program's stderr."""
-    sources = [SOURCE / "libclient/python" / each for each in ("src", "deep_ep/src")]
-    variables = ranks.variables() | {
-        "EPD_ON_FAULT": on_fault,
-        "PYTHONPATH": os.pathsep.join(map(str, sources)),
-    }
+    variables = ranks.variables() | {"EPD_ON_FAULT": on_fault, "PYTHONPATH": CHECKOUT_SITE}
     command = [sys.executable, Path(__file__).with_name("endings.py"), *codes]
     with process_group(command, variables) as process:
         endings = json.loads(process.communicate(timeout=HANG_SECONDS)[0])

@@ -1,11 +1,13 @@
 """The package as users get it: through pip, outside the checkout, under plain torchrun."""
 
+import functools
 import os
 import re
 import shutil
 import site
 import subprocess
 import sys
+import textwrap
 import zipfile
 from pathlib import Path
 
@@ -15,6 +17,7 @@ import epd
 from support.rig import HANG_SECONDS, SOURCE, environment, process_group, wait_until
 
 PACKAGE = SOURCE / "libclient/python"
+IMPORT_NAMES = ["deep_ep"]
 BUILD_SECONDS = 1200
 STEP = re.compile(
     r"^step \d+: loss ([\d.]+), in one process ([\d.]+); gradients within (\S+)$", re.M
@@ -40,6 +43,12 @@ class Installation:
 
     def pip(self, *arguments, **variables):
         return self.run("python", "-m", "pip", *arguments, seconds=BUILD_SECONDS, **variables)
+
+    def python(self, program, **variables):
+        return self.run("python", "-c", textwrap.dedent(program), **variables)
+
+    def install(self, *wheels):
+        self.pip("install", "--no-index", "--no-deps", "--no-compile", *wheels)
 
     def torchrun(self, script, device):
         """With no daemon, and no EPD_SOCKET."""
@@ -70,20 +79,22 @@ def installed(plain, tmp_path_factory):
     installation = Installation(tmp_path_factory.mktemp("venv"))
     wheels = Path(os.environ.get("TEST_WHEELS") or tmp_path_factory.mktemp("wheels"))
     if not any(wheels.iterdir()):
-        folders = (PACKAGE, PACKAGE / "deep_ep")
+        folders = (PACKAGE, *(PACKAGE / name for name in IMPORT_NAMES))
         installation.pip("wheel", "--no-deps", "-w", wheels, *folders, EPD_PREFIX=plain.root)
     installation.pip("install", "--no-index", *wheels.glob("*.whl"))
     installation.wheels = wheels
     return installation
 
 
-def test_the_wheel_has_its_libraries_and_leaves_deep_ep_alone(installed, plain):
-    (wheel,) = installed.wheels.glob(f"epd-{epd.__version__}-py3-none-manylinux*.whl")
+def test_the_wheel_has_its_libraries_and_shadows_nothing(installed, plain):
+    (wheel,) = installed.wheels.glob(f"epd_rdma-{epd.__version__}-py3-none-manylinux*.whl")
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
-        metadata = archive.read(f"epd-{epd.__version__}.dist-info/METADATA").decode()
+        metadata = archive.read(f"epd_rdma-{epd.__version__}.dist-info/METADATA").decode()
     assert re.findall(r"^Requires-Dist: (\w+)", metadata, re.M) == ["numpy", "torch"]
-    assert "epd/py.typed" in names and not any(name.startswith("deep_ep") for name in names)
+    assert "epd/py.typed" in names and not any(
+        name.startswith(("deep_ep", "mori")) for name in names
+    )
     prefix = installed.site / "epd/prefix"
     assert sorted(os.listdir(prefix / "lib/epd")) == sorted(os.listdir(plain.root / "lib/epd"))
     for binary in [*prefix.glob("bin/*"), prefix / "lib/libepd.so.0", *prefix.glob("lib/epd/*.so")]:
@@ -117,15 +128,120 @@ def test_a_process_ends_without_destroy_and_the_private_daemon_outlives_it(insta
     assert "Traceback" not in output and "Exception" not in output
 
 
+def wheel_of(folder, name, version, files):
+    """Makes a wheel that owns `files`, a dict of texts by path."""
+    info = f"{name}-{version}.dist-info"
+    files = files | {
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    }
+    files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
+    wheel = folder / f"{name}-{version}-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        for path, text in files.items():
+            archive.writestr(path, text)
+    return wheel
+
+
+def own_wheel(installed, name):
+    (wheel,) = installed.wheels.glob(f"epd_{name}-*.whl")
+    return wheel
+
+
+ORIGIN = (
+    "import importlib.util; print(getattr(importlib.util.find_spec('deep_ep'), 'origin', None))"
+)
+USES_THE_DROP_IN = """
+    import importlib.metadata, importlib.util, sys
+    assert importlib.util.find_spec("deep_ep") and not {"epd", "torch"} & set(sys.modules)
+    version = importlib.metadata.version("deep_ep")
+    from deep_ep.utils import EventOverlap
+    import deep_ep.buffer, epd.deep_ep
+    assert deep_ep is epd.deep_ep and EventOverlap is deep_ep.EventOverlap
+    assert deep_ep.buffer.Buffer is deep_ep.Buffer and version == deep_ep.__version__
+    assert importlib.util.find_spec("deep_ep.utils")
+    assert not importlib.util.find_spec("deep_ep.envs")
+"""
+
+
+def check_deep_ep_stays(installed, root, other, ours_first):
+    """`other` is a wheel that owns deep_ep/, with deep_ep/envs.py."""
+    new, ours = Installation(root / "venv"), own_wheel(installed, "deep_ep")
+    theirs = f"{new.site}/deep_ep/__init__.py\n"
+    (new.site / "epd").symlink_to(installed.site / "epd")
+    (new.site / "_epd_programs.py").symlink_to(installed.site / "_epd_programs.py")
+    for wheel in (ours, other) if ours_first else (other, ours):
+        new.install(wheel)
+    assert new.python(USES_THE_DROP_IN).count("epd stands in for deep_ep") == 1
+    assert new.python(ORIGIN, EPD_DEEP_EP=0) == theirs
+    if ours_first:
+        new.pip("uninstall", "-y", other.name.partition("-")[0])
+        assert new.python(ORIGIN) == f"{new.site}/epd/deep_ep/__init__.py\n"
+        assert new.python(ORIGIN, EPD_DEEP_EP=0) == "None\n"
+    else:
+        new.pip("uninstall", "-y", "epd-deep-ep")
+        assert new.python(ORIGIN) == theirs
+        with zipfile.ZipFile(other) as archive:
+            for name in archive.namelist():
+                if name.startswith("deep_ep/") and not name.endswith("/"):
+                    assert (new.site / name).read_bytes() == archive.read(name)
+
+
+@pytest.mark.parametrize("ours_first", [True, False])
+def test_deep_ep_stays_beside_another(installed, tmp_path, ours_first):
+    names = ["__init__.py", "envs.py", "utils/__init__.py"]
+    other = wheel_of(tmp_path, "deep_ep", "0.0.1", {f"deep_ep/{name}": "0 / 0" for name in names})
+    check_deep_ep_stays(installed, tmp_path, other, ours_first)
+
+
+@pytest.fixture(scope="module")
+def download(installed, tmp_path_factory):
+    """Gives a real library's wheel, for Python 3.12 on x86-64. Its compiled code is never run."""
+
+    def wheel(requirement, platform):
+        folder = tmp_path_factory.mktemp("download")
+        target = (f"--platform={platform}_x86_64", "--python-version=3.12")
+        installed.pip("download", "--no-deps", *target, "-d", folder, requirement)
+        (found,) = folder.iterdir()
+        return found.rename(folder / f"{'-'.join(found.name.split('-')[:2])}-py3-none-any.whl")
+
+    return functools.cache(wheel)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("ours_first", [True, False])
+def test_deep_ep_stays_beside_sglangs(installed, download, tmp_path, ours_first):
+    other = download("sgl-deep-ep==0.1.2.post1", "manylinux_2_28")
+    check_deep_ep_stays(installed, tmp_path, other, ours_first)
+
+
+@pytest.mark.parametrize("name", IMPORT_NAMES)
+def test_an_import_name_costs_one_module_and_says_what_is_missing(installed, tmp_path, name):
+    new, wheel = Installation(tmp_path), own_wheel(installed, name)
+    modules = "import sys; print(*sys.modules)"
+    before = set(new.python(modules).split())
+    new.pip("install", "--no-index", wheel)  # which would fail on a dependency
+    assert set(new.python(modules).split()) - before == {f"_epd_{name}"}
+    with zipfile.ZipFile(wheel) as archive:
+        owned = {each for each in archive.namelist() if ".dist-info/" not in each}
+    assert owned == {f"_epd_{name}.py", f"epd_{name}.pth"}
+
+    attempt = f"try: import {name}\nexcept Exception as error: print(repr(error))"
+    variable = f"EPD_{name.upper()}"
+    missing = rf"ImportError.*needs the distribution epd-rdma.*{variable}=0"
+    assert re.match(missing, new.python(attempt))
+    (new.site / "epd.py").write_text("0 / 0")  # another project's
+    assert re.match(missing, new.python(attempt))
+    assert "No module named" in new.python(attempt, **{variable: 0})
+    assert f"{variable} must be 0 or 1" in new.python(attempt, **{variable: "off"})
+
+
 @pytest.mark.long
 def test_pip_builds_it_from_git(tmp_path):
     installation = Installation(tmp_path)
     source = f"git+file://{SOURCE}#subdirectory=libclient/python"
     installation.pip("install", source, PLATFORMS="cpu")
     assert len(STEP.findall(installation.torchrun(PACKAGE / "examples/train_moe.py", "cpu"))) == 8
-    found = "import importlib.util; print(importlib.util.find_spec('deep_ep'))"
-    assert installation.run("python", "-c", found) == "None\n"
-    installation.pip("install", f"{source}/deep_ep")
-    assert "epd.deep_ep" in installation.run(
-        "python", "-c", "import deep_ep; print(deep_ep.Buffer)"
-    )
+    assert installation.python(ORIGIN) == "None\n"
+    installation.pip("install", *(f"{source}/{name}" for name in IMPORT_NAMES))
+    installation.python(USES_THE_DROP_IN)

@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 SOURCE = Path(__file__).parents[2]
+CHECKOUT_SITE = SOURCE / "tests/support/site"  # for PYTHONPATH
 HANG_SECONDS = 120
 # A loaded machine must not look like a lost node. A test of that gives the flag again.
 PATIENT_HEARTBEAT = ("--heartbeat-timeout", HANG_SECONDS)

@@ -13,6 +13,7 @@ $(TORCH_FOLDER)/ready:
 wheels:
 	@$(INSTALL_MISSING) build test
 	+@$(SUBMAKE) -s all $(VENV)
+	@rm -rf $(BUILD)/wheels
 	@EPD_PREFIX=$(abspath $(BUILD)) $(VENV) -m pip wheel -q --no-deps -w $(BUILD)/wheels \
 		$(PACKAGE) $(PACKAGE)/deep_ep
 	@ls $(BUILD)/wheels/*.whl

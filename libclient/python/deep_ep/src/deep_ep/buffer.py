@@ -1,3 +1,0 @@
-from epd.deep_ep import Buffer, Config
-
-__all__ = ["Buffer", "Config"]
