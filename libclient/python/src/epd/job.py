@@ -10,7 +10,7 @@ import torch.distributed as dist
 from ._base import checks
 from ._base.settings import MAX_BYTES, choose_device
 from ._bootstrap.handshake import peer_state
-from ._bootstrap.transports import GroupTransport, group_or_default
+from ._bootstrap.transports import transport_of
 from ._runtime.communicator import Communicator
 from ._runtime.faults import raises_stop
 from ._runtime.job_handle import JobHandle
@@ -39,7 +39,7 @@ class Job:
     ) -> None:
         heap_size = checks.integer("heap_size", heap_size, 1, MAX_BYTES)
         self.device = choose_device(device)
-        transport = GroupTransport(group_or_default(group), self.device)
+        transport = transport_of(group, self.device)
         self.rank = transport.rank
         self.world = transport.world
         self._job_handle = JobHandle(

@@ -24,7 +24,8 @@ def group_or_default(group: dist.ProcessGroup | None) -> dist.ProcessGroup:
         raise ValueError("group is None, and there is no default; call init_process_group first")
     if isinstance(group, int) and group == dist.GroupMember.NON_GROUP_MEMBER:
         raise ValueError("group does not have this rank; only its members make this call")
-    checks.instance("group", group, dist.ProcessGroup)
+    if not all(callable(getattr(group, name, None)) for name in ("rank", "size")):
+        checks.instance("group", group, dist.ProcessGroup)
     return group
 
 
@@ -35,13 +36,25 @@ class Transport(abc.ABC):
     world: int
     timeout = 600.0  # seconds: the group's own, or else this, which is libepd's default
 
-    @abc.abstractmethod
-    def barrier(self, timeout: float, watch: Callable[[], None]) -> None:
-        """Waits for all ranks. `watch` is called meanwhile, and may raise."""
+    def barrier(self, timeout: float, watch: Callable[[], None]) -> None:  # noqa: B027
+        """Waits for all ranks, in order to name late ones. `watch` is called meanwhile.
+
+        A transport that cannot name them does nothing, since the gather that follows waits too.
+        """
 
     @abc.abstractmethod
     def gather(self, mine: bytes, timeout: float, watch: Callable[[], None]) -> bytes:
         """Returns all ranks' bytes, in rank order."""
+
+
+@contextlib.contextmanager
+def _naming_the_group() -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
+    except RuntimeError as error:
+        raise Error(f"the process group failed while the ranks met: {error}") from error
 
 
 class GroupTransport(Transport):
@@ -61,12 +74,8 @@ class GroupTransport(Transport):
         group = self._group()
         if group is None:
             raise Error("the job's process group is destroyed, and this call needs it")
-        try:
+        with _naming_the_group():
             yield group
-        except Error:
-            raise
-        except RuntimeError as error:
-            raise Error(f"the process group failed while the ranks met: {error}") from error
 
     def barrier(self, timeout: float, watch: Callable[[], None]) -> None:
         with self._using_the_group() as group:
@@ -117,6 +126,32 @@ def _await(work: Any, timeout: float, watch: Callable[[], None]) -> None:
     work.wait()
 
 
+class WrapperTransport(Transport):
+    """For an object that stands for a process group, as RL trainers pass in order to replace it.
+
+    Such a trainer wraps the functions of torch.distributed too, so the all-gather is looked up at
+    each call. It blocks, and only the real group's timeout ends it.
+    """
+
+    def __init__(self, group: dist.ProcessGroup) -> None:
+        self.rank = group.rank()
+        self.world = group.size()
+        self._group = group
+
+    def gather(self, mine: bytes, timeout: float, watch: Callable[[], None]) -> bytes:
+        everyone = [b""] * self.world
+        with _naming_the_group():
+            dist.all_gather_object(everyone, mine, self._group)
+        return b"".join(everyone)
+
+
+def transport_of(group: dist.ProcessGroup | None, device: torch.device) -> Transport:
+    """A wrapper is told from a real group by having no backend, even if it has a group's type."""
+    group = group_or_default(group)
+    is_real = issubclass(type(group), dist.ProcessGroup) and group._device_types
+    return GroupTransport(group, device) if is_real else WrapperTransport(group)
+
+
 class MpiTransport(Transport):
     """Has no timeout, since MPI has none, and ends the whole job itself if a rank dies."""
 
@@ -126,9 +161,6 @@ class MpiTransport(Transport):
         self.rank = comm.Get_rank()
         self.world = comm.Get_size()
         self._comm = comm
-
-    def barrier(self, timeout: float, watch: Callable[[], None]) -> None:
-        """Does nothing, since the gather that follows waits for all ranks anyway."""
 
     def gather(self, mine: bytes, timeout: float, watch: Callable[[], None]) -> bytes:
         return b"".join(self._comm.allgather(mine))
