@@ -4,26 +4,40 @@ import collections
 import contextlib
 import functools
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import torch
 
-from .torch_fast import current_stream_pointer
+from .torch_fast import (
+    current_device,
+    current_stream_pointer,
+    is_current_stream_capturing,
+    record_event,
+    wait_event,
+)
 
 Stream = torch.cuda.Stream
 
-# Caches by device, since making a Stream or an Event takes longer than a launch.
-_known_streams: dict[tuple[int, int], Stream] = {}
-_spare_events: dict[int, collections.deque[torch.cuda.Event]] = collections.defaultdict(
-    lambda: collections.deque(maxlen=64)
-)
+_NO_STREAM = -1  # as a pointer, since 0 is the default stream
+
+
+class _Streams(dict[int, Stream]):
+    """One device's streams by pointer. Only the current one may be looked up."""
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self.spare_events: collections.deque[torch.cuda.Event] = collections.deque(maxlen=64)
+
+    def __missing__(self, pointer: int) -> Stream:
+        return self.setdefault(pointer, torch.cuda.current_stream(self.index))
+
+
+# Making a Stream or an Event takes longer than a launch, so each device caches them.
+_streams_of = functools.cache(_Streams)
 
 
 def current_stream(index: int) -> Stream:
-    key = index, current_stream_pointer(index)
-    try:
-        return _known_streams[key]
-    except KeyError:
-        return _known_streams.setdefault(key, torch.cuda.current_stream(index))
+    return _streams_of(index)[current_stream_pointer(index)]
 
 
 def is_capturing(device: torch.device) -> bool:
@@ -31,49 +45,78 @@ def is_capturing(device: torch.device) -> bool:
 
 
 def _captures(stream: Stream) -> bool:
-    with torch.cuda.stream(stream):
-        return torch.cuda.is_current_stream_capturing()
+    """torch answers only for the current stream, so another one is made current meanwhile."""
+    if stream.device_index != current_device():
+        with torch.cuda.stream(stream):
+            return is_current_stream_capturing()
+    current = current_stream(stream.device_index)
+    if stream is current:
+        return is_current_stream_capturing()
+    torch.cuda.set_stream(stream)
+    try:
+        return is_current_stream_capturing()
+    finally:
+        torch.cuda.set_stream(current)
 
 
 class StreamEvent:
-    """An event recorded at the present end of a stream. It comes from a pool, and returns there."""
+    """An event recorded at the present end of a stream. It comes from a pool, and returns there.
 
-    __slots__ = ("_index", "_spares", "event")
+    `order` is given if the event follows that object's latest call.
+    """
 
-    def __init__(self, stream: Stream, index: int) -> None:
-        self._index = index
-        self._spares = _spare_events[index]
+    __slots__ = ("_calls", "_order", "_streams", "event")
+
+    def __init__(self, stream: Stream, index: int, order: "StreamOrder | None" = None) -> None:
+        self._streams = streams = _streams_of(index)
+        self._order = order
+        self._calls = order.calls if order else 0
         try:
-            self.event = self._spares.pop()
+            self.event = event = streams.spare_events.pop()
         except IndexError:
-            self.event = torch.cuda.Event()
-        self.event.record(stream)
+            self.event = event = torch.cuda.Event()
+        record_event(event, stream)
 
     def current_stream_wait(self) -> None:
-        self.event.wait(current_stream(self._index))
+        streams, order = self._streams, self._order
+        pointer = current_stream_pointer(streams.index)
+        wait_event(self.event, streams[pointer])
+        if order and order.calls == self._calls:
+            order.follower = pointer
 
     def __del__(self) -> None:
         # Reuse is safe: an enqueued wait refers to the recording that the event had then.
-        self._spares.append(self.event)
+        self._streams.spare_events.append(self.event)
 
 
 class StreamOrder:
     """Orders one libepd object's calls across streams, as libepd requires.
 
-    When a call comes on another stream than the last, that stream first waits for the last one.
-    Each object also has a side stream, for asynchronous calls.
+    When a call comes on another stream than the last, that stream first waits for the last one,
+    unless it has done so already. Each object also has a side stream, for asynchronous calls.
     """
 
     def __init__(self, device: torch.device) -> None:
         self._index = device.index if device.type == "cuda" else None
-        self._pointer = -1
+        self._device = device
+        self._streams = _streams_of(device.index)
+        self.calls = 0
         self.last: Stream | None = None
-        self._switch_event = None if self._index is None else torch.cuda.Event()
+        self._pointer = _NO_STREAM  # of `last`
+        self.follower = _NO_STREAM  # a stream that has waited for the latest call
+        self._side_pointer = _NO_STREAM
+        self._switch_event: Any = None if self._index is None else torch.cuda.Event()
+        # The event of `mark`, the number of its call, and whether it was captured.
+        self._mark: tuple[StreamEvent, int, bool] | None = None
 
     @functools.cached_property
     def side(self) -> Stream | None:
         """The stream for calls beside the caller's work. Its blocks are scheduled first."""
-        return None if self._index is None else Stream(self._index, priority=-1)
+        if self._index is None:
+            return None
+        side = Stream(self._index, priority=-1)
+        self._side_pointer = side.cuda_stream
+        return side
 
     def enter(self, stream: Stream | None = None) -> int:
         """Orders `stream`, or else the current one, after the last call. Returns its pointer."""
@@ -82,40 +125,60 @@ class StreamOrder:
         pointer = current_stream_pointer(self._index) if stream is None else stream.cuda_stream
         if pointer != self._pointer:
             if stream is None:
-                stream = current_stream(self._index)
+                stream = self._streams[pointer]
             # A graph can neither wait for work outside it, nor be waited for.
-            if self.last is not None and _captures(self.last) == _captures(stream):
-                self._chain(self.last, stream)
+            last = self.last
+            if (
+                pointer != self.follower
+                and last is not None
+                and _captures(last) == _captures(stream)
+            ):
+                record_event(self._switch_event, last)
+                wait_event(self._switch_event, stream)
             self.last, self._pointer = stream, pointer
+        self.calls += 1
+        self.follower = _NO_STREAM
         return pointer
 
-    def _chain(self, first: Stream, then: Stream) -> None:
-        """Makes `then` wait for what has been enqueued on `first`."""
-        assert self._switch_event is not None
-        self._switch_event.record(first)
-        self._switch_event.wait(then)
+    def mark(self) -> None:
+        """Records an event right behind the call that was just enqueued, for `follow_mark`."""
+        if self.last is not None and self._index is not None:
+            self._mark = StreamEvent(self.last, self._index), self.calls, _captures(self.last)
+
+    def follow_mark(self) -> None:
+        """Makes the current stream wait for the latest call, if that was marked.
+
+        The next call then waits for nothing that the program has enqueued behind that one.
+        """
+        if self._mark and self._mark[1:] == (self.calls, is_capturing(self._device)):
+            self._mark[0].current_stream_wait()
+            self.follower = current_stream_pointer(self._device.index)
 
     def fork(self, after: StreamEvent | None = None) -> Stream | None:
         """Returns the side stream, which now waits for `after` or else for the current stream."""
-        if self.side is None or self._index is None:
+        side = self.side
+        if side is None or self._index is None:
             return None
-        if after is None:
-            self._chain(current_stream(self._index), self.side)
-        else:
-            after.event.wait(self.side)
-        return self.side
+        if after is not None:
+            wait_event(after.event, side)
+            return side
+        pointer = current_stream_pointer(self._index)
+        record_event(self._switch_event, self._streams[pointer])
+        wait_event(self._switch_event, side)
+        if pointer in (self._pointer, self.follower):
+            self.follower = self._side_pointer
+        return side
 
     def join(self) -> None:
         """Makes the current stream wait for the side stream."""
-        if self.side is not None and self._index is not None:
-            self._chain(self.side, current_stream(self._index))
+        if end := self.record_side():
+            end.current_stream_wait()
 
     def record_side(self) -> StreamEvent | None:
-        return (
-            None
-            if self.side is None or self._index is None
-            else StreamEvent(self.side, self._index)
-        )
+        side = self.side
+        if side is None or self._index is None:
+            return None
+        return StreamEvent(side, self._index, self if self._pointer == self._side_pointer else None)
 
     @contextlib.contextmanager
     def on_side_stream(

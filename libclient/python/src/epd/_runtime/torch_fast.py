@@ -18,6 +18,13 @@ current_stream_pointer: Callable[[int], int] = getattr(
     "_cuda_getCurrentRawStream",
     lambda index: torch.cuda.current_stream(index).cuda_stream,
 )
+is_current_stream_capturing: Callable[[], bool] = getattr(
+    torch._C, "_cuda_isCurrentStreamCapturing", torch.cuda.is_current_stream_capturing
+)
+# An Event's methods without their Python wrappers, which only supply a default stream.
+_OnStream = Callable[[torch.cuda.Event, torch.cuda.Stream], None]
+record_event: _OnStream = getattr(torch._C._CudaEventBase, "record", torch.cuda.Event.record)
+wait_event: _OnStream = getattr(torch._C._CudaEventBase, "wait", torch.cuda.Event.wait)
 
 
 def _allocate_on(
