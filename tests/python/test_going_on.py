@@ -211,7 +211,7 @@ def test_every_mask_is_logged_with_its_rank_and_cause(on_store):
 
 def test_with_shrink_a_late_rank_is_masked_sooner_than_the_groups_deadline(on_store):
     def work(rank):
-        epd.deep_ep.buffer._MASK_SECONDS = 0.2
+        epd._moe.buffer.MASK_SECONDS = 0.2
         buffer, log = make_buffer(rank, enable_shrink=True), epd_log()
         if rank.rank == 0:
             low_latency_round(buffer, Scene(rank, lost=[1]))

@@ -29,7 +29,8 @@ MEMBERS = {
         row_count type blocks counts_on_device""",
     "moe_shape": "epd_moe_shape hidden experts topk token_cap",
     "moe_mask": "epd_moe_mask times cause is_masked",
-    "moe_options": "epd_moe_options size bytes timeout_ns contexts kernels ll_blocks shrink",
+    "moe_options": """epd_moe_options size bytes timeout_ns contexts kernels ll_blocks shrink
+        in_place_bytes""",
     "ll_dispatch_args": f"""epd_moe_ll_dispatch_args size {SHAPE} tokens index format layout x
         topk_idx out out_scales counts handle source_tokens ranges total_counts wait_ns""",
     "ll_combine_args": f"""epd_moe_ll_combine_args size {SHAPE} tokens index logfmt zero_copy x
@@ -47,7 +48,6 @@ MEMBERS = {
 
 # Python packs these only up to this member, as the first release did. libepd takes the rest as 0.
 FIRST_LEFT_OUT = {
-    "moe_options": "in_place_bytes",
     "ll_dispatch_args": "scales",
     "ll_combine_args": "layout",
     "ht_plan_args": "counts",

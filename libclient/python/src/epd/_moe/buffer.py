@@ -1,16 +1,27 @@
-"""libepd's MoE buffer: its size, its masks, and the checks that both modes share."""
+"""libepd's MoE buffer: its size, its launches, its masks, and the checks that both modes share.
 
+A low-latency call with a hook only sends, and gets a ticket from libepd. Calling the hook enqueues
+the receive for that ticket.
+"""
+
+import contextlib
+import ctypes
 import errno
+import functools
+from collections.abc import Callable
+from typing import Any
 
 import torch
 
 from .._base import checks, structs
 from .._base.library import lib, size_from
+from .._bootstrap.transports import Transport
 from .._runtime.fault_log import MaskLog
 from .._runtime.faults import Faults
 from .._runtime.job_handle import Function, JobHandle
-from .._runtime.streams import Stream, StreamOrder
+from .._runtime.streams import Stream, StreamEvent, StreamOrder
 from .._runtime.torch_fast import increment_versions
+from .._runtime.tracing import opaque, refuse_tracing
 from ..errors import Error
 
 MAX_RANKS = 2048
@@ -22,6 +33,14 @@ MAX_BLOCKS = 320
 HIDDEN_MULTIPLE = 8
 ROW_ALIGNMENT = 16
 RANKS_PER_NODE = 8  # assumed for buffer sizes. Other nodes work with the same buffer
+MASK_SECONDS = 100.0  # of a drop-in with shrink: about DeepEP's
+
+# A barrier is a dispatch of no tokens, with the least shape: hidden, experts, top-k and token cap.
+_BARRIER_SHAPE = HIDDEN_MULTIPLE, 1, 1, 1
+
+Hook = Callable[[], None]
+# For a call that has only sent: the tensors that its receive will write, and what it will read.
+Inflight = tuple[tuple[torch.Tensor, ...], tuple[Any, ...]]
 
 
 def check_hidden(name: str, hidden: int) -> int:
@@ -45,9 +64,20 @@ def high_throughput_bytes(
     return size_from(lib.epd_moe_ht_bytes, shape, world, RANKS_PER_NODE, blocks, shrink)
 
 
+def least_bytes(world: int) -> int:
+    """Returns a size with room for a barrier and for any plan."""
+    return high_throughput_bytes(HIDDEN_MULTIPLE, MAX_EXPERTS, 1, world, 1, True)
+
+
 class MoeBuffer:
     def __init__(
-        self, job_handle: JobHandle, size: int, shrink: bool, mask_seconds: float, remedy: str
+        self,
+        job_handle: JobHandle,
+        size: int,
+        shrink: bool,
+        mask_seconds: float,
+        remedy: str,
+        in_place_bytes: int = 0,
     ) -> None:
         """With `shrink`, a late peer is masked after `mask_seconds`, unless a timeout was given.
 
@@ -56,11 +86,14 @@ class MoeBuffer:
         self.job_handle = job_handle
         self.rank, self.world, self.device = job_handle.rank, job_handle.world, job_handle.device
         self.order = StreamOrder(self.device)
+        self.size = size
+        self.inflight: dict[int, Inflight] = {}  # by ticket
+        self.marks_calls = False  # whether low-latency calls end with StreamOrder.mark
         self._shrink = shrink
         self._remedy = remedy
         masks_sooner = shrink and not job_handle.given_timeout and mask_seconds < job_handle.timeout
         timeout_ns = round(mask_seconds * 1e9) if masks_sooner else 0
-        options = structs.moe_options(size, timeout_ns, 0, 0, 0, shrink)
+        options = structs.moe_options(size, timeout_ns, 0, 0, 0, shrink, in_place_bytes)
         self.pointer = job_handle.create(lib.epd_moe_create, options)
         self.faults = Faults(job_handle.faults, "moe", self.pointer)
         if shrink:
@@ -94,6 +127,78 @@ class MoeBuffer:
         self.launch(function, stream, *arguments)
         self.faults.check()
 
+    def start(
+        self,
+        function: Function,
+        packed: bytes,
+        inflight: Inflight | None = None,
+        on_side: bool = False,
+        after: StreamEvent | None = None,
+    ) -> Hook | None:
+        """Launches a low-latency call, on the current stream or, after `after`, on the side one.
+
+        With `inflight` it only sends, and returns the hook that receives.
+        """
+        order, faults = self.order, self.faults
+        ticket = None if inflight is None else ctypes.c_uint64()
+        try:
+            stream = order.enter(order.fork(after) if on_side else None)
+            self.job_handle.launch(function, faults.c_pointer, packed, ticket, stream)
+            if self.marks_calls:
+                order.mark()
+            if inflight is None or ticket is None:
+                faults.check()
+                return None
+        except RuntimeError as error:
+            reworded = self.reworded(error)
+            if on_side:
+                order.join()
+            raise reworded from None
+        self.inflight[ticket.value] = inflight
+        # The hook raises a send's fault. Raised here, it would cost the caller the hook, and the
+        # call could never be finished.
+        if self.job_handle.is_on_cpu:
+            faults.defer(ticket.value)
+        return functools.partial(self.receive, ticket.value)
+
+    @opaque
+    def receive(self, ticket: int) -> None:
+        refuse_tracing("a receive hook")
+        faults, inflight = self.faults, self.inflight.pop(ticket, None)
+        if inflight is None:
+            self.job_handle.check_open()
+            self.job_handle.raise_stop()
+            raise ValueError("this hook's call is received already; a hook must be called once")
+        increment_versions(inflight[0])
+        try:
+            stream = self.order.enter()
+            self.job_handle.launch(lib.epd_moe_ll_receive, faults.c_pointer, ticket, stream)
+            if self.marks_calls:
+                self.order.mark()
+        except RuntimeError as error:
+            raise self.reworded(error) from None
+        if faults.deferred and ticket in faults.deferred:
+            faults.pending.insert(0, faults.deferred.pop(ticket))
+        faults.check()
+
+    def barrier(self, stream: Stream | None = None) -> None:
+        """Enqueues a wait for all ranks, which with shrink masks those that do not come."""
+        self.job_handle.raise_stop()
+        shape = structs.moe_shape(*_BARRIER_SHAPE)
+        handle_bytes = size_from(lib.epd_moe_ll_handle_bytes, shape, self.world)
+        # The count, the rows and the handle. Only the barrier's kernel uses them, so they belong
+        # to its stream.
+        with torch.cuda.stream(stream) if stream is not None else contextlib.nullcontext():
+            counts, out, handle = (
+                torch.empty(size, dtype=torch.uint8, device=self.device)
+                for size in (torch.int32.itemsize, self.world * ROW_ALIGNMENT, handle_bytes)
+            )
+        packed = structs.ll_dispatch_args(
+            *_BARRIER_SHAPE, 0, 0, structs.BF16, 0, 0, 0,
+            out.data_ptr(), 0, counts.data_ptr(), handle.data_ptr(), 0, 0, 0, 0,
+        )  # fmt: skip
+        self.enqueue(lib.epd_moe_ll_dispatch, stream, packed, None)
+
     def set_mask(self, name: str, rank: int, masked: bool) -> None:
         rank = checks.integer(name, rank, 0, self.world - 1)
         if masked and not self._shrink:
@@ -121,3 +226,27 @@ class MoeBuffer:
     def close(self) -> None:
         self.pointer = 0
         self.faults.close(lib.epd_moe_destroy)
+
+
+def open_buffer(
+    transport: Transport,
+    device: torch.device,
+    size: int,
+    remedy: str,
+    *,
+    in_place_bytes: int = 0,
+    timeout: float | None = None,
+    path: str | None = None,
+    shrink: bool = False,
+) -> MoeBuffer:
+    """Collective. Joins a job whose whole heap is one buffer, as each drop-in's is.
+
+    Closing the buffer's `job_handle` frees both.
+    """
+    size = max(size, least_bytes(transport.world))
+    job_handle = JobHandle(transport, device, size + in_place_bytes, path=path, timeout=timeout)
+    try:
+        return MoeBuffer(job_handle, size, shrink, MASK_SECONDS, remedy, in_place_bytes)
+    except BaseException:
+        job_handle.drop()
+        raise

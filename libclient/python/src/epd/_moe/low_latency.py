@@ -1,16 +1,9 @@
-"""Low-latency dispatch and combine. Host time counts here, so each shape's layouts are cached.
+"""Low-latency dispatch and combine. Host time counts here, so each shape's layouts are cached."""
 
-A call with a hook only sends, and gets a ticket from libepd. Calling the hook enqueues the receive
-for that ticket.
-"""
-
-import ctypes
 import errno
-import functools
 import math
 import weakref
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -20,7 +13,6 @@ from .._base.library import lib, size_from
 from .._bootstrap.handshake import peer_state
 from .._runtime import memory
 from .._runtime.faults import raises_stop
-from .._runtime.job_handle import Function
 from .._runtime.torch_fast import Allocate, Layout, allocators, current_device, increment_versions
 from ..errors import MismatchError
 from .buffer import (
@@ -30,6 +22,7 @@ from .buffer import (
     MAX_TOKENS,
     MAX_TOPK,
     ROW_ALIGNMENT,
+    Hook,
     MoeBuffer,
     check_hidden,
 )
@@ -38,21 +31,14 @@ _SCALE_BLOCK = 128
 _EXPONENTS_PER_WORD = 4
 _CHANNELS_PER_SPARE = 64  # of a zero-copy row, as in DeepEP
 _SHAPES_KEPT = 256
+_HOOK_AND_EVENT = "async_finish and return_recv_hook are both set; they exclude each other"
 
 _BF16, _INT32, _INT64 = torch.bfloat16, torch.int32, torch.int64
-_dispatch, _combine, _receive = (
-    lib.epd_moe_ll_dispatch,
-    lib.epd_moe_ll_combine,
-    lib.epd_moe_ll_receive,
-)
+_dispatch, _combine = lib.epd_moe_ll_dispatch, lib.epd_moe_ll_combine
 
 Tensor = torch.Tensor
-Hook = Callable[[], None]
 # Each row's token on its source; each source's first row << 32 | count; the cap, hidden, experts.
 Handle = tuple[Tensor, Tensor, int, int, int]
-# For a call that has only sent: the tensors that its receive will write, and those that it will
-# read.
-_Inflight = tuple[tuple[Tensor, ...], tuple[Any, ...]]
 
 # Every buffer's zero-copy tensors, by address.
 _all_registered: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
@@ -103,7 +89,6 @@ class LowLatency:
     def __init__(self, buffer: MoeBuffer, names: Names) -> None:
         self._buffer = buffer
         self._job_handle = buffer.job_handle
-        self._faults = buffer.faults
         self._device = buffer.device
         self._names = names
         self._by_rank = (buffer.world,)
@@ -113,7 +98,7 @@ class LowLatency:
         # Keyed by the shape's fields and by the types of `experts` and `cap`, so that a float or a
         # bool that equals a cached int still reaches the checks.
         self._geometries: dict[tuple[object, ...], _Geometry] = {}
-        self._inflight: dict[int, _Inflight] = {}  # by ticket
+        self._inflight = buffer.inflight
         # The zero-copy tensor that the latest combine on the side stream reads.
         self._read_on_side: Tensor | None = None
         # By shape: the zero-copy tensors, with the one that was handed out last in front.
@@ -146,6 +131,8 @@ class LowLatency:
         on_side: bool,
     ) -> tuple[Tensor | tuple[Tensor, Tensor], Tensor, Handle, Hook | None]:
         """Returns rows, counts, a handle and the hook. `on_side` selects the side stream."""
+        if with_hook and on_side:
+            raise ValueError(_HOOK_AND_EVENT)
         device = self._device
         try:
             tokens, hidden = shape = x.shape
@@ -200,7 +187,7 @@ class LowLatency:
         if given:
             increment_versions(given)
         inflight = ((out, scales, counts, sources, ranges, *given), ()) if with_hook else None
-        return received, counts, handle, self._start(_dispatch, packed, inflight, on_side)
+        return received, counts, handle, self._buffer.start(_dispatch, packed, inflight, on_side)
 
     def combine(
         self,
@@ -215,6 +202,8 @@ class LowLatency:
         with_hook: bool,
         on_side: bool,
     ) -> tuple[Tensor, Hook | None]:
+        if with_hook and on_side:
+            raise ValueError(_HOOK_AND_EVENT)
         device = self._device
         geometry, tokens, routes = self._routing_of(handle)
         hidden, experts, topk, cap = geometry.fields
@@ -250,7 +239,7 @@ class LowLatency:
         inflight = None
         if with_hook:
             inflight = (out, *given), (x if zero_copy else None, topk_idx, topk_weights, handle)
-        return out, self._start(_combine, packed, inflight, on_side)
+        return out, self._buffer.start(_combine, packed, inflight, on_side)
 
     def _allocator(self) -> Allocate:
         is_current = self._index is None or current_device() == self._index
@@ -293,49 +282,6 @@ class LowLatency:
             )
         return checks.aligned("x", x, ROW_ALIGNMENT), stride
 
-    def _start(
-        self, function: Function, packed: bytes, inflight: _Inflight | None, on_side: bool
-    ) -> Hook | None:
-        """Launches a call. With `inflight` it only sends, and returns the hook that receives."""
-        buffer = self._buffer
-        if on_side and inflight:
-            raise ValueError(
-                "async_finish and return_recv_hook are both set; they exclude each other"
-            )
-        ticket = None if inflight is None else ctypes.c_uint64()
-        try:
-            stream = buffer.order.enter(buffer.order.fork() if on_side else None)
-            self._job_handle.launch(function, self._faults.c_pointer, packed, ticket, stream)
-            if inflight is None or ticket is None:
-                self._faults.check()
-                return None
-        except RuntimeError as error:
-            reworded = buffer.reworded(error)
-            if on_side:
-                buffer.order.join()
-            raise reworded from None
-        self._inflight[ticket.value] = inflight
-        # The hook raises a send's fault. Raised here, it would cost the caller the hook, and the
-        # call could never be finished.
-        if self._index is None:
-            self._faults.defer(ticket.value)
-        return functools.partial(self._receive, ticket.value)
-
-    def _receive(self, ticket: int) -> None:
-        buffer, faults, inflight = self._buffer, self._faults, self._inflight.pop(ticket, None)
-        if inflight is None:
-            self._job_handle.check_open()
-            self._job_handle.raise_stop()
-            raise ValueError("this hook's call is received already; a hook must be called once")
-        increment_versions(inflight[0])
-        try:
-            self._job_handle.launch(_receive, faults.c_pointer, ticket, buffer.order.enter())
-        except RuntimeError as error:
-            raise buffer.reworded(error) from None
-        if faults.deferred and ticket in faults.deferred:
-            faults.pending.insert(0, faults.deferred.pop(ticket))
-        faults.check()
-
     @raises_stop
     def finish_all(self) -> None:
         """Receives the calls whose hooks were dropped, for example by an exception."""
@@ -343,7 +289,7 @@ class LowLatency:
             return
         job_handle, before = self._job_handle, self._buffer.masks()
         for ticket in list(self._inflight):
-            self._receive(ticket)
+            self._buffer.receive(ticket)
         after = self._buffer.masks()
         job_handle.wait_for_device()
         for rank in (after > before).nonzero().flatten().tolist():

@@ -10,25 +10,24 @@ import torch.distributed as dist
 
 from .._base import checks, structs
 from .._base.settings import MAX_BYTES, choose_device
-from .._bootstrap.transports import GroupTransport, MpiTransport, Transport, group_or_default
+from .._bootstrap.transports import MpiTransport, transport_of
 from .._moe.buffer import (
-    HIDDEN_MULTIPLE,
     MAX_BLOCKS,
     MAX_EXPERTS,
     MAX_RANKS,
     MAX_TOKENS,
     MAX_TOPK,
-    MoeBuffer,
+    Hook,
     check_hidden,
-    high_throughput_bytes,
     low_latency_bytes,
+    open_buffer,
 )
 from .._moe.high_throughput import HighThroughput, Rows
 from .._moe.low_latency import Handle as LowLatencyHandle
-from .._moe.low_latency import Hook, LowLatency, Names
+from .._moe.low_latency import LowLatency, Names
 from .._runtime.faults import raises_stop
-from .._runtime.job_handle import JobHandle
 from .._runtime.streams import Stream
+from .._runtime.tracing import opaque, refuse_tracing
 from ._handles import Handle, handle_of, route_of
 from .config import DEFAULT_SMS, MAX_SETTING, Config
 from .utils import EventHandle, EventOverlap
@@ -45,7 +44,6 @@ _NAMES = Names(
 _REMEDY = "raise num_nvl_bytes or num_rdma_bytes to the size hint for this shape"
 _MAX_ALIGNMENT = 1 << 20
 _BIASES = 2
-_MASK_SECONDS = 100.0  # about DeepEP's
 
 
 def _tensors_in(*things: object) -> Iterator[Tensor]:
@@ -64,6 +62,7 @@ def _check_low_latency_shape(cap: int, hidden: int, experts: int) -> tuple[int, 
     )
 
 
+@opaque
 class Buffer:
     """Collective. It uses the current GPU, or the CPU where there is none.
 
@@ -89,9 +88,7 @@ class Buffer:
         if (group is None) == (comm is None):
             raise ValueError("group and comm are both None, or both given; give one of them")
         device = choose_device(None)
-        transport: Transport = (
-            MpiTransport(comm) if group is None else GroupTransport(group_or_default(group), device)
-        )
+        transport = MpiTransport(comm) if group is None else transport_of(group, device)
         self.group = comm if group is None else group
         self.rank, self.group_size = transport.rank, transport.world
         self.num_nvl_bytes = checks.integer("num_nvl_bytes", num_nvl_bytes, 0, MAX_BYTES)
@@ -101,17 +98,12 @@ class Buffer:
         self.enable_shrink = enable_shrink
         uses_rdma = bool(low_latency_mode or num_rdma_bytes)
         checks.integer("num_qps_per_rank", num_qps_per_rank, int(uses_rdma), MAX_SETTING)
-        least = high_throughput_bytes(HIDDEN_MULTIPLE, MAX_EXPERTS, 1, transport.world, 1, True)
-        size = max(self.num_nvl_bytes, self.num_rdma_bytes, least)
+        size = max(self.num_nvl_bytes, self.num_rdma_bytes)
         path = "queue" if low_latency_mode and not allow_nvlink_for_low_latency_mode else None
-        self._job_handle = JobHandle(transport, device, size, path=path)
-        try:
-            self._buffer = MoeBuffer(
-                self._job_handle, size, bool(enable_shrink), _MASK_SECONDS, _REMEDY
-            )
-        except BaseException:
-            self._job_handle.drop()
-            raise
+        self._buffer = open_buffer(
+            transport, device, size, _REMEDY, path=path, shrink=bool(enable_shrink)
+        )
+        self._job_handle = self._buffer.job_handle
         if not explicitly_destroy:
             self._job_handle.close_with(self)
         self._low_latency = LowLatency(self._buffer, _NAMES)
@@ -248,6 +240,7 @@ class Buffer:
         allocate_on_comm_stream: bool = False,
     ) -> tuple[Tensor, Tensor | None, Tensor, Tensor, EventOverlap]:
         """Returns tokens by rank, node (None on one) and expert; is_token_in_rank; an event."""
+        refuse_tracing("Buffer.get_dispatch_layout")
         experts = checks.integer("num_experts", num_experts, 1, MAX_EXPERTS)
         with self._on_comm_stream(None, previous_event, allocate_on_comm_stream) as calls:
             layout = calls.layout(topk_idx, experts)
@@ -274,6 +267,7 @@ class Buffer:
 
         With `handle` it replays that routing, and the four in the middle are None.
         """
+        refuse_tracing("Buffer.dispatch")
         alignment = checks.integer("expert_alignment", expert_alignment, 1, _MAX_ALIGNMENT)
         worst_rows = checks.integer("num_worst_tokens", num_worst_tokens, 0, MAX_SETTING)
         if handle is not None:
@@ -318,6 +312,7 @@ class Buffer:
         allocate_on_comm_stream: bool = False,
     ) -> tuple[Tensor, Tensor | None, EventOverlap]:
         """Returns the unweighted sums of x and of `topk_weights`, and the event."""
+        refuse_tracing("Buffer.combine")
         route = route_of(handle, self._buffer)
         biases = bias if isinstance(bias, tuple | list) else (bias, None)
         if len(biases) != _BIASES:
@@ -331,9 +326,10 @@ class Buffer:
     def clean_low_latency_buffer(
         self, num_max_dispatch_tokens_per_rank: int, hidden: int, num_experts: int
     ) -> None:
-        """Has no effect, since neither mode leaves anything for the other to clean."""
-        self._job_handle.check_open()
+        """Is a barrier on the current stream. Neither mode leaves anything to clean."""
+        refuse_tracing("Buffer.clean_low_latency_buffer")
         _check_low_latency_shape(num_max_dispatch_tokens_per_rank, hidden, num_experts)
+        self._buffer.barrier()
 
     def low_latency_dispatch(
         self,
@@ -350,6 +346,7 @@ class Buffer:
         return_recv_hook: bool = False,
     ) -> tuple[Rows, Tensor, LowLatencyHandle, EventOverlap, Hook | None]:
         """Returns rows by expert (with scales if FP8), their counts, a handle, an event, a hook."""
+        refuse_tracing("Buffer.low_latency_dispatch")
         if use_fp8 and use_ue8m0 and not round_scale:
             raise ValueError("use_ue8m0 is set and round_scale is not; it must be set too")
         if not use_fp8:
@@ -382,6 +379,7 @@ class Buffer:
         combine_wait_recv_cost_stats: Tensor | None = None,
     ) -> tuple[Tensor, EventOverlap, Hook | None]:
         """Returns the weighted sum, the event and the hook."""
+        refuse_tracing("Buffer.low_latency_combine")
         waits = combine_wait_recv_cost_stats
         combined, hook = self._low_latency.combine(
             x, topk_idx, topk_weights, handle, use_logfmt, zero_copy, out, waits,
@@ -405,9 +403,11 @@ class Buffer:
         return self._low_latency.zero_copy_rows(handle)
 
     def low_latency_update_mask_buffer(self, rank_to_mask: int, mask: bool = False) -> None:
+        refuse_tracing("Buffer.low_latency_update_mask_buffer")
         self._buffer.set_mask("rank_to_mask", rank_to_mask, mask)
 
     def low_latency_query_mask_buffer(self, mask_status: Tensor) -> None:
+        refuse_tracing("Buffer.low_latency_query_mask_buffer")
         self._buffer.get_masks("mask_status", mask_status)
 
     def low_latency_clean_mask_buffer(self) -> None:
@@ -415,5 +415,6 @@ class Buffer:
 
         It also finishes the calls that a failed step has left, and passes over those it skipped.
         """
+        refuse_tracing("Buffer.low_latency_clean_mask_buffer")
         self._low_latency.finish_all()
         self._buffer.clear_masks()

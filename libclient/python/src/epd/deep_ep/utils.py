@@ -4,10 +4,12 @@ import torch
 
 from .._runtime.job_handle import JobHandle
 from .._runtime.streams import StreamEvent, current_stream
+from .._runtime.tracing import opaque
 
 __all__ = ["EventHandle", "EventOverlap"]
 
 
+@opaque
 class EventHandle:
     """An event recorded at the present end of the current stream."""
 
@@ -33,6 +35,7 @@ class EventHandle:
             raise
 
 
+@opaque
 class EventOverlap:
     """The end of a call, or None for one that has been waited for. `with` waits on leaving."""
 
