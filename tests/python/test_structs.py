@@ -46,7 +46,25 @@ MEMBERS = {
         source_tokens x topk_weights biases[0] biases[1] out out_weights""",
 }
 
-# Python packs these only up to this member, as the first release did. libepd takes the rest as 0.
+
+def members_of(name, named):
+    """Returns what MEMBERS has for a struct whose format names its members."""
+    tag = name.replace("full_", "epd_moe_").replace("moe_moe", "moe")
+    in_shape = SHAPE.split() if "token_cap" in named.zeros else []
+    members = [f"shape.{each}" if f"shape.{each}" in in_shape else each for each in named.zeros]
+    return re.sub(r"_(\d)\b", r"[\1]", " ".join([tag, "size", *members]))
+
+
+MEMBERS |= {
+    name: members_of(name, value)
+    for name, value in vars(structs).items()
+    if isinstance(value, structs.Named)
+}
+MOE_ENUMS = """BF16 FP8 FP8_ROUNDED FP8_UE8M0 MXFP8 NVFP4 BITS4 BITS8 BITS16 BITS32 DEFAULT_ROWS
+    PADDED PLAIN GROUPED DEFAULT_SUMS NO_SUMS SUMS_BY_RANK SUMS_BY_NODE WIRE_EXACT WIRE_FP8
+    WIRE_FP8_BLOCKS WIRE_FP4_BLOCKS"""
+
+# The short forms end before this member. libepd takes the rest as 0.
 FIRST_LEFT_OUT = {
     "ll_dispatch_args": "scales",
     "ll_combine_args": "layout",
@@ -69,16 +87,17 @@ CONSTANTS = {
     "EPD_BYTE": structs.BYTE,
     "EPD_MOE_INT64": structs.INDEX_TYPES[torch.int64],
     "EPD_MOE_INT32": structs.INDEX_TYPES[torch.int32],
-    "EPD_MOE_BF16": structs.BF16,
-    "EPD_MOE_FP8": structs.FP8,
-    "EPD_MOE_FP8_ROUNDED": structs.FP8_ROUNDED,
-    "EPD_MOE_FP8_UE8M0": structs.FP8_UE8M0,
+    "EPD_MOE_TYPE_BF16": structs.COMBINED_TYPES[torch.bfloat16],
+    "EPD_MOE_TYPE_FP16": structs.COMBINED_TYPES[torch.float16],
+    "EPD_MOE_TYPE_FP32": structs.COMBINED_TYPES[torch.float32],
+    **{f"EPD_MOE_{name}": getattr(structs, name) for name in MOE_ENUMS.split()},
     **{f"EPD_RANK_{name.upper().replace(' ', '_')}": n for n, name in enumerate(PEER_STATES)},
 }
 
 
 def layout_of(packer):
     """Returns the struct.Struct behind a name of structs.py, or None if it has none."""
+    packer = packer.pack if isinstance(packer, structs.Named) else packer
     packer = packer.func if isinstance(packer, functools.partial) else packer
     layout = getattr(packer, "__self__", packer)
     return layout if isinstance(layout, struct.Struct) else None
@@ -120,3 +139,10 @@ def test_the_constants_match_the_headers(plain):
 def test_a_wrong_format_is_noticed(plain, monkeypatch):
     monkeypatch.setattr(structs, "moe_mask", struct.Struct("IIH"))
     assert "Python has sizeof(struct epd_moe_mask) == 10" in complaints(plain, facts_of("moe_mask"))
+
+
+def test_members_are_packed_by_name_in_any_order():
+    options = structs.full_moe_options
+    assert options(in_place_bytes=7, bytes=5) == options.pack(5, 0, 0, 0, 0, False, 7)
+    with pytest.raises(struct.error):
+        options(no_such_member=1)

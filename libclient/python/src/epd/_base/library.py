@@ -58,6 +58,13 @@ _ARGUMENTS: dict[str, list[type]] = {
     "epd_moe_ht_bytes": [_STRUCT, c_uint32, c_uint32, c_uint32, c_bool, _U64_OUT],
     "epd_moe_ll_handle_bytes": [_STRUCT, c_uint32, _U64_OUT],
     "epd_moe_ht_plan_bytes": [c_uint32, c_uint32, _U64_OUT],
+    "epd_moe_ll_bytes_for": [_STRUCT, _STRUCT, c_uint32, c_uint32, c_bool, _U64_OUT],
+    "epd_moe_ht_bytes_for": [_STRUCT, _STRUCT, c_uint32, c_uint32, c_bool, _U64_OUT],
+    "epd_moe_ht_plan_bytes_for": [_STRUCT, c_uint32, _U64_OUT],
+    "epd_moe_ll_most_rows": [_STRUCT, c_uint32, c_int, c_uint32, POINTER(c_uint32)],
+    "epd_moe_in_place_rows": [_HANDLE],
+    "epd_moe_in_place_acquire": [_HANDLE, _STREAM],
+    "epd_moe_default_blocks": [_HANDLE],
     "epd_moe_create": [_HANDLE, _STRUCT, _NEW],
     "epd_moe_destroy": [_HANDLE],
     "epd_moe_fp8_is_fnuz": [_HANDLE],
@@ -86,6 +93,7 @@ _RESULTS: dict[str, type | None] = {
     "epd_kernels_keep": None,
     "epd_peer_path": c_char_p,
     "epd_region_pointer": c_void_p,
+    "epd_moe_in_place_rows": c_void_p,
     "epd_moe_fp8_is_fnuz": c_bool,
 }
 

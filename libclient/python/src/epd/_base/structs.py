@@ -1,8 +1,8 @@
 """libepd's argument structs, field by field as in its headers.
 
 Packing one takes a third of the time that filling a ctypes.Structure does. Reserved bytes at a
-struct's end or between its fields are left to alignment, which zeroes them. The MoE structs end
-before the options that the package does not use, which libepd then takes as 0.
+struct's end or between its fields are left to alignment, which zeroes them. The MoE calls'
+structs have a short form too, which ends before their options. libepd then takes those as 0.
 tests/python/test_structs.py compares these formats and constants with the headers.
 """
 
@@ -23,6 +23,22 @@ def _sized(fields: str) -> Callable[..., bytes]:
     return functools.partial(layout.pack, layout.size)
 
 
+class Named:
+    """A struct with many options, given as "CODE member member, CODE member".
+
+    Calling it packs members by name, and the rest as 0. `pack` takes all of them in order, in less
+    than half the time. `x_0` stands for x[0].
+    """
+
+    def __init__(self, members: str) -> None:
+        groups = [group.split() for group in members.split(",")]
+        self.zeros = {name: 0 for _, *names in groups for name in names}
+        self.pack = _sized(" ".join(code * len(names) for code, *names in groups))
+
+    def __call__(self, **members: int) -> bytes:
+        return self.pack(*(self.zeros | members).values())
+
+
 join_options = _sized("PPPP iii I QQ PPP PP II")
 contexts_options = _sized("IIII P ??")
 coll_options = _sized("QQ PP II")
@@ -39,6 +55,41 @@ ht_plan_args = _sized("IIII PP PPP")
 ht_dispatch_args = _sized(f"{_SHAPE} IIIIII PPP QQ PP PPPPP")
 ht_combine_args = _sized("IIIIII PPPP PP PP")
 
+full_moe_options = Named(
+    "Q bytes timeout_ns, P contexts kernels, I ll_blocks, ? shrink, Q in_place_bytes"
+)
+full_ll_dispatch_args = Named(
+    """I hidden experts topk token_cap tokens index format layout,
+    P x topk_idx out out_scales counts handle source_tokens ranges total_counts wait_ns scales,
+    I scale_words scale_width,
+    Q scale_strides_0 scale_strides_1 out_scale_strides_0 out_scale_strides_1, P global_scale,
+    ? tiled_scales acquires has_weights global_indices zero_padding, I rows expert_alignment,
+    P topk_weights out_weights out_idx expert_ends source_ends token_rows"""
+)
+full_ll_combine_args = Named(
+    """I hidden experts topk token_cap tokens index, ? logfmt zero_copy in_place has_weights,
+    P x, Q x_stride, P topk_idx topk_weights handle out wait_ns,
+    I layout sums type wire rows blocks, P biases_0 biases_1 row_weights out_weights signals,
+    I signals_per_expert signal_rows signal_value"""
+)
+full_ht_plan_args = Named(
+    """I experts tokens expert_alignment blocks,
+    P token_in_rank tokens_per_expert plan expert_rows rank_prefix counts total_counts expert_ends
+    source_ends, I layout topk index, P topk_idx"""
+)
+full_ht_dispatch_args = Named(
+    """I hidden experts topk token_cap tokens rows index format scale_words blocks,
+    P plan x scales, Q scale_strides_0 scale_strides_1,
+    P topk_idx topk_weights out out_scales out_idx out_weights source_tokens,
+    Q out_scale_strides_0 out_scale_strides_1, I scale_width layout,
+    ? tiled_scales has_weights global_indices zero_padding, I received, P token_rows"""
+)
+full_ht_combine_args = Named(
+    """I hidden topk tokens rows blocks type,
+    P plan source_tokens x topk_weights biases_0 biases_1 out out_weights, I layout sums,
+    P token_rows, I received, ? has_weights"""
+)
+
 # struct epd_record, two of its words, and one value of enum epd_activity
 Record = ctypes.c_uint64 * 8
 RECORD_ACTIVITY, RECORD_PEER = 1, 2
@@ -53,4 +104,10 @@ BYTE = 4
 
 # enum epd_moe_index, and enum epd_moe_format
 INDEX_TYPES = {torch.int64: 0, torch.int32: 1}
-BF16, FP8, FP8_ROUNDED, FP8_UE8M0 = range(4)
+BF16, FP8, FP8_ROUNDED, FP8_UE8M0, MXFP8, NVFP4, BITS4, BITS8, BITS16, BITS32 = range(10)
+
+# enum epd_moe_rows, enum epd_moe_sums, enum epd_moe_type and enum epd_moe_wire
+DEFAULT_ROWS, PADDED, PLAIN, GROUPED = range(4)
+DEFAULT_SUMS, NO_SUMS, SUMS_BY_RANK, SUMS_BY_NODE = range(4)
+COMBINED_TYPES = {torch.bfloat16: 0, torch.float16: 1, torch.float32: 2}
+WIRE_EXACT, WIRE_FP8, WIRE_FP8_BLOCKS, WIRE_FP4_BLOCKS = range(4)
