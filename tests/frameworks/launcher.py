@@ -37,6 +37,8 @@ class FrameworkLauncher(Launcher):
         installed = folder / "pins.txt"
         if not installed.exists() or installed.read_text() != (PINS / f"{name}.txt").read_text():
             pytest.fail(f"{folder} is missing or out of date; `make frameworks` installs it")
+        if not any(folder.glob("*.dist-info")):
+            pytest.skip(f"{name} needs a later Python than this one; TORCH_PYTHON names another")
         return str(folder)
 
     def __call__(self, world, work, *, using, **options):
@@ -52,3 +54,11 @@ class FrameworkLauncher(Launcher):
 
         options = {"seconds": SECONDS, "group_seconds": SECONDS} | options
         super().__call__(world, work_with_frameworks, **options)
+
+
+def bytes_sent(launcher, rank):
+    """The daemon's count of what kernels have put through its queues. Every rank calls it."""
+    rank.barrier()
+    total = sum(nic["bytes"] for nic in launcher.daemon.ask("nics"))
+    rank.barrier()
+    return total

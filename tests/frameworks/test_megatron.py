@@ -1,0 +1,95 @@
+"""Megatron-Core's GPTModel trains on epd as it does on its own alltoall dispatcher."""
+
+from unittest import mock
+
+import deep_ep
+import pytest
+import torch
+
+from frameworks.launcher import bytes_sent
+
+BUFFER_CLASSES = {"deepep": "Buffer", "deepepv2": "ElasticBuffer"}
+BACKENDS = ["deepep"]
+ALSO_IN_CI = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+
+
+def launch(ranks, world, work):
+    def start_and_work(rank):
+        from frameworks import megatron_gpt
+
+        megatron_gpt.start(rank)
+        work(rank, megatron_gpt)
+
+    # Megatron compiles its activations and its router, which would take longer than all the rest.
+    ranks(world, start_and_work, using=["megatron"], TORCHDYNAMO_DISABLE=1)
+
+
+def compare(rank, gpt, prepare=lambda model: None, dtype=torch.bfloat16, **settings):
+    """Trains the same model with each dispatcher."""
+
+    def train(backend):
+        model = gpt.build(rank, backend, dtype, **settings)
+        prepare(model)
+        return gpt.train(rank, model)
+
+    due = train("alltoall")
+    assert due[-1].losses.mean() < due[0].losses.mean()
+    for backend in BACKENDS:
+        assert not gpt.differences(train(backend), due, dtype), backend
+
+
+def losing_a_row(backend, in_backward):
+    """Zeroes one token's sum. Only the combine of the backward pass is given weights."""
+    buffer_class = getattr(deep_ep, BUFFER_CLASSES[backend])
+    combine = buffer_class.combine
+
+    def faulty_combine(*arguments, **options):
+        combined, weights, event = combine(*arguments, **options)
+        if ("topk_weights" in options) == in_backward:
+            event.current_stream_wait()
+            combined[0] = 0
+        return combined, weights, event
+
+    return mock.patch.object(buffer_class, "combine", faulty_combine)
+
+
+@ALSO_IN_CI
+def test_losses_and_gradients_are_those_of_alltoall(ranks):
+    def work(rank, gpt):
+        due = gpt.train(rank, gpt.build(rank, "alltoall"))
+        assert due[-1].losses.mean() < due[0].losses.mean()
+        assert bytes_sent(ranks, rank) == 0
+
+        for backend in BACKENDS:
+            model, before = gpt.build(rank, backend), bytes_sent(ranks, rank)
+            assert not gpt.differences(gpt.train(rank, model), due), backend
+            # Each layer exchanges four times a step, and most tokens have an expert on the peer.
+            rows = 4 * model.config.num_layers * gpt.STEPS * gpt.BATCH * gpt.SEQUENCE
+            assert bytes_sent(ranks, rank) - before > rows * 2 * model.config.hidden_size, backend
+
+            for in_backward in (False, True):
+                with losing_a_row(backend, in_backward):
+                    found = gpt.train(rank, gpt.build(rank, backend), steps=1)
+                names = gpt.differences(found, due[:1])
+                assert any(name.startswith("gradient") for name in names), backend
+                assert ("losses of step 0" in names) != in_backward, backend
+
+        compare(rank, gpt, gpt.route_all_to_rank_0)
+        compare(rank, gpt, recompute_granularity="selective", recompute_modules=["moe"])
+        compare(rank, gpt, hidden_size=512)  # for which Megatron replaces its buffer
+
+    launch(ranks, 2, work)
+
+
+def test_other_settings_on_three_ranks(on_store):
+    def work(rank, gpt):
+        compare(rank, gpt, moe_expert_capacity_factor=0.75)
+        compare(rank, gpt, moe_router_topk=1, moe_router_pre_softmax=True)
+        whole_layers = {"recompute_method": "uniform", "recompute_num_layers": 1}
+        compare(rank, gpt, recompute_granularity="full", **whole_layers)
+        overlap = {"moe_shared_expert_overlap": rank.device.type == "cuda"}
+        compare(rank, gpt, moe_shared_expert_intermediate_size=64, **overlap)
+        gpt.restart(rank)
+        compare(rank, gpt, moe_flex_dispatcher_num_sms=4)
+
+    launch(on_store, 3, work)
