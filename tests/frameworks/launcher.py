@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from python.ranks import Launcher
-from support.rig import HANG_SECONDS, SOURCE
+from support.rig import CHECKOUT_SITE, HANG_SECONDS, SOURCE
 
 PINS = SOURCE / "tests/frameworks/pins"
 # Importing a framework takes each rank many seconds, which a loaded machine multiplies.
@@ -49,7 +49,8 @@ class FrameworkLauncher(Launcher):
 
         def work_with_frameworks(rank):
             sys.path[:] = [*first, *sys.path, *last]
-            os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)  # for processes that they start
+            # For the processes that a framework starts.
+            os.environ["PYTHONPATH"] = os.pathsep.join([str(CHECKOUT_SITE), *sys.path])
             work(rank)
 
         options = {"seconds": SECONDS, "group_seconds": SECONDS} | options
