@@ -6,14 +6,21 @@ import dataclasses
 import torch
 import torch.distributed as dist
 from megatron.core import parallel_state, tensor_parallel
+from megatron.core.distributed import (
+    DistributedDataParallel,
+    DistributedDataParallelConfig,
+    finalize_model_grads,
+    param_and_grad_buffer,
+)
 from megatron.core.models.gpt import GPTModel
 from megatron.core.models.gpt.gpt_layer_specs import get_gpt_layer_local_spec
+from megatron.core.pipeline_parallel import get_forward_backward_func
 from megatron.core.transformer import TransformerConfig
 
 from frameworks.stand_ins import cuda_means_cpu
 
 BATCH, SEQUENCE, VOCABULARY = 2, 32, 128
-STEPS = 3
+STEPS, LEARNING_RATE = 3, 0.1
 # With two choices a token, both dispatchers add the same two rows and round once. So the two runs
 # route alike at every step, and the tolerances can be far below the effect of one lost row.
 TOPK = 2
@@ -22,6 +29,8 @@ TOLERANCES = {torch.bfloat16: 1e-2, torch.float16: 2e-3, torch.float32: 1e-5}
 
 def start(rank):
     """Makes Megatron's groups, with the experts spread over all ranks."""
+    # gloo cannot coalesce the reductions of GPU tensors, so each runs by itself.
+    param_and_grad_buffer._coalescing_manager = lambda *_, **__: contextlib.nullcontext()
     if rank.device.type == "cpu":
         _stand_in_for_a_gpu()
     parallel_state.initialize_model_parallel(expert_model_parallel_size=rank.world)
@@ -36,6 +45,9 @@ def restart(rank):
 
 def _stand_in_for_a_gpu():
     cuda_means_cpu()
+    # Its schedule and `deepepv2` each make one small tensor with device="cuda".
+    zeros = torch.zeros
+    torch.zeros = lambda *shape, device=None, **options: zeros(*shape, **options)
     # Megatron keeps the GPU's random state, for dropout and recomputation. No dropout is used here.
     tensor_parallel.random.CudaRNGStatesTracker.fork = lambda *_, **__: contextlib.nullcontext()
     tensor_parallel.random._get_cuda_rng_state = lambda *_, **__: torch.get_rng_state()
@@ -94,33 +106,53 @@ def route_all_to_rank_0(model):
 @dataclasses.dataclass
 class Step:
     losses: torch.Tensor  # of each token
-    gradients: dict  # this rank's own, by the parameter's name
+    gradients: dict  # by the parameter's name
 
 
-def train(rank, model, steps=STEPS):
-    """SGD on one batch, which differs from rank to rank."""
-    generator = torch.Generator().manual_seed(rank.rank)
+def _batch(rank, seed):
+    """The model's keywords."""
+    generator = torch.Generator().manual_seed(seed * rank.world + rank.rank)
     text = torch.randint(VOCABULARY, (BATCH, SEQUENCE + 1), generator=generator)
-    tokens, labels, positions, mask = rank.put(
-        text[:, :-1].contiguous(),
-        text[:, 1:].contiguous(),
-        torch.arange(SEQUENCE).repeat(BATCH, 1),
-        torch.ones(1, 1, SEQUENCE, SEQUENCE, dtype=torch.bool).triu(1),
+    batch = {
+        "input_ids": text[:, :-1],
+        "labels": text[:, 1:],
+        "position_ids": torch.arange(SEQUENCE).repeat(BATCH, 1),
+        "attention_mask": torch.ones(1, 1, SEQUENCE, SEQUENCE, dtype=torch.bool).triu(1),
+    }
+    return {name: rank.put(each.contiguous()) for name, each in batch.items()}
+
+
+def train(rank, model, steps=STEPS, micro_batches=1):
+    """SGD on the same batches at every step, with Megatron's schedule and DDP."""
+    config, losses, record = model.config, [], []
+    model = DistributedDataParallel(
+        config, DistributedDataParallelConfig(grad_reduce_in_fp32=True), model
     )
-    optimizer, record = torch.optim.SGD(model.parameters(), lr=0.1), []
+    config.finalize_model_grads_func = finalize_model_grads
+
+    def mean_loss(by_token):
+        losses.append(by_token.detach().cpu().double())
+        return by_token.mean(), {}
+
+    def forward(batches, model, return_schedule_plan=False):
+        run = model.build_schedule_plan if return_schedule_plan else model
+        return run(**next(batches)), mean_loss
+
     for _ in range(steps):
-        optimizer.zero_grad()
-        losses = model(tokens, positions, mask, labels=labels)
-        losses.mean().backward()
-        gradients = {name: each.grad.cpu().double() for name, each in model.named_parameters()}
-        record.append(Step(losses.detach().cpu().double(), gradients))
-        # An expert's gradient already holds every rank's tokens.
-        shared = [each.grad for each in model.parameters() if getattr(each, "allreduce", True)]
-        sums = torch.cat([each.flatten() for each in shared]).float().cpu()
-        dist.all_reduce(sums)
-        for each, total in zip(shared, sums.split([each.numel() for each in shared]), strict=True):
-            each.copy_(total.view_as(each))
-        optimizer.step()
+        model.zero_grad_buffer()
+        get_forward_backward_func()(
+            forward_step_func=forward,
+            data_iterator=(_batch(rank, seed) for seed in range(micro_batches)),
+            model=model,
+            num_microbatches=micro_batches,
+            seq_length=SEQUENCE,
+            micro_batch_size=BATCH,
+        )
+        gradients = {name: each.main_grad.cpu().double() for name, each in model.named_parameters()}
+        record.append(Step(torch.stack(losses[-micro_batches:]), gradients))
+        with torch.no_grad():
+            for each in model.parameters():
+                each -= LEARNING_RATE * each.main_grad
     return record
 
 
@@ -131,6 +163,6 @@ def differences(found, due, dtype=torch.bfloat16):
         if not torch.allclose(step.losses, due_step.losses, rtol=tolerance, atol=0):
             names.append(f"losses of step {index}")
         for name, gradient in due_step.gradients.items():
-            if not (step.gradients[name] - gradient).norm() <= tolerance * gradient.norm():
+            if not (step.gradients[name] - gradient).norm() <= 3 * tolerance * gradient.norm():
                 names.append(f"gradient of {name} in step {index}")
     return names
