@@ -25,7 +25,7 @@ EVENTS = "previous_event=None async_finish=False allocate_on_comm_stream=False"
 SURFACE = {
     Buffer: "group num_nvl_bytes=0 num_rdma_bytes=0 low_latency_mode=False num_qps_per_rank=24 "
     "allow_nvlink_for_low_latency_mode=True allow_mnnvl=False explicitly_destroy=False "
-    "enable_shrink=False comm=None",
+    "enable_shrink=False comm=None use_fabric=None",
     Config: "num_sms=20 num_max_nvl_chunked_send_tokens=6 num_max_nvl_chunked_recv_tokens=256 "
     "num_max_rdma_chunked_send_tokens=6 num_max_rdma_chunked_recv_tokens=256",
     Buffer.get_dispatch_layout: f"self topk_idx num_experts {EVENTS}",
@@ -35,10 +35,12 @@ SURFACE = {
     Buffer.combine: f"self x handle topk_weights=None bias=None config=None {EVENTS}",
     Buffer.low_latency_dispatch: "self x topk_idx num_max_dispatch_tokens_per_rank num_experts "
     "cumulative_local_expert_recv_stats=None dispatch_wait_recv_cost_stats=None use_fp8=True "
-    "round_scale=False use_ue8m0=False async_finish=False return_recv_hook=False",
+    "round_scale=False use_ue8m0=False async_finish=False return_recv_hook=False "
+    "use_nvfp4=False x_global_scale=None",
     Buffer.low_latency_combine: "self x topk_idx topk_weights handle use_logfmt=False "
     "zero_copy=False async_finish=False return_recv_hook=False out=None "
-    "combine_wait_recv_cost_stats=None",
+    "combine_wait_recv_cost_stats=None overlap=False src_signals=None src_signal_expect_value=0 "
+    "packed_recv_count=None comp_signal=None block_m=64 threshold=0 num_sms=None",
     Buffer.get_low_latency_rdma_size_hint: "num_max_dispatch_tokens_per_rank hidden num_ranks "
     "num_experts",
     Buffer.get_local_buffer_tensor: "self dtype size=None offset=0 use_rdma_buffer=False",
@@ -70,10 +72,10 @@ def refused(call, kind, *words):
     assert all(word in str(caught.value) for word in words), caught.value
 
 
-def spoilt(tensor, is_shape_free=False):
+def spoilt(tensor, is_shape_free=False, is_type_free=False):
     """Each way in which it can be wrong: the argument, the exception, what came, what is wanted."""
     yield tensor.tolist(), TypeError, "list", "Tensor"
-    yield tensor.double(), TypeError, "float64", str(tensor.dtype)
+    yield tensor.cfloat(), TypeError, "complex64", "real" if is_type_free else str(tensor.dtype)
     yield tensor.to("meta"), ValueError, "meta", str(tensor.device)
     if tensor.is_cuda:
         yield tensor.cpu(), ValueError, "cpu", str(tensor.device)
@@ -83,9 +85,9 @@ def spoilt(tensor, is_shape_free=False):
     yield spaced, ValueError, str(list(spaced.stride())), "contiguous"
 
 
-def check_each_tensor(call, good, names=None):
+def check_each_tensor(call, good, names=None, of_any_type=None):
     for name in names or [name for name, value in good.items() if torch.is_tensor(value)]:
-        for bad, kind, *words in spoilt(good[name]):
+        for bad, kind, *words in spoilt(good[name], is_type_free=name == of_any_type):
             with pytest.raises(kind, match=rf"^{name}\b") as caught:
                 call(**good | {name: bad})
             assert all(word in str(caught.value) for word in words), caught.value
@@ -121,6 +123,7 @@ def test_a_rank_that_is_refused_sends_nothing_at_low_latency(on_store):
             refused(hook, ValueError, "once")
             check_each_tensor(buffer.low_latency_dispatch, good)
             both = {"async_finish": True, "return_recv_hook": True}
+            nvfp4 = {"use_nvfp4": True}
             check_each(
                 buffer.low_latency_dispatch,
                 good,
@@ -138,8 +141,11 @@ def test_a_rank_that_is_refused_sends_nothing_at_low_latency(on_store):
                     ({"num_experts": 1 << 40}, ValueError, "num_experts is 1099511627776"),
                     ({"use_fp8": True, "use_ue8m0": True}, ValueError, "round_scale"),
                     (both, ValueError, "async_finish and return_recv_hook"),
-                    ({"use_nvfp4": True}, TypeError, "use_nvfp4"),
-                    ({"x_global_scale": x}, TypeError, "x_global_scale"),
+                    (nvfp4 | {"use_fp8": True}, ValueError, "use_nvfp4 and use_fp8"),
+                    (nvfp4 | {"use_ue8m0": True}, ValueError, "use_nvfp4 and use_ue8m0"),
+                    (nvfp4 | {"x": x[:, :24].contiguous()}, ValueError, "multiple of 16"),
+                    ({"x_global_scale": x}, TypeError, "x_global_scale has dtype"),
+                    ({"x_global_scale": weights[:0]}, ValueError, "x_global_scale has shape"),
                 ],
             )
             good = {
@@ -151,7 +157,8 @@ def test_a_rank_that_is_refused_sends_nothing_at_low_latency(on_store):
                 "combine_wait_recv_cost_stats": waits,
             }
             check_each_tensor(buffer.low_latency_combine, good)
-            forks = "overlap packed_recv_count comp_signal block_m threshold num_sms src_signals"
+            by_expert = {"overlap": True, "src_signals": totals, "src_signal_expect_value": 1}
+            by_block = {"overlap": True, "comp_signal": totals, "threshold": 1}
             check_each(
                 buffer.low_latency_combine,
                 good,
@@ -161,7 +168,15 @@ def test_a_rank_that_is_refused_sends_nothing_at_low_latency(on_store):
                     ({"zero_copy": True}, ValueError, "no zero-copy buffer"),
                     ({"zero_copy": True, "use_logfmt": True}, ValueError, "use_logfmt"),
                     (both, ValueError, "async_finish and return_recv_hook"),
-                    *(({name: 1}, TypeError, name) for name in forks.split()),
+                    ({"overlap": True}, ValueError, "exactly one of src_signals"),
+                    (by_expert | by_block, ValueError, "exactly one of src_signals"),
+                    (by_expert | {"src_signal_expect_value": 0}, ValueError, "expect_value is 0"),
+                    (by_expert | {"src_signals": totals[1:]}, ValueError, "src_signals has 3"),
+                    (by_expert | {"src_signals": weights}, TypeError, "src_signals has dtype"),
+                    (by_block | {"block_m": 31}, ValueError, "have 2 for each of 4 experts"),
+                    (by_block | {"threshold": 0}, ValueError, "threshold is 0"),
+                    (by_block | {"num_sms": 0}, ValueError, "num_sms is 0"),
+                    (by_block | {"packed_recv_count": waits}, TypeError, "packed_recv_count"),
                 ],
             )
             check_each_tensor(buffer.low_latency_query_mask_buffer, {"mask_status": waits.int()})
@@ -187,15 +202,13 @@ def test_a_rank_that_is_refused_sends_nothing_at_high_throughput(on_store):
             check_each_tensor(buffer.get_dispatch_layout, {"topk_idx": topk_idx, "num_experts": 8})
             good = {"x": x, "topk_idx": topk_idx, "topk_weights": weights}
             good |= layout_of(buffer, topk_idx, scene.experts)
-            check_each_tensor(buffer.dispatch, good)
+            check_each_tensor(buffer.dispatch, good, of_any_type="x")
             data, scales = rank.put(*quantised(scene.xs[0]))
             check_each(
                 buffer.dispatch,
                 good,
                 [
                     ({"x": x[1:]}, ValueError, "[4, 256]; it must have [5, 256]"),
-                    ({"x": data}, TypeError, "x has dtype torch.float8_e4m3fn"),
-                    ({"x": (x, scales)}, TypeError, "x[0] has dtype torch.bfloat16"),
                     ({"x": (data, scales.half())}, TypeError, "x[1] has dtype torch.float16"),
                     ({"x": (data, scales[1:])}, ValueError, "x[1] has shape [4, 2]"),
                     ({"x": (data,)}, ValueError, "x has 1 items"),
@@ -215,6 +228,7 @@ def test_a_rank_that_is_refused_sends_nothing_at_high_throughput(on_store):
                 buffer.combine,
                 good,
                 [
+                    ({"x": rows.double()}, TypeError, "x has dtype torch.float64"),
                     ({"bias": x.float()}, TypeError, "bias has dtype torch.float32"),
                     ({"bias": (x, x[1:])}, ValueError, "bias has shape [4, 256]"),
                     ({"bias": (x, x, x)}, ValueError, "bias has 3 items"),

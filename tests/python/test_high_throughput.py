@@ -150,3 +150,27 @@ def test_events_chain_asynchronous_calls(ranks, allocate_on_comm_stream):
         )
 
     ranks(2, work)
+
+
+def test_rows_of_any_type_travel_and_three_types_are_summed(ranks):
+    def work(rank):
+        buffer, scene = make_buffer(rank), Scene(rank)
+        *_, handle, _ = dispatch(buffer, scene)
+        came = torch.cat([scene.token_in_rank(s)[:, rank.rank] for s in scene.sources])
+        scales = torch.arange(2 * len(came), dtype=torch.int32).view(-1, 2)
+        own = slice(sum(scene.tokens[: rank.rank]), sum(scene.tokens[: rank.rank + 1]))
+        bits = random(0, len(came), 64, dtype=torch.float32).view(torch.uint8)
+        for dtype in (torch.uint8, torch.float8_e5m2, torch.int16, torch.float32, torch.float64):
+            x = rank.put(bits[own]).view(dtype)
+            assert_same(dispatch(buffer, scene, x)[0], bits[came].view(dtype))
+            (rows, their_scales), *_ = buffer.dispatch((x, rank.put(scales[own])), handle)
+            assert_same(rows, bits[came].view(dtype))
+            assert_same(their_scales, scales[came])
+        copies = scene.token_in_rank(rank.rank).sum(1, keepdim=True)
+        for dtype in (torch.float16, torch.float32):
+            x, bias = (random(seed, len(copies), 256, dtype=dtype) for seed in (rank.rank, 9))
+            rows = buffer.dispatch(rank.put(x), handle)[0]
+            combined, _, _ = buffer.combine(rows, handle, bias=rank.put(bias))
+            assert_same(combined, (x.float() * copies + bias).to(dtype))
+
+    ranks(2, work)

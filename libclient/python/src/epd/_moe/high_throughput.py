@@ -24,11 +24,13 @@ from .buffer import (
     check_hidden,
 )
 
-_FP8_TYPES = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
+# By the bytes of a value. One that is wider than any format travels as two.
+_FORMATS = {1: structs.BITS8, 2: structs.BITS16, 4: structs.BITS32, 8: structs.BITS32}
+_WIDEST_FORMAT = 4
 _SCALE_TYPES = (torch.float32, torch.int32)
 
 Tensor = torch.Tensor
-Rows = Tensor | tuple[Tensor, Tensor]  # BF16, or FP8 with its scales
+Rows = Tensor | tuple[Tensor, Tensor]  # of any real type, and perhaps their scales
 
 
 class Layout(NamedTuple):
@@ -110,18 +112,23 @@ class HighThroughput:
         self._buffer.launch(lib.epd_moe_layout, self._stream, packed)
         return layout
 
+    def _check_rows(self, name: str, x: Tensor, tokens: int) -> int:
+        """Returns the hidden size."""
+        hidden = checks.shape_of(name, x, "tokens", "hidden")[1]
+        check_hidden(f"{name}'s hidden size", hidden)
+        if x.is_complex() or x.is_quantized:
+            raise TypeError(f"{name} has dtype {x.dtype}; it must have a plain, real one")
+        checks.address(name, x, x.dtype, (tokens, hidden), self._device, ROW_ALIGNMENT)
+        return hidden
+
     def _check_payload(self, x: Rows, tokens: int) -> _Payload:
         if not isinstance(x, tuple):
-            hidden = check_hidden("x's hidden size", checks.shape_of("x", x, "tokens", "hidden")[1])
-            checks.address("x", x, torch.bfloat16, (tokens, hidden), self._device, ROW_ALIGNMENT)
+            self._check_rows("x", x, tokens)
             return _Payload(x, None)
         if len(x) != len(_Payload._fields):
-            raise ValueError(f"x has {len(x)} items; it must be a tensor, or FP8 and its scales")
+            raise ValueError(f"x has {len(x)} items; it must be a tensor, or one and its scales")
         data, scales = x
-        hidden = checks.shape_of("x[0]", data, "tokens", "hidden")[1]
-        check_hidden("x[0]'s hidden size", hidden)
-        dtype = checks.dtype_of("x[0]", data, _FP8_TYPES)
-        checks.address("x[0]", data, dtype, (tokens, hidden), self._device, ROW_ALIGNMENT)
+        hidden = self._check_rows("x[0]", data, tokens)
         dtype = checks.dtype_of("x[1]", scales, _SCALE_TYPES)
         words = checks.shape_of("x[1]", scales, "tokens", "scales")[1]
         checks.integer("x[1]'s scales", words, 1, hidden)
@@ -234,9 +241,10 @@ class HighThroughput:
         for padded in (out, out_weights) if route.is_padded else ():
             if padded is not None:
                 padded.zero_()
+        format = structs.BF16 if x.dtype is torch.bfloat16 else _FORMATS[x.itemsize]
         packed = structs.ht_dispatch_args(
-            *(hidden, experts, topk, 0),
-            *(tokens, rows, index, structs.BF16 if scales is None else structs.FP8),
+            *(hidden * -(-x.itemsize // _WIDEST_FORMAT), experts, topk, 0),
+            *(tokens, rows, index, format),
             *(words, self._blocks),
             *map(_pointer, (route.plan, x, scales)),
             *((0, 0) if scales is None else scales.stride()),
@@ -253,20 +261,19 @@ class HighThroughput:
         """`biases` has two items."""
         device, tokens, rows = self._device, len(route.token_in_rank), len(route.source_tokens)
         hidden = check_hidden("x's hidden size", checks.shape_of("x", x, "rows", "hidden")[1])
-        checks.address("x", x, torch.bfloat16, (rows, hidden), device, ROW_ALIGNMENT)
+        dtype = checks.dtype_of("x", x, structs.COMBINED_TYPES)
+        checks.address("x", x, dtype, (rows, hidden), device, ROW_ALIGNMENT)
         for bias in biases:
-            checks.address_if_given(
-                "bias", bias, torch.bfloat16, (tokens, hidden), device, ROW_ALIGNMENT
-            )
+            checks.address_if_given("bias", bias, dtype, (tokens, hidden), device, ROW_ALIGNMENT)
         topk, out_weights = 0, None
         if topk_weights is not None:
             topk = checks.shape_of("topk_weights", topk_weights, "rows", "topk")[1]
             checks.integer("topk_weights's topk", topk, 1, MAX_TOPK)
             checks.address("topk_weights", topk_weights, torch.float32, (rows, topk), device)
             out_weights = self._empty(torch.float32, tokens, topk)
-        out = self._empty(torch.bfloat16, tokens, hidden)
+        out = self._empty(dtype, tokens, hidden)
         packed = structs.ht_combine_args(
-            *(hidden, topk, tokens, rows, self._blocks, 0),
+            *(hidden, topk, tokens, rows, self._blocks, structs.COMBINED_TYPES[dtype]),
             *map(_pointer, (route.plan, route.source_tokens, x, topk_weights, *biases)),
             *map(_pointer, (out, out_weights)),
         )

@@ -28,11 +28,19 @@ from .buffer import (
 )
 
 _SCALE_BLOCK = 128
-_EXPONENTS_PER_WORD = 4
+_NVFP4_BLOCK = 16
+_WORD = 4  # scales of one byte
+# A tile has a word of scales of each of its rows. Row r's is word r % 32 * 4 + r // 32.
+_TILE_ROWS, _TILE_LINES = 128, 32
+_SIGNAL_TYPES = (torch.int32, torch.uint32)
 _CHANNELS_PER_SPARE = 64  # of a zero-copy row, as in DeepEP
 _SHAPES_KEPT = 256
 _HOOK_AND_EVENT = "async_finish and return_recv_hook are both set; they exclude each other"
 
+# A dispatch's fields from `scales` to `out_scale_strides`, and those after `tiled_scales`.
+_NO_SCALES, _NO_OTHER_OPTIONS = (0,) * 7, (0,) * 12
+
+_NVFP4 = structs.NVFP4
 _BF16, _INT32, _INT64 = torch.bfloat16, torch.int32, torch.int64
 _dispatch, _combine = lib.epd_moe_ll_dispatch, lib.epd_moe_ll_combine
 
@@ -54,8 +62,31 @@ class Names(NamedTuple):
     combine_waits: str
 
 
+class Signals(NamedTuple):
+    """Of the experts' kernel, which is still writing a combine's rows."""
+
+    name: str  # in the caller's API
+    words: Tensor  # each expert's, one after the other
+    rows: int  # that a word stands for. 0: all of an expert's
+    value: int  # that a word reaches once its rows are written
+    blocks: int  # for the send, so that the experts' kernel has the other SMs
+
+
 def _dense(dtype: torch.dtype, *shape: int) -> Layout:
     return shape, tuple(math.prod(shape[place + 1 :]) for place in range(len(shape))), dtype
+
+
+def _permuted(layout: Layout, *order: int) -> Layout:
+    shape, strides, dtype = layout
+    return tuple(shape[each] for each in order), tuple(strides[each] for each in order), dtype
+
+
+def _nvfp4_outputs(local: int, rows: int, hidden: int) -> tuple[Layout, Layout]:
+    """Returns the views that block-scaled GEMMs take, which have the experts last."""
+    tiles, words = -(-rows // _TILE_ROWS), -(-hidden // (_NVFP4_BLOCK * _WORD))
+    scales = _dense(torch.uint8, local, tiles, words, _TILE_LINES, _TILE_ROWS // _TILE_LINES, _WORD)
+    pairs = _dense(torch.uint8, local, rows, hidden // 2)
+    return _permuted(pairs, 1, 2, 0), _permuted(scales, 3, 4, 1, 5, 2, 0)
 
 
 class _Geometry:
@@ -71,18 +102,18 @@ class _Geometry:
         self.ranges = _dense(torch.int64, local, world)
         shape = structs.moe_shape(*self.fields)
         self.routes = _dense(torch.uint8, size_from(lib.epd_moe_ll_handle_bytes, shape, world))
-        self.bf16 = _dense(torch.bfloat16, *self.rows)
-        self.fp8 = _dense(buffer.fp8, *self.rows)
-        blocks = -(-hidden // _SCALE_BLOCK)
-        # By format. Tokens vary fastest.
-        self.scales: dict[int, Layout] = {
-            format: ((local, rows, words), (rows * words, 1, rows), dtype)
+        fp8, blocks = _dense(buffer.fp8, *self.rows), -(-hidden // _SCALE_BLOCK)
+        # By format: the rows and their scales. FP8's scales have tokens varying fastest.
+        self.outputs: dict[int, tuple[Layout, Layout | None]] = {
+            format: (fp8, ((local, rows, words), (rows * words, 1, rows), dtype))
             for format, words, dtype in (
                 (structs.FP8, blocks, torch.float32),
                 (structs.FP8_ROUNDED, blocks, torch.float32),
-                (structs.FP8_UE8M0, -(-blocks // _EXPONENTS_PER_WORD), torch.int32),
+                (structs.FP8_UE8M0, -(-blocks // _WORD), torch.int32),
             )
         }
+        self.outputs[structs.BF16] = _dense(torch.bfloat16, *self.rows), None
+        self.outputs[structs.NVFP4] = _nvfp4_outputs(*self.rows)
 
 
 class LowLatency:
@@ -129,8 +160,12 @@ class LowLatency:
         waits: Tensor | None,
         with_hook: bool,
         on_side: bool,
+        global_scale: Tensor | None = None,
     ) -> tuple[Tensor | tuple[Tensor, Tensor], Tensor, Handle, Hook | None]:
-        """Returns rows, counts, a handle and the hook. `on_side` selects the side stream."""
+        """Returns rows, counts, a handle and the hook. `on_side` selects the side stream.
+
+        The first value of `global_scale` is NVFP4's.
+        """
         if with_hook and on_side:
             raise ValueError(_HOOK_AND_EVENT)
         device = self._device
@@ -163,14 +198,20 @@ class LowLatency:
             waits_at = address(self._names.dispatch_waits, waits, _INT64, self._by_rank, device)
             given += (waits,)
 
+        global_scale_at = 0 if global_scale is None else self._global_scale(global_scale)
+        if format == _NVFP4 and hidden % _NVFP4_BLOCK:
+            raise ValueError(
+                f"x's hidden size is {hidden}; for NVFP4 it must be a multiple of {_NVFP4_BLOCK}"
+            )
+
         empty = self._allocator()
+        rows_layout, scales_layout = geometry.outputs[format]
         received: Tensor | tuple[Tensor, Tensor]
         try:
-            if format == structs.BF16:
-                received = out = scales = empty(*geometry.bf16)
-            else:
-                received = out, scales = empty(*geometry.fp8), empty(*geometry.scales[format])
-                scales_at = scales.data_ptr()
+            received = out = scales = empty(*rows_layout)
+            if scales_layout:
+                scales = empty(*scales_layout)
+                received, scales_at = (out, scales), scales.data_ptr()
             counts, sources = empty(*geometry.counts), empty(*geometry.sources)
             ranges, routes = empty(*geometry.ranges), empty(*geometry.routes)
         except RuntimeError:
@@ -179,11 +220,16 @@ class LowLatency:
         # DeepEP's tuple has no place for libepd's own handle, so it rides on one of the tensors.
         ranges.epd_routing = geometry, tokens, routes  # type: ignore[attr-defined]
         handle = sources, ranges, cap, hidden, experts
-        packed = structs.ll_dispatch_args(
+        fields = (
             hidden, experts, topk, cap, tokens, is_32, format, 0, x_at, topk_idx_at,
             out.data_ptr(), scales_at, counts.data_ptr(), routes.data_ptr(),
             sources.data_ptr(), ranges.data_ptr(), totals_at, waits_at,
         )  # fmt: skip
+        if format == _NVFP4:
+            options = *_NO_SCALES, global_scale_at, True, *_NO_OTHER_OPTIONS
+            packed = structs.full_ll_dispatch_args.pack(*fields, *options)
+        else:
+            packed = structs.ll_dispatch_args(*fields)
         if given:
             increment_versions(given)
         inflight = ((out, scales, counts, sources, ranges, *given), ()) if with_hook else None
@@ -201,6 +247,7 @@ class LowLatency:
         waits: Tensor | None,
         with_hook: bool,
         on_side: bool,
+        signals: Signals | None = None,
     ) -> tuple[Tensor, Hook | None]:
         if with_hook and on_side:
             raise ValueError(_HOOK_AND_EVENT)
@@ -229,10 +276,14 @@ class LowLatency:
             out_at = address("out", out, _BF16, (tokens, hidden), device, ROW_ALIGNMENT)
             if not with_hook:
                 given += (out,)
-        packed = structs.ll_combine_args(
-            hidden, experts, topk, cap, tokens, is_32, logfmt, zero_copy,
-            x_at, x_stride, topk_idx_at, weights_at, routes.data_ptr(), out_at, waits_at,
-        )  # fmt: skip
+        head = hidden, experts, topk, cap, tokens, is_32, logfmt, zero_copy
+        arrays = x_at, x_stride, topk_idx_at, weights_at, routes.data_ptr(), out_at, waits_at
+        if signals is None:
+            packed = structs.ll_combine_args(*head, *arrays)
+        else:
+            options = self._signal_options(signals, geometry)
+            packed = structs.full_ll_combine_args.pack(*head, False, False, *arrays, *options)
+            self._pass_the_experts()
         self._read_on_side = x if zero_copy and on_side else self._read_on_side
         if given:
             increment_versions(given)
@@ -240,6 +291,40 @@ class LowLatency:
         if with_hook:
             inflight = (out, *given), (x if zero_copy else None, topk_idx, topk_weights, handle)
         return out, self._buffer.start(_combine, packed, inflight, on_side)
+
+    def check_counts(self, name: str, counts: Tensor, handle: Handle) -> None:
+        address(name, counts, _INT32, self._routing_of(handle)[0].counts[0], self._device)
+
+    def _global_scale(self, scale: Tensor) -> int:
+        name = "x_global_scale"
+        checks.instance(name, scale, Tensor)
+        checks.kind(name, scale, torch.float32, scale.shape, self._device)
+        if not scale.numel():
+            raise ValueError(f"{name} has shape {list(scale.shape)}; it must have a value")
+        return scale.data_ptr()
+
+    def _signal_options(self, signals: Signals, geometry: _Geometry) -> tuple[int, ...]:
+        """Returns a combine's fields from `layout` on."""
+        name, words, rows, value, blocks = signals
+        local, most_rows, _ = geometry.rows
+        per_expert = -(-most_rows // rows) if rows else 1
+        dtype = checks.dtype_of(name, words, _SIGNAL_TYPES)
+        words_at = address(name, words, dtype, words.shape, self._device)
+        if words.numel() < local * per_expert:
+            raise ValueError(
+                f"{name} has {words.numel()} signals; it must have {per_expert} for each of "
+                f"{local} experts"
+            )
+        return 0, 0, 0, 0, 0, blocks, 0, 0, 0, 0, words_at, per_expert, rows, value
+
+    @raises_stop
+    def _pass_the_experts(self) -> None:
+        """Keeps a combine from waiting for the experts' kernel, which follows the dispatch.
+
+        That needs an event behind each call, which a buffer records from its first such combine on.
+        """
+        self._buffer.marks_calls = True
+        self._buffer.order.follow_mark()
 
     def _allocator(self) -> Allocate:
         is_current = self._index is None or current_device() == self._index

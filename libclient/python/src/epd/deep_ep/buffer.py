@@ -29,6 +29,7 @@ from .._runtime.faults import raises_stop
 from .._runtime.streams import Stream
 from .._runtime.tracing import opaque, refuse_tracing
 from ._handles import Handle, handle_of, route_of
+from ._signals import signals_of
 from .config import DEFAULT_SMS, MAX_SETTING, Config
 from .utils import EventHandle, EventOverlap
 
@@ -66,8 +67,9 @@ def _check_low_latency_shape(cap: int, hidden: int, experts: int) -> tuple[int, 
 class Buffer:
     """Collective. It uses the current GPU, or the CPU where there is none.
 
-    Both modes share one buffer, of the larger of the two sizes. `allow_mnnvl` has no effect, and
-    `num_qps_per_rank` is only checked: a rank has one or two queues for each peer.
+    Both modes share one buffer, whose size is in _memory.py. `allow_mnnvl` and `use_fabric` have no
+    effect, and `num_qps_per_rank` is only checked: a rank has one or two queues for each peer. The
+    keyword-only arguments are those of SGLang's builds of DeepEP.
     """
 
     num_sms: ClassVar[int] = DEFAULT_SMS
@@ -84,6 +86,8 @@ class Buffer:
         explicitly_destroy: bool = False,
         enable_shrink: bool = False,
         comm: Any = None,
+        *,
+        use_fabric: bool | None = None,
     ) -> None:
         if (group is None) == (comm is None):
             raise ValueError("group and comm are both None, or both given; give one of them")
@@ -344,12 +348,20 @@ class Buffer:
         use_ue8m0: bool = False,
         async_finish: bool = False,
         return_recv_hook: bool = False,
+        *,
+        use_nvfp4: bool = False,
+        x_global_scale: Tensor | None = None,
     ) -> tuple[Rows, Tensor, LowLatencyHandle, EventOverlap, Hook | None]:
-        """Returns rows by expert (with scales if FP8), their counts, a handle, an event, a hook."""
+        """Returns rows by expert (with any scales), their counts, a handle, an event, a hook."""
         refuse_tracing("Buffer.low_latency_dispatch")
         if use_fp8 and use_ue8m0 and not round_scale:
             raise ValueError("use_ue8m0 is set and round_scale is not; it must be set too")
-        if not use_fp8:
+        if use_nvfp4:
+            if use_fp8 or use_ue8m0:
+                other = "use_fp8" if use_fp8 else "use_ue8m0"
+                raise ValueError(f"use_nvfp4 and {other} are both set; pass {other}=False")
+            format = structs.NVFP4
+        elif not use_fp8:
             format = structs.BF16
         elif round_scale:
             format = structs.FP8_UE8M0 if use_ue8m0 else structs.FP8_ROUNDED
@@ -358,11 +370,11 @@ class Buffer:
         totals, waits = cumulative_local_expert_recv_stats, dispatch_wait_recv_cost_stats
         rows, counts, handle, hook = self._low_latency.dispatch(
             x, topk_idx, num_max_dispatch_tokens_per_rank, num_experts, format, totals, waits,
-            return_recv_hook, async_finish,
+            return_recv_hook, async_finish, x_global_scale,
         )  # fmt: skip
         if not async_finish:
             return rows, counts, handle, EventOverlap(), hook
-        event = self._end_of(x, topk_idx, totals, waits, rows, counts, handle)
+        event = self._end_of(x, topk_idx, x_global_scale, totals, waits, rows, counts, handle)
         return rows, counts, handle, event, None
 
     def low_latency_combine(
@@ -377,17 +389,41 @@ class Buffer:
         return_recv_hook: bool = False,
         out: Tensor | None = None,
         combine_wait_recv_cost_stats: Tensor | None = None,
+        *,
+        overlap: bool = False,
+        src_signals: Tensor | None = None,
+        src_signal_expect_value: int = 0,
+        packed_recv_count: Tensor | None = None,
+        comp_signal: Tensor | None = None,
+        block_m: int = 64,
+        threshold: int = 0,
+        num_sms: int | None = None,
     ) -> tuple[Tensor, EventOverlap, Hook | None]:
-        """Returns the weighted sum, the event and the hook."""
+        """Returns the weighted sum, the event and the hook.
+
+        With `overlap` it sends each row once the experts' kernel has signalled it, through either
+        `src_signals` or `comp_signal`.
+        """
         refuse_tracing("Buffer.low_latency_combine")
         waits = combine_wait_recv_cost_stats
+        signals = None
+        if overlap:
+            signals = signals_of(
+                src_signals, src_signal_expect_value, comp_signal, block_m, threshold, num_sms
+            )
+            if packed_recv_count is not None:  # which the handle has too
+                self._low_latency.check_counts("packed_recv_count", packed_recv_count, handle)
         combined, hook = self._low_latency.combine(
             x, topk_idx, topk_weights, handle, use_logfmt, zero_copy, out, waits,
-            return_recv_hook, async_finish,
+            return_recv_hook, async_finish, signals,
         )  # fmt: skip
         if not async_finish:
             return combined, EventOverlap(), hook
-        return combined, self._end_of(x, topk_idx, topk_weights, handle, waits, combined), None
+        return (
+            combined,
+            self._end_of(x, topk_idx, topk_weights, handle, waits, signals, combined),
+            None,
+        )
 
     def _end_of(self, *used: object) -> EventOverlap:
         try:
