@@ -1,0 +1,102 @@
+"""Token-major calls on the low-latency kernels: one launch each, and no other kernel.
+
+A routing's state ends with libepd's handle, and then with token_rows if that is wanted.
+"""
+
+import torch
+
+from ..._base import structs
+from ..._base.library import lib, size_from
+from ..._runtime.torch_fast import increment_versions
+from ..buffer import Hook, Inflight, MoeBuffer
+from .form import TOKEN_ROWS_AT, WORD, Form, Given, Outputs, Routing, whole_units
+from .shapes import Inputs, Options, dispatch_members
+
+_dispatch, _combine = lib.epd_moe_ll_dispatch, lib.epd_moe_ll_combine
+_pack_dispatch = structs.full_ll_dispatch_args.pack
+_pack_combine = structs.full_ll_combine_args.pack
+
+Tensor = torch.Tensor
+
+
+class LowLatencyForm(Form):
+    def __init__(self, buffer: MoeBuffer, inputs: Inputs, options: Options) -> None:
+        super().__init__(buffer, inputs, options)
+        self._shape = structs.moe_shape(inputs.width, options.experts, self.topk, self.cap)
+        handle_bytes = size_from(lib.epd_moe_ll_handle_bytes, self._shape, buffer.world)
+        self._handle_at = WORD * whole_units(self.counts_end)
+        listed = self.received * (TOKEN_ROWS_AT + self.topk) if options.lists_tokens else 0
+        words = (self._handle_at + handle_bytes) // WORD
+        self.state_layout = (words + listed,), (1,), torch.int32
+        members = dispatch_members(inputs, options)
+        self._combine_constants = options.experts, self.topk, self.cap, options.layout
+        self._dispatch_constants = (
+            inputs.width, options.experts, self.topk, self.cap,
+            members["index"], members["format"], options.layout,
+            inputs.scale_count, inputs.scale_dtype.itemsize,
+            *(self.layouts.scales[1] if self.layouts.scales else (0, 0)),
+            options.acquires, inputs.has_weights, options.global_indices, options.zero_padding,
+            self.rows, options.alignment,
+            WORD * self.local, 2 * WORD * self.local, self._handle_at, listed and WORD * words,
+        )  # fmt: skip
+
+    def dispatch(
+        self,
+        buffer: MoeBuffer,
+        x: Tensor,
+        scales: Tensor | None,
+        topk_idx: Tensor,
+        weights: Tensor | None,
+        totals: Tensor | None = None,
+        into: Given | None = None,
+        split: bool = False,
+        on_side: bool = False,
+    ) -> tuple[Outputs, Routing, Hook | None]:
+        tokens, (x_at, scales_at, topk_idx_at, weights_at), (by_token, by_scale), totals_at = (
+            self.check_inputs(x, scales, topk_idx, weights, totals)
+        )
+        if into is None:
+            outputs, addresses = self.allocate(buffer, self.layouts)
+            state = self.empty(buffer, self.state_layout)
+        else:
+            outputs, addresses, state, written = into
+            increment_versions(written)
+        out_at, out_scales_at, out_idx_at, out_weights_at = addresses
+        at = state.data_ptr()
+        (
+            hidden, experts, topk, cap, index, format, layout, scale_count, scale_width,
+            out_by_row, out_by_scale, acquires, has_weights, global_indices, zero_padding,
+            rows, alignment, expert_ends_at, source_ends_at, handle_at, listed_at,
+        ) = self._dispatch_constants  # fmt: skip
+        packed = _pack_dispatch(
+            hidden, experts, topk, cap, tokens, index, format, layout,
+            x_at, topk_idx_at, out_at, out_scales_at, at, at + handle_at, 0, 0, totals_at, 0,
+            scales_at, scale_count, scale_width, by_token, by_scale, out_by_row, out_by_scale, 0,
+            False, acquires, has_weights, global_indices, zero_padding, rows, alignment,
+            weights_at, out_weights_at, out_idx_at, at + expert_ends_at, at + source_ends_at,
+            listed_at and at + listed_at,
+        )  # fmt: skip
+        inflight = ((state,), (outputs, totals)) if split else None
+        hook = buffer.start(_dispatch, packed, inflight, on_side)
+        return outputs, Routing(self, tokens, state), hook
+
+    def launch_combine(
+        self,
+        buffer: MoeBuffer,
+        routing: Routing,
+        call: tuple[int, ...],
+        inflight: Inflight | None,
+        on_side: bool,
+    ) -> Hook | None:
+        (
+            hidden, kind, rows, sums, wire, in_place, _, has_weights,
+            x_at, weights_at, first_bias_at, second_bias_at, out_at, out_weights_at,
+        ) = call  # fmt: skip
+        experts, topk, cap, layout = self._combine_constants
+        packed = _pack_combine(
+            hidden, experts, topk, cap, routing.tokens, 0, False, False, in_place, has_weights,
+            x_at, 0, 0, 0, routing.state.data_ptr() + self._handle_at, out_at, 0,
+            layout, sums, kind, wire, rows, 0,
+            first_bias_at, second_bias_at, weights_at, out_weights_at, 0, 0, 0, 0,
+        )  # fmt: skip
+        return buffer.start(_combine, packed, inflight, on_side)
