@@ -226,3 +226,34 @@ def test_in_a_forked_child_a_heap_tensor_never_shows_other_data(on_store):
         assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGSEGV
 
     on_store(1, work)
+
+
+class Wrapper:
+    """Stands for a group, which an RL trainer destroys while it sleeps and then makes anew."""
+
+    def __init__(self, real):
+        self.real, self.rank, self.size = real, real.rank, real.size
+
+
+class WrapperOfAGroupsType(dist.ProcessGroup):
+    def __init__(self, real):
+        super().__init__(real.rank(), real.size())
+        self.real = real
+
+
+@pytest.mark.parametrize("kind", [Wrapper, WrapperOfAGroupsType])
+def test_a_group_needs_only_a_rank_a_size_and_an_all_gather(on_store, kind):
+    def work(rank):
+        gather = dist.all_gather_object
+        dist.all_gather_object = lambda everyone, mine, group: gather(everyone, mine, group.real)
+        group = kind(dist.new_group())
+        job, buffer = epd.Job(group, heap_size=32 * MIB), Buffer(group, MIB)
+        rank.barrier()
+        dist.destroy_process_group(group.real)
+        high_throughput_round(buffer, Scene(rank))
+        group.real = dist.new_group()
+        for value, on in ((job.zeros(2) + 1, job), (rank.put(torch.ones(2)), group)):
+            epd.all_reduce(value, group=on)
+            assert value.tolist() == [2, 2]
+
+    on_store(2, work)

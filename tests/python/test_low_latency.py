@@ -6,7 +6,8 @@ import pytest
 import torch
 from deep_ep import Buffer
 
-from python.buffers import CAP, low_latency_round, make_buffer
+import epd
+from python.buffers import CAP, low_latency_round, make_buffer, masks_of
 from python.reference import Scene, assert_rounded, assert_same, quantised
 
 
@@ -171,5 +172,25 @@ def test_stats_accumulate_and_name_the_late_rank(ranks):
         assert_same(totals, 1 + 2 * torch.tensor(scene.expert_counts(), dtype=torch.int32))
         assert (waits >= 1).all()
         assert rank.rank == 1 or (waits[:, 1] > waits[:, 0]).all()
+
+    ranks(2, work)
+
+
+def test_cleaning_is_a_barrier_that_with_shrink_masks_a_silent_rank(ranks):
+    def work(rank):
+        buffer = make_buffer(rank)
+        if rank.rank == 1:
+            time.sleep(0.2)
+            rank.announce("coming")
+        buffer.clean_low_latency_buffer(CAP, 256, 12)
+        rank.synchronize()
+        assert (rank.folder / "coming").exists()
+        low_latency_round(buffer, Scene(rank))
+
+        epd._moe.buffer.MASK_SECONDS = 0.2
+        buffer = make_buffer(rank, enable_shrink=True)
+        if rank.rank == 0:
+            buffer.clean_low_latency_buffer(CAP, 256, 12)
+            assert masks_of(buffer, rank) == [0, 1]
 
     ranks(2, work)
