@@ -276,7 +276,7 @@ def test_the_exposed_buffer_and_the_settings(on_store):
                 ({"num_nvl_bytes": 1e9}, TypeError, "num_nvl_bytes is of type float"),
                 ({"num_rdma_bytes": -1}, ValueError, "num_rdma_bytes is -1"),
                 ({"num_rdma_bytes": 1, "num_qps_per_rank": 0}, ValueError, "num_qps_per_rank"),
-                ({"num_nvl_bytes": 1 << 50}, epd.Error, "ask for less"),
+                ({"num_rdma_bytes": 1 << 50, "low_latency_mode": True}, epd.Error, "ask for less"),
             ],
         )
 

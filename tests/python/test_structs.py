@@ -49,7 +49,7 @@ MEMBERS = {
 
 def members_of(name, named):
     """Returns what MEMBERS has for a struct whose format names its members."""
-    tag = name.replace("full_", "epd_moe_").replace("moe_moe", "moe")
+    tag = name.replace("full_", "epd_moe_")
     in_shape = SHAPE.split() if "token_cap" in named.zeros else []
     members = [f"shape.{each}" if f"shape.{each}" in in_shape else each for each in named.zeros]
     return re.sub(r"_(\d)\b", r"[\1]", " ".join([tag, "size", *members]))
@@ -142,7 +142,7 @@ def test_a_wrong_format_is_noticed(plain, monkeypatch):
 
 
 def test_members_are_packed_by_name_in_any_order():
-    options = structs.full_moe_options
-    assert options(in_place_bytes=7, bytes=5) == options.pack(5, 0, 0, 0, 0, False, 7)
+    options = structs.Named("Q bytes timeout_ns, ? shrink, Q in_place_bytes")
+    assert options(in_place_bytes=7, bytes=5) == options.pack(5, 0, False, 7)
     with pytest.raises(struct.error):
         options(no_such_member=1)

@@ -55,9 +55,6 @@ ht_plan_args = _sized("IIII PP PPP")
 ht_dispatch_args = _sized(f"{_SHAPE} IIIIII PPP QQ PP PPPPP")
 ht_combine_args = _sized("IIIIII PPPP PP PP")
 
-full_moe_options = Named(
-    "Q bytes timeout_ns, P contexts kernels, I ll_blocks, ? shrink, Q in_place_bytes"
-)
 full_ll_dispatch_args = Named(
     """I hidden experts topk token_cap tokens index format layout,
     P x topk_idx out out_scales counts handle source_tokens ranges total_counts wait_ns scales,

@@ -57,6 +57,19 @@ def low_latency_bytes(
     return size_from(lib.epd_moe_ll_bytes, shape, world, shrink)
 
 
+def least_low_latency_bytes(hidden: int, experts: int, topk: int, cap: int, world: int) -> int:
+    """Returns what padded rows of any format need without shrink, with the least outbox."""
+    shape = {"hidden": hidden, "experts": experts, "topk": topk, "token_cap": cap}
+    combine = structs.full_ll_combine_args(**shape, logfmt=True)  # which has the longest slots
+    dispatches = (
+        structs.full_ll_dispatch_args(**shape, format=each) for each in (structs.BF16, structs.FP8)
+    )
+    return max(
+        size_from(lib.epd_moe_ll_bytes_for, each, combine, world, world, False)
+        for each in dispatches
+    )
+
+
 def high_throughput_bytes(
     hidden: int, experts: int, topk: int, world: int, blocks: int, shrink: bool
 ) -> int:
@@ -90,7 +103,7 @@ class MoeBuffer:
         self.inflight: dict[int, Inflight] = {}  # by ticket
         self.marks_calls = False  # whether low-latency calls end with StreamOrder.mark
         self._shrink = shrink
-        self._remedy = remedy
+        self.remedy = remedy
         masks_sooner = shrink and not job_handle.given_timeout and mask_seconds < job_handle.timeout
         timeout_ns = round(mask_seconds * 1e9) if masks_sooner else 0
         options = structs.moe_options(size, timeout_ns, 0, 0, 0, shrink, in_place_bytes)
@@ -119,7 +132,7 @@ class MoeBuffer:
         if not self.pointer:
             return Error("the MoE buffer is closed", error.status)
         if error.status == -errno.ENOMEM:
-            return Error(f"{str(error).partition(';')[0]}; {self._remedy}", error.status)
+            return Error(f"{str(error).partition(';')[0]}; {self.remedy}", error.status)
         return error
 
     def enqueue(self, function: Function, stream: Stream | None, *arguments: object) -> None:

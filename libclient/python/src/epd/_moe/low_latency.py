@@ -3,6 +3,7 @@
 import errno
 import math
 import weakref
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ from .._base.library import lib, size_from
 from .._bootstrap.handshake import peer_state
 from .._runtime import memory
 from .._runtime.faults import raises_stop
+from .._runtime.streams import is_capturing
 from .._runtime.torch_fast import Allocate, Layout, allocators, current_device, increment_versions
 from ..errors import MismatchError
 from .buffer import (
@@ -25,6 +27,7 @@ from .buffer import (
     Hook,
     MoeBuffer,
     check_hidden,
+    least_low_latency_bytes,
 )
 
 _SCALE_BLOCK = 128
@@ -96,6 +99,7 @@ class _Geometry:
         self.home = world, _ = buffer.world, buffer.device
         local, rows = -(-experts // world), world * cap
         self.fields = (hidden, experts, topk, cap)
+        self.least_bytes = least_low_latency_bytes(*self.fields, world)
         self.rows = (local, rows, hidden)
         self.counts = _dense(torch.int32, local)
         self.sources = _dense(torch.int32, local, rows)
@@ -117,7 +121,16 @@ class _Geometry:
 
 
 class LowLatency:
-    def __init__(self, buffer: MoeBuffer, names: Names) -> None:
+    def __init__(
+        self,
+        buffer: MoeBuffer,
+        names: Names,
+        limit: int = 0,
+        open_larger: Callable[[int], MoeBuffer] | None = None,
+    ) -> None:
+        """`open_larger` makes a second buffer of `limit` bytes, for shapes that fit only that."""
+        self._size, self._limit, self._open_larger = buffer.size, limit, open_larger
+        self._larger: LowLatency | None = None
         self._buffer = buffer
         self._job_handle = buffer.job_handle
         self._device = buffer.device
@@ -178,6 +191,11 @@ class LowLatency:
         if geometry is None:
             geometry = self._new_geometry(x, topk_idx, cap, experts)
             tokens, _ = shape = x.shape
+        if self._size < geometry.least_bytes <= self._limit:
+            return self._on_larger(geometry).dispatch(
+                x, topk_idx, cap, experts, format, total_counts, waits, with_hook, on_side,
+                global_scale,
+            )  # fmt: skip
         hidden, experts, topk, cap = geometry.fields
         if tokens > cap:
             raise ValueError(
@@ -253,6 +271,11 @@ class LowLatency:
             raise ValueError(_HOOK_AND_EVENT)
         device = self._device
         geometry, tokens, routes = self._routing_of(handle)
+        if self._size < geometry.least_bytes <= self._limit:
+            return self._on_larger(geometry).combine(
+                x, topk_idx, topk_weights, handle, logfmt, zero_copy, out, waits, with_hook,
+                on_side, signals,
+            )  # fmt: skip
         hidden, experts, topk, cap = geometry.fields
         if zero_copy:
             x = self._filled_rows(x, geometry, logfmt)
@@ -291,6 +314,23 @@ class LowLatency:
         if with_hook:
             inflight = (out, *given), (x if zero_copy else None, topk_idx, topk_weights, handle)
         return out, self._buffer.start(_combine, packed, inflight, on_side)
+
+    def _on_larger(self, geometry: _Geometry) -> "LowLatency":
+        """Collective the first time. All ranks have the same shapes, and so come here together."""
+        if self._larger is None:
+            assert self._open_larger
+            self._job_handle.check_open()
+            self._job_handle.raise_stop()
+            if is_capturing(self._device):
+                raise ValueError(
+                    f"this shape needs {geometry.least_bytes} bytes, and the buffer has taken "
+                    f"{self._size} and cannot take more in a graph; make one such call first, or "
+                    f"{self._buffer.remedy}"
+                )
+            buffer = self._open_larger(self._limit)
+            buffer.order = self._buffer.order  # so that both have one side stream
+            self._larger = LowLatency(buffer, self._names)
+        return self._larger
 
     def check_counts(self, name: str, counts: Tensor, handle: Handle) -> None:
         address(name, counts, _INT32, self._routing_of(handle)[0].counts[0], self._device)
@@ -367,8 +407,14 @@ class LowLatency:
             )
         return checks.aligned("x", x, ROW_ALIGNMENT), stride
 
+    def clear_masks(self) -> None:
+        if self._larger:
+            self._larger.clear_masks()
+        self._finish_all()
+        self._buffer.clear_masks()
+
     @raises_stop
-    def finish_all(self) -> None:
+    def _finish_all(self) -> None:
         """Receives the calls whose hooks were dropped, for example by an exception."""
         if not self._inflight:
             return
@@ -391,7 +437,10 @@ class LowLatency:
     @raises_stop
     def zero_copy_rows(self, handle: Handle) -> Tensor:
         """Returns registered memory for the next combine, and not one that a call still reads."""
-        shape = local, rows, hidden = self._routing_of(handle)[0].rows
+        geometry = self._routing_of(handle)[0]
+        if self._size < geometry.least_bytes <= self._limit:
+            return self._on_larger(geometry).zero_copy_rows(handle)
+        shape = local, rows, hidden = geometry.rows
         registered = self._registered.setdefault(shape, [])
         busy = [self._read_on_side, *(each for _, read in self._inflight.values() for each in read)]
         for place, tensor in enumerate(registered):
@@ -426,8 +475,13 @@ class LowLatency:
             )
         return registered[0]
 
-    def forget(self) -> None:
-        """Drops the references to the job's memory, so that the job can leave."""
-        self._inflight.clear()
-        self._registered.clear()
-        self._read_on_side = None
+    def close(self) -> None:
+        """Closes the buffer's job, and drops the references to its memory so that it can leave."""
+        try:
+            self._job_handle.close()
+        finally:
+            self._inflight.clear()
+            self._registered.clear()
+            self._read_on_side = None
+            if self._larger:
+                self._larger.close()

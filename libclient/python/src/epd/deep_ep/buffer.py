@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
@@ -16,10 +17,9 @@ from .._moe.buffer import (
     MAX_EXPERTS,
     MAX_RANKS,
     MAX_TOKENS,
-    MAX_TOPK,
     Hook,
+    MoeBuffer,
     check_hidden,
-    low_latency_bytes,
     open_buffer,
 )
 from .._moe.high_throughput import HighThroughput, Rows
@@ -28,6 +28,7 @@ from .._moe.low_latency import LowLatency, Names
 from .._runtime.faults import raises_stop
 from .._runtime.streams import Stream
 from .._runtime.tracing import opaque, refuse_tracing
+from . import _memory
 from ._handles import Handle, handle_of, route_of
 from ._signals import signals_of
 from .config import DEFAULT_SMS, MAX_SETTING, Config
@@ -67,9 +68,9 @@ def _check_low_latency_shape(cap: int, hidden: int, experts: int) -> tuple[int, 
 class Buffer:
     """Collective. It uses the current GPU, or the CPU where there is none.
 
-    Both modes share one buffer, whose size is in _memory.py. `allow_mnnvl` and `use_fabric` have no
-    effect, and `num_qps_per_rank` is only checked: a rank has one or two queues for each peer. The
-    keyword-only arguments are those of SGLang's builds of DeepEP.
+    Both modes share one buffer, for which the two sizes are a limit. `allow_mnnvl` and `use_fabric`
+    have no effect, and `num_qps_per_rank` is only checked: a rank has one or two queues for each
+    peer. The keyword-only arguments are those of SGLang's builds of DeepEP.
     """
 
     num_sms: ClassVar[int] = DEFAULT_SMS
@@ -102,15 +103,22 @@ class Buffer:
         self.enable_shrink = enable_shrink
         uses_rdma = bool(low_latency_mode or num_rdma_bytes)
         checks.integer("num_qps_per_rank", num_qps_per_rank, int(uses_rdma), MAX_SETTING)
-        size = max(self.num_nvl_bytes, self.num_rdma_bytes)
-        path = "queue" if low_latency_mode and not allow_nvlink_for_low_latency_mode else None
-        self._buffer = open_buffer(
-            transport, device, size, _REMEDY, path=path, shrink=bool(enable_shrink)
+        shrink = bool(enable_shrink)
+        sizes = _memory.sizes_of(
+            self.group_size, self.num_nvl_bytes, self.num_rdma_bytes, bool(low_latency_mode), shrink
         )
+        path = "queue" if low_latency_mode and not allow_nvlink_for_low_latency_mode else None
+        owner = weakref.ref(self)  # so that the buffers are freed as soon as this object is
+
+        def open_one(size: int) -> MoeBuffer:
+            buffer = open_buffer(transport, device, size, _REMEDY, path=path, shrink=shrink)
+            if not explicitly_destroy:
+                buffer.job_handle.close_with(owner())
+            return buffer
+
+        self._buffer = open_one(sizes.first)
         self._job_handle = self._buffer.job_handle
-        if not explicitly_destroy:
-            self._job_handle.close_with(self)
-        self._low_latency = LowLatency(self._buffer, _NAMES)
+        self._low_latency = LowLatency(self._buffer, _NAMES, sizes.limit, open_one)
         self._exposed: dict[bool, Tensor] = {}
         if enable_shrink and device.type == "cuda":
             # Allocated now: a server asks for this tensor while it recovers from a failure, when
@@ -120,9 +128,8 @@ class Buffer:
     def destroy(self) -> None:
         """Waits for the device, and needs no other rank."""
         try:
-            self._job_handle.close()
+            self._low_latency.close()
         finally:
-            self._low_latency.forget()
             self._exposed.clear()
 
     @staticmethod
@@ -145,15 +152,12 @@ class Buffer:
     def get_low_latency_rdma_size_hint(
         num_max_dispatch_tokens_per_rank: int, hidden: int, num_ranks: int, num_experts: int
     ) -> int:
-        """Returns a size that serves any top-k, with or without shrink."""
+        """Returns a size that serves any top-k. A Buffer with shrink takes more for it."""
         cap, hidden, experts = _check_low_latency_shape(
             num_max_dispatch_tokens_per_rank, hidden, num_experts
         )
         world = checks.integer("num_ranks", num_ranks, 1, MAX_RANKS)
-        return max(
-            low_latency_bytes(hidden, experts, MAX_TOPK, cap, world, shrink)
-            for shrink in (False, True)
-        )
+        return _memory.low_latency_hint(cap, hidden, world, experts)
 
     @staticmethod
     def get_dispatch_config(num_ranks: int) -> Config:
@@ -452,5 +456,4 @@ class Buffer:
         It also finishes the calls that a failed step has left, and passes over those it skipped.
         """
         refuse_tracing("Buffer.low_latency_clean_mask_buffer")
-        self._low_latency.finish_all()
-        self._buffer.clear_masks()
+        self._low_latency.clear_masks()

@@ -50,7 +50,7 @@ class Config:
     def get_rdma_buffer_size_hint(self, hidden_bytes: int, num_ranks: int) -> int:
         """Returns the NVLink hint, or as in DeepEP 0 for ranks that fit on one node.
 
-        A Buffer takes the larger of the two sizes.
+        A Buffer uses the larger of the two sizes.
         """
         size = self.get_nvl_buffer_size_hint(hidden_bytes, num_ranks)
         return size if num_ranks > RANKS_PER_NODE else 0
