@@ -19,7 +19,7 @@
 #include "proto/mask_word.h"
 
 enum {
-	MOE_CONTRACT_VERSION = 3,
+	MOE_CONTRACT_VERSION = 4,
 	MOE_HALVES = 2,
 	MOE_TABLE_ROWS = 256,			    /* rows that a block moves in one batch */
 	MOE_TABLE_COPIES = EPD_MOE_MAX_RANKS + 128, /* copies of all those rows together */

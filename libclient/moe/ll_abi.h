@@ -42,6 +42,7 @@ struct moe_ll_handle {
 	uint32_t routing_id;   /* the buffer's id plus the number of the call that made it */
 	uint32_t rows;	       /* that the dispatch's output needed; 0 for PADDED */
 	uint32_t most_records; /* of one source */
+	uint32_t most_tokens;  /* that one source had in all */
 } __attribute__((aligned(16)));
 
 struct moe_source {
@@ -185,15 +186,14 @@ struct moe_ll_combine_args {
 	uint8_t reads_in_place;
 	uint8_t reads_own_rows; /* the receive takes this rank's own rows from x */
 	uint8_t moves_rows;
+	uint8_t by_expert; /* waves share the rows by their place in x, and not by record */
 	uint8_t biases;
 	uint64_t outbox;
 	uint64_t table;		/* by node: a mask of choices for each slot of the outbox */
 	uint32_t batched_slots; /* of the outbox; the spare ones follow */
 	uint32_t spare_slots;
 	uint32_t sources; /* that this rank forwards for */
-	uint32_t node_items;
 	struct moe_sum_parts sums;
-	struct moe_sum_parts node_sums;
 	const char *bias_rows[MOE_BIAS_COUNT];
 	const float *row_weights;
 	const uint32_t *signals;

@@ -127,14 +127,13 @@ static void choose_copies(const struct epd_moe *moe, const struct epd_moe_ll_com
 				      given->type != EPD_MOE_TYPE_BF16);
 }
 
-/* Cuts each of `rows` into spans of whole pieces, so that there are about as many as `waves`. */
+/* Cuts each token's sum into spans of whole pieces, so that there are about as many as `waves`. */
 static struct moe_sum_parts sum_parts_of(const struct epd_moe *moe,
-					 const struct moe_ll_combine_args *args, uint64_t rows,
-					 uint64_t waves, uint32_t held)
+					 const struct moe_ll_combine_args *args, uint32_t waves)
 {
 	uint32_t units = args->row_bytes / UNIT_BYTES;
-	uint32_t span = (uint32_t)round_up(ceil_div(units, waves / (rows ?: 1) ?: 1),
-					   (uint64_t)held * moe->build.wave_size);
+	uint32_t span = (uint32_t)round_up(ceil_div(units, waves / (args->ll.tokens ?: 1) ?: 1),
+					   (uint64_t)MOE_TOKEN_HELD * moe->build.wave_size);
 	uint32_t parts = (uint32_t)ceil_div(units, span);
 
 	return (struct moe_sum_parts){moe_divisor_of(parts), parts, span};
@@ -146,32 +145,34 @@ static uint32_t share_work(const struct epd_moe *moe, uint32_t blocks, bool is_w
 {
 	struct moe_ll *ll = &args->ll;
 	const struct moe_nodes *nodes = &moe->nodes;
-	uint32_t waves = blocks * moe->build.workers,
+	uint32_t block_waves = moe->build.threads / moe->build.wave_size,
 		 piece_bytes = moe->build.piece_units * UNIT_BYTES;
 	struct moe_ll_split split = {args->row_bytes,
 				     args->merges && ll->layout == EPD_MOE_GROUPED ? piece_bytes / 2
 										   : piece_bytes,
 				     !args->merges};
 
-	/* One wave has to encode a row, or to list its put. */
-	if (args->wire.format != MOE_FORMAT_BF16 || moe->buffer.has_queues || args->reads_in_place)
+	/* One wave has to encode a row, or to take its slot in the outbox. */
+	if (args->wire.format != MOE_FORMAT_BF16 || (moe->buffer.has_queues && !ll->by_node) ||
+	    args->reads_in_place || args->signals)
 		split.part_bytes = 0;
 	args->moves_rows =
 		!args->reads_in_place || moe->buffer.has_queues || ll->has_weights || args->signals;
 	ll->items = args->moves_rows ? blocks : 1;
-	ll->work_slices = moe_ll_work_slices(
-		moe, blocks * (moe->build.threads / moe->build.wave_size), ll->tokens, split);
-	args->sums = sum_parts_of(moe, args, ll->tokens, waves, MOE_TOKEN_HELD);
+	ll->work_slices = moe_ll_work_slices(moe, blocks * block_waves, ll->tokens, split);
+	/* By record, a wave that has all of a token's rows would have up to K times another's work.
+	 */
+	args->by_expert =
+		args->signals ||
+		(!args->merges && ll->work_slices.token_shift == ll->work_slices.part_shift &&
+		 block_waves % (1U << ll->work_slices.part_shift) == 0);
+	args->sums = sum_parts_of(moe, args, blocks * moe->build.workers);
 	if (ll->by_node) {
 		uint32_t outside = (uint32_t)moe->workspace.job->world - nodes->size;
 
 		args->sources = outside > nodes->member
 					? (uint32_t)ceil_div(outside - nodes->member, nodes->size)
 					: 0;
-		args->node_sums = sum_parts_of(
-			moe, args, (uint64_t)args->sources * ll->params.of[MOE_PARAM_TOKEN_CAP],
-			waves, MOE_PARTIAL_HELD);
-		args->node_items = args->sources ? blocks : 1;
 	}
 	return is_whole && args->moves_rows
 		       ? blocks

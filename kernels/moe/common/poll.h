@@ -205,48 +205,55 @@ EPD_DEVICE bool moe_wait_release(struct moe_state *state, uint32_t peer, uint64_
 		moe_release_value(number), peer, call, NULL, true);
 }
 
-/*
- * Looks for a signal of call `number` that `peer` sets, and with `may_wait` waits for it. Returns
- * moe_arrival bits.
- */
-EPD_DEVICE uint32_t moe_try_signal(struct moe_state *state, const uint64_t *signal, uint32_t peer,
-				   uint64_t number, bool may_wait, int64_t *wait_ns)
+struct moe_found {
+	uint32_t arrival; /* moe_arrival bits */
+	uint64_t value;	  /* of the signal, with MOE_PRESENT */
+};
+
+/* Looks for a signal of call `number` that `peer` sets, and with `may_wait` waits for it. */
+EPD_DEVICE struct moe_found moe_try_signal(const struct moe_buffer *buffer, const uint64_t *signal,
+					   uint32_t peer, uint64_t number, bool may_wait,
+					   int64_t *wait_ns)
 {
-	const struct moe_buffer *buffer = &epd_global(state)->buffer;
-	bool is_there = epd_word_load(signal, EPD_SCOPE_SYSTEM) >= moe_signal_value(number, 0);
-	bool is_lost = moe_lost(buffer, peer);
+	uint64_t value = epd_word_load(signal, EPD_SCOPE_SYSTEM);
+	bool is_there = value >= moe_signal_value(number, 0), is_lost = moe_lost(buffer, peer);
 
 	if (!is_there && !is_lost && !may_wait)
-		return 0;
-	if (is_there && !is_lost && (!buffer->flushes_signals || moe_peer_heap(buffer, peer)))
+		return {0, 0};
+	if (is_there && !is_lost && (!buffer->flushes_signals || moe_peer_heap(buffer, peer))) {
 		epd_order_flag_before_data();
-	else if (!moe_wait_for(state, signal, moe_signal_value(number, 0), peer, number, wait_ns,
-			       false))
-		return MOE_SETTLED;
-	return MOE_SETTLED | MOE_PRESENT;
+		return {MOE_SETTLED | MOE_PRESENT, value};
+	}
+	if (!moe_wait_for(buffer->state, signal, moe_signal_value(number, 0), peer, number, wait_ns,
+			  false))
+		return {MOE_SETTLED, 0};
+	return {MOE_SETTLED | MOE_PRESENT, epd_word_load(signal, EPD_SCOPE_SYSTEM)};
 }
 
 /*
- * As moe_try_signal, for a peer's DATA_READY. Every kind of call also awaits the signal on a second
- * QP, or rows of a peer that makes another call could land in a later one.
+ * As moe_try_signal, for a peer's DATA_READY, but returns only moe_arrival bits. Every kind of call
+ * also awaits the signal on a second QP, or rows of a peer that makes another call could land in a
+ * later one.
  */
-EPD_DEVICE uint32_t moe_try_data_ready(struct moe_state *state, uint32_t peer, uint64_t number,
-				       uint32_t params_hash, bool may_wait, int64_t *wait_ns)
+EPD_DEVICE uint32_t moe_try_data_ready(const struct moe_buffer *buffer, uint32_t peer,
+				       uint64_t number, uint32_t params_hash, bool may_wait,
+				       int64_t *wait_ns)
 {
 	constexpr uint64_t FLAGS = MOE_READY_BY_NODE | MOE_READY_SECOND_QP | MOE_READY_RELEASES;
-	const struct moe_mailbox *mailbox = moe_mailbox_of(&epd_global(state)->buffer, peer);
-	const uint64_t *ready = &mailbox->signals[number % MOE_HALVES][MOE_DATA_READY];
-	uint32_t arrival = moe_try_signal(state, ready, peer, number, may_wait, wait_ns);
-	uint64_t value = epd_word_load(ready, EPD_SCOPE_SYSTEM);
+	const struct moe_mailbox *mailbox = moe_mailbox_of(buffer, peer);
+	struct moe_found ready =
+		moe_try_signal(buffer, &mailbox->signals[number % MOE_HALVES][MOE_DATA_READY], peer,
+			       number, may_wait, wait_ns);
 
-	if ((arrival & MOE_PRESENT) && (value & MOE_READY_SECOND_QP))
-		arrival = moe_try_signal(state, &mailbox->second_qp[number % MOE_HALVES], peer,
-					 number, may_wait, wait_ns);
-	if (!(arrival & MOE_PRESENT))
-		return arrival;
-	if ((value & ~FLAGS) != moe_signal_value(number, params_hash))
+	if (ready.value & MOE_READY_SECOND_QP)
+		ready.arrival = moe_try_signal(buffer, &mailbox->second_qp[number % MOE_HALVES],
+					       peer, number, may_wait, wait_ns)
+					.arrival;
+	if (!(ready.arrival & MOE_PRESENT))
+		return ready.arrival;
+	if ((ready.value & ~FLAGS) != moe_signal_value(number, params_hash))
 		return MOE_SETTLED | MOE_OTHER_CALL;
-	return arrival | (value & MOE_READY_BY_NODE ? MOE_BY_NODE : 0);
+	return ready.arrival | (ready.value & MOE_READY_BY_NODE ? MOE_BY_NODE : 0);
 }
 
 /* The slow path: every case but a signal that is there already with the expected value. */
@@ -263,7 +270,8 @@ EPD_DEVICE_COLD uint32_t moe_poll_slowly(struct moe_state *state, enum moe_signa
 	if (buffer->single_poller[kind] && !moe_claim_polling(buffer, kind, peer, number))
 		return moe_wait_poll_result(state, kind, peer, number);
 	if (kind == MOE_DATA_READY)
-		arrival = moe_try_data_ready(state, peer, number, params_hash, true, NULL);
+		arrival = moe_try_data_ready(&epd_global(state)->buffer, peer, number, params_hash,
+					     true, NULL);
 	else
 		arrival = MOE_SETTLED |
 			  (moe_wait_release(state, peer, moe_predecessor(number), number)

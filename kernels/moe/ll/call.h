@@ -208,7 +208,8 @@ EPD_DEVICE void moe_prefetch_queues(const struct moe_buffer *buffer)
 
 /*
  * Syncs the block, and returns false if the call is out of order. meanwhile() is for work that
- * needs no ticket. It runs during the first round trip to memory, and returns the send's items.
+ * needs no ticket. It runs during the first round trip to memory, and in the last thread returns
+ * the send's items.
  */
 template <typename Work> EPD_DEVICE bool moe_ll_open(const struct moe_ll *ll, Work meanwhile)
 {

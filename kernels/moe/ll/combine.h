@@ -10,19 +10,19 @@
 #include "kernels/moe/ll/combine_receive.h"
 
 /* A handle of another shape may be too small to look into, and too few rows may be none. */
-EPD_DEVICE bool moe_handle_fits(const struct moe_ll_combine_args *args, struct moe_ll_handle head)
+EPD_DEVICE bool moe_handle_fits(const struct moe_ll_combine_args *args)
 {
-	return head.key == args->ll.key && head.rows <= args->rows;
+	return moe_ll_handle_get()->key == args->ll.key && moe_ll_handle_get()->rows <= args->rows;
 }
 
-EPD_DEVICE void moe_refuse_handle(const struct moe_ll_combine_args *args, struct moe_ll_handle head)
+EPD_DEVICE void moe_refuse_handle(const struct moe_ll_combine_args *args)
 {
 	const struct moe_buffer *buffer = &args->ll.buffer;
-	bool is_ours = head.key == args->ll.key;
+	bool is_ours = moe_ll_handle_get()->key == args->ll.key;
 
 	moe_fault(buffer->state, is_ours ? EPD_ERR_RANGE : EPD_ERR_INVALID,
 		  is_ours ? EPD_FAULT_MOE_ROWS : EPD_FAULT_MOE_HANDLE, moe_rank(buffer), 0,
-		  is_ours ? head.rows : 0, is_ours ? args->rows : 0);
+		  is_ours ? moe_ll_handle_get()->rows : 0, is_ours ? args->rows : 0);
 	moe_ll_block_get()->refuses = true;
 }
 
@@ -38,19 +38,18 @@ EPD_DEVICE void moe_refuse_unanswered(const struct moe_ll *ll)
 }
 
 /* Returns whether this block has posted. */
-template <bool GENERAL>
-EPD_DEVICE bool moe_combine_send(const struct moe_ll_combine_args *args, struct moe_ll_handle head)
+template <bool GENERAL> EPD_DEVICE bool moe_combine_send(const struct moe_ll_combine_args *args)
 {
 	const struct moe_ll *ll = &args->ll;
 	bool by_node = false;
 	bool posts = moe_send_items(ll, [&](uint32_t item) {
-		if (__builtin_expect(moe_handle_fits(args, head), 1))
-			moe_combine_item<GENERAL>(args, item, head);
+		if (__builtin_expect(moe_handle_fits(args), 1))
+			moe_combine_item<GENERAL>(args, item);
 		else if (epd_thread_x() == 0)
-			moe_refuse_handle(args, head);
+			moe_refuse_handle(args);
 	});
 
-	if (posts && ll->buffer.shrink && moe_handle_fits(args, head))
+	if (posts && ll->buffer.shrink && moe_handle_fits(args))
 		moe_refuse_unanswered(ll);
 	if (posts)
 		moe_signal_mapped(ll);
@@ -63,9 +62,7 @@ EPD_DEVICE bool moe_combine_send(const struct moe_ll_combine_args *args, struct 
 	return true;
 }
 
-template <bool GENERAL>
-EPD_DEVICE void moe_combine_receive(const struct moe_ll_combine_args *args,
-				    struct moe_ll_handle head)
+template <bool GENERAL> EPD_DEVICE void moe_combine_receive(const struct moe_ll_combine_args *args)
 {
 	const struct moe_ll *ll = &args->ll;
 	uint32_t worker = moe_worker(moe_receiver(), epd_blocks_x());
@@ -75,13 +72,13 @@ EPD_DEVICE void moe_combine_receive(const struct moe_ll_combine_args *args,
 	if (moe_wave() == 0) {
 		moe_watch_peers(ll, false, false);
 		if (moe_ticket() == 0)
-			moe_compare_headers(ll, head.routing_id);
+			moe_compare_headers(ll, moe_ll_handle_get()->routing_id);
 		if (GENERAL && moe_ticket() == 0 && args->sums_by_node)
 			moe_check_routes(ll);
 		if (moe_ticket() == 0 && moe_lane() == 0)
 			epd_global(ll->buffer.state)->combines[moe_parity()] = moe_number();
 	}
-	if (worker != MOE_NONE && moe_handle_fits(args, head))
+	if (worker != MOE_NONE && moe_handle_fits(args))
 		moe_sum_tokens<GENERAL>(args, worker);
 }
 
@@ -134,20 +131,22 @@ EPD_DEVICE void moe_prefetch_routing(const struct moe_ll *ll)
 template <bool GENERAL> EPD_DEVICE void moe_combine(const struct moe_ll_combine_args *args)
 {
 	const struct moe_ll *ll = &args->ll;
-	struct moe_ll_handle head = *epd_global(ll->handle.head);
 	bool has_posted;
 
 	auto prepare = [&] {
 		if (epd_block_x() == 0 && epd_thread_x() == MOE_THREADS / 2)
 			moe_prefetch_routing(ll);
-		return moe_combine_items(args, head);
+		if (epd_thread_x() != MOE_THREADS - 1)
+			return 0U;
+		*moe_ll_handle_get() = *epd_global(ll->handle.head);
+		return moe_combine_items(args);
 	};
 
 	if (!moe_ll_open(ll, prepare))
 		return;
-	has_posted = (ll->phases & MOE_SENDS) && moe_combine_send<GENERAL>(args, head);
+	has_posted = (ll->phases & MOE_SENDS) && moe_combine_send<GENERAL>(args);
 	if (ll->phases & MOE_RECEIVES)
-		moe_combine_receive<GENERAL>(args, head);
+		moe_combine_receive<GENERAL>(args);
 	moe_end_queues(args, has_posted);
 	moe_ll_close(ll);
 }

@@ -257,7 +257,7 @@ EPD_DEVICE void moe_sum_tokens(const struct moe_ll_combine_args *args, uint32_t 
 	if (is_idle && (MOE_WORKERS < 3 || moe_wave() > 2 || !tasks))
 		return;
 	MOE_FOR_FROM (index, is_idle ? tasks - 1 : worker, tasks, waves) {
-		struct moe_sum_task task = moe_sum_task_at(args, args->sums, index);
+		struct moe_sum_task task = moe_sum_task_at(args, index);
 		char *to = epd_global(ll->out) + (size_t)task.row * args->row_bytes;
 		bool is_simple = moe_wave() == 1 || !args->sorts;
 		struct moe_subtotal own = {};

@@ -15,6 +15,13 @@
 #include "kernels/moe/ll/post.h"
 #include "kernels/moe/ll/sum.h"
 
+/* A block gets an item only for so many waves' work, so that few rows involve few blocks. */
+constexpr uint32_t MOE_LEAST_ITEM_TASKS = MOE_WAVES > 4 ? 4 : 1;
+
+/* The start of the handle, which the thread that takes the ticket loads. Registers would spill it.
+ */
+MOE_SHARED(moe_ll_handle)
+
 /* Part of the rows of one record. */
 struct moe_returning {
 	const uint32_t *rows; /* by choice */
@@ -158,7 +165,8 @@ EPD_DEVICE void moe_queue_row(const struct moe_ll_combine_args *args, uint32_t p
 		moe_list_append(&args->ll, MOE_ROWS_LIST, peer, put);
 }
 
-/* By a whole wave: returns one row, for the choices in `group`. With queues, rows have one part. */
+/* By a whole wave: returns one row, for the choices in `group`. A row that takes a slot of the
+ * outbox as it goes, or is sent from x, has one part. */
 template <bool GENERAL>
 EPD_DEVICE void moe_return_group(const struct moe_ll_combine_args *args, struct moe_returning task,
 				 uint32_t group)
@@ -195,7 +203,7 @@ EPD_DEVICE void moe_return_group(const struct moe_ll_combine_args *args, struct 
 	if (is_mapped && !task.bytes.first && moe_lane() == 0)
 		moe_count(buffer, ll->slot_bytes, task.peer);
 	bytes = args->row_at + moe_write_row<GENERAL>(args, task, group, slot + args->row_at);
-	if (is_mapped)
+	if (is_mapped || task.bytes.first)
 		return;
 	moe_wave_sync();
 	if (moe_lane() == 0 && !(GENERAL && ll->by_node) && index >= args->batched_slots)
@@ -235,10 +243,23 @@ EPD_DEVICE void moe_fill_table(const struct moe_ll_combine_args *args, uint32_t 
 		table[token] = token + 1 == end ? mask : 0;
 }
 
-/* The work slices that have a task. By node, one more record ends each source's table. */
-EPD_DEVICE uint32_t moe_busy_slices(const struct moe_ll *ll, struct moe_ll_handle head)
+EPD_DEVICE bool moe_needs_rows(const struct moe_ll_combine_args *args, uint32_t peer)
 {
-	uint32_t tasks = (moe_min(head.most_records, moe_cap(ll)) + ll->by_node)
+	return !moe_absent(peer) && !(args->reads_own_rows && peer == moe_rank(&args->ll.buffer));
+}
+
+/* By one thread: fetches part of a row while its slot is being found. */
+EPD_DEVICE void moe_prefetch_row(const struct moe_ll_combine_args *args, uint32_t row,
+				 struct moe_span bytes)
+{
+	if (bytes.first < bytes.end && !args->zero_copy)
+		epd_prefetch(moe_x_row_of(args, row) + bytes.first, bytes.end - bytes.first);
+}
+
+/* The work slices that have a task. By node, one more record ends each source's table. */
+EPD_DEVICE uint32_t moe_busy_slices(const struct moe_ll *ll)
+{
+	uint32_t tasks = (moe_min(moe_ll_handle_get()->most_records, moe_cap(ll)) + ll->by_node)
 			 << ll->work_slices.token_shift;
 
 	return moe_min(tasks, ll->work_slices.per_source) * moe_world(&ll->buffer);
@@ -265,8 +286,7 @@ EPD_DEVICE bool moe_next_by_source(const struct moe_ll_combine_args *args, uint3
 		struct moe_source source = epd_global(ll->handle.sources)[peer];
 		uint32_t token = record[MOE_RECORD_TOKEN], mask = record[MOE_RECORD_MASK];
 
-		if (source.records > moe_cap(ll) || moe_absent(peer) ||
-		    (args->reads_own_rows && peer == moe_rank(&ll->buffer)))
+		if (source.records > moe_cap(ll) || !moe_needs_rows(args, peer))
 			continue;
 		if (GENERAL && ll->by_node && !moe_heap(&ll->buffer, peer) && nth <= source.records)
 			moe_fill_table(args, peer, nth, source);
@@ -307,47 +327,87 @@ EPD_DEVICE_COLD bool moe_wait_written(struct moe_state *state, const uint32_t *s
 	return !status;
 }
 
-/* By a whole wave, with `signals`: waves take the rows of all experts in turn, as they are written.
+/* A row of x, by its expert. */
+struct moe_expert_row {
+	uint32_t local; /* MOE_NONE if there is none */
+	uint32_t place; /* in the expert's group */
+	uint32_t row;
+};
+
+/* By a whole wave: finds row number `inner` of the experts from `outer` on, and skips whole runs of
+ * experts. */
+EPD_DEVICE struct moe_expert_row moe_find_expert_row(const struct moe_ll *ll,
+						     struct moe_return_cursor *cursor)
+{
+	EPD_ROLLED
+	for (; cursor->outer < ll->local_experts; cursor->outer += MOE_WAVE) {
+		uint32_t local = moe_min(cursor->outer + moe_lane(), ll->local_experts - 1);
+		uint32_t first_row = epd_global(ll->handle.first_rows)[local];
+		uint32_t total = moe_min(epd_global(ll->handle.totals)[local],
+					 cursor->outer + moe_lane() == local
+						 ? moe_world(&ll->buffer) * moe_cap(ll)
+						 : 0);
+		uint32_t end = moe_wave_prefix(total), place = cursor->inner - (end - total);
+		uint64_t later = epd_lanes_ballot(epd_wave_lanes(), cursor->inner < end);
+
+		if (later) {
+			uint32_t lane = epd_lowest_bit(later);
+
+			return {cursor->outer + lane,
+				epd_lanes_shuffle32(epd_wave_lanes(), place, lane),
+				epd_lanes_shuffle32(epd_wave_lanes(), first_row + place, lane)};
+		}
+		cursor->inner -= moe_last_lanes(end);
+	}
+	return {MOE_NONE, 0, 0};
+}
+
+/* By a whole wave, with `signals`. Returns whether the row has been written. */
+EPD_DEVICE bool moe_await_row(const struct moe_ll_combine_args *args, struct moe_expert_row at)
+{
+	const uint32_t *signal = args->signals + (size_t)at.local * args->signals_per_expert +
+				 (args->signal_rows ? at.place / args->signal_rows : 0);
+	bool fails =
+		moe_wave_any(moe_lane() == 0 && !moe_wait_written(args->ll.buffer.state, signal,
+								  args->signal_value, at.local));
+
+	if (fails)
+		moe_ll_block_get()->refuses = true;
+	moe_wave_sync();
+	return !fails;
+}
+
+/*
+ * By a whole wave: waves take the rows of all experts in turn, and `worker` says which part. So
+ * each gets as much as the others, and with `signals` the rows go as they are written.
  */
-EPD_DEVICE bool moe_next_by_expert(const struct moe_ll_combine_args *args,
+template <bool GENERAL>
+EPD_DEVICE bool moe_next_by_expert(const struct moe_ll_combine_args *args, uint32_t worker,
 				   struct moe_return_cursor *cursor, struct moe_returning *task)
 {
 	const struct moe_ll *ll = &args->ll;
 	uint32_t group_rows = moe_world(&ll->buffer) * moe_cap(ll);
+	struct moe_span bytes = moe_bytes_of_task(ll, worker, args->row_bytes);
+	struct moe_expert_row at = moe_find_expert_row(ll, cursor);
 
-	EPD_ROLLED
-	for (; cursor->outer < ll->local_experts; cursor->outer++) {
-		uint32_t total = moe_min(epd_global(ll->handle.totals)[cursor->outer], group_rows);
-
-		if (cursor->inner < total)
-			break;
-		cursor->inner -= total;
-	}
-	if (cursor->outer == ll->local_experts)
+	if (at.local == MOE_NONE)
 		return false;
-	struct moe_origin origin =
-		epd_global(ll->handle.origins)[cursor->outer * group_rows + cursor->inner];
+	struct moe_origin origin = epd_global(ll->handle.origins)[at.local * group_rows + at.place];
+
+	if (GENERAL && args->signals && !moe_await_row(args, at))
+		return false;
+	if (moe_lane() == 0)
+		moe_prefetch_row(args, at.row, bytes);
 	uint32_t index = moe_min(origin.record, group_rows - 1), peer = index / moe_cap(ll);
-	uint32_t signal = args->signal_rows ? cursor->inner / args->signal_rows : 0;
 	const uint32_t *record = moe_record_at(ll, index);
 
-	if (moe_wave_any(moe_lane() == 0 &&
-			 !moe_wait_written(
-				 ll->buffer.state,
-				 args->signals + (size_t)cursor->outer * args->signals_per_expert +
-					 signal,
-				 args->signal_value, cursor->outer))) {
-		moe_ll_block_get()->refuses = true;
-		return false;
-	}
-	moe_wave_sync();
-	cursor->inner += moe_ll_block_get()->items * MOE_WAVES;
+	cursor->inner += moe_ll_block_get()->items * MOE_WAVES >> ll->work_slices.part_shift;
 	*task = {record + MOE_RECORD_ROWS,
 		 peer,
 		 record[MOE_RECORD_TOKEN],
 		 record[MOE_RECORD_MASK],
-		 moe_absent(peer) ? 0 : 1U << origin.choice % EPD_MOE_MAX_TOPK,
-		 {0, args->row_bytes}};
+		 moe_needs_rows(args, peer) ? 1U << origin.choice % EPD_MOE_MAX_TOPK : 0,
+		 bytes};
 	return true;
 }
 
@@ -356,23 +416,23 @@ template <bool GENERAL>
 EPD_DEVICE void moe_return_rows(const struct moe_ll_combine_args *args, uint32_t worker,
 				uint32_t slices)
 {
-	bool by_expert = GENERAL && args->signals;
-	struct moe_return_cursor cursor = {by_expert ? 0 : worker, by_expert ? worker : 0, 0};
+	bool by_expert = args->by_expert;
+	struct moe_return_cursor cursor = {
+		by_expert ? 0 : worker, by_expert ? worker >> args->ll.work_slices.part_shift : 0,
+		0};
 	struct moe_returning task;
 
 	EPD_ROLLED
-	while (by_expert ? moe_next_by_expert(args, &cursor, &task)
+	while (by_expert ? moe_next_by_expert<GENERAL>(args, worker, &cursor, &task)
 			 : moe_next_by_source<GENERAL>(args, slices, &cursor, &task)) {
 		uint32_t left =
 			epd_uniform(task.chosen & (uint32_t)epd_low_bits(moe_topk(&args->ll)));
 
 		/* A task's rows take several loads in series, and only the first need wait for
 		 * memory. */
-		MOE_FOR_LANES (k, moe_topk(&args->ll))
-			if ((left >> k & 1) && task.bytes.first < task.bytes.end &&
-			    !args->zero_copy)
-				epd_prefetch(moe_x_row_of(args, task.rows[k]) + task.bytes.first,
-					     task.bytes.end - task.bytes.first);
+		MOE_FOR_LANES (k, by_expert ? 0 : moe_topk(&args->ll))
+			if (left >> k & 1)
+				moe_prefetch_row(args, task.rows[k], task.bytes);
 		task.token = moe_min(task.token, moe_cap(&args->ll) - 1);
 		EPD_ROLLED
 		while (left) {
@@ -412,28 +472,24 @@ EPD_DEVICE void moe_write_combine_controls(const struct moe_ll_combine_args *arg
 }
 
 /* With few rows, few blocks get an item, and the others can start on the receive. */
-EPD_DEVICE uint32_t moe_combine_items(const struct moe_ll_combine_args *args,
-				      struct moe_ll_handle head)
+EPD_DEVICE uint32_t moe_combine_items(const struct moe_ll_combine_args *args)
 {
-	constexpr uint32_t LEAST_ITEM_SLICES = MOE_WAVES > 4 ? 4 : 1;
 	const struct moe_ll *ll = &args->ll;
 
-	return args->signals
-		       ? ll->items
-		       : moe_min(ll->items, moe_busy_slices(ll, head) / LEAST_ITEM_SLICES + 1);
+	return args->by_expert ? ll->items
+			       : moe_min(ll->items, moe_busy_slices(ll) / MOE_LEAST_ITEM_TASKS + 1);
 }
 
 /* The first wave of item 0 has the control messages, and is the last to get rows. */
 template <bool GENERAL>
-EPD_DEVICE void moe_combine_item(const struct moe_ll_combine_args *args, uint32_t item,
-				 struct moe_ll_handle head)
+EPD_DEVICE void moe_combine_item(const struct moe_ll_combine_args *args, uint32_t item)
 {
 	if (item == 0)
-		moe_write_combine_controls(args, head.routing_id);
+		moe_write_combine_controls(args, moe_ll_handle_get()->routing_id);
 	if (args->moves_rows)
 		moe_return_rows<GENERAL>(
 			args, (MOE_WAVES - moe_wave()) * moe_ll_block_get()->items - 1 - item,
-			moe_busy_slices(&args->ll, head));
+			moe_busy_slices(&args->ll));
 }
 
 #endif

@@ -43,7 +43,7 @@ MOE_KERNEL(moe_ll_dispatch, struct moe_ll_dispatch_args)
 	int64_t first_index = -1;
 	auto prepare = [&] {
 		first_index = moe_first_index(&args);
-		if (epd_thread_x() == 0)
+		if (epd_thread_x() == MOE_THREADS / 2)
 			moe_dispatching_get()->has_starts = false;
 		/* The last wave has the ticket to take. */
 		if (ll->items && (MOE_WAVES == 1 || moe_wave() < MOE_WORKERS)) {

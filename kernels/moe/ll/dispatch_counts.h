@@ -24,16 +24,6 @@ EPD_DEVICE uint32_t moe_tokens_from(const struct moe_ll *ll, uint32_t source, ui
 	return moe_await(source) & MOE_PRESENT ? moe_min(*count, moe_cap(ll)) : 0;
 }
 
-/* By a whole wave: the same for all sources before `end` together. */
-EPD_DEVICE uint32_t moe_tokens_below(const struct moe_ll *ll, uint32_t end, uint32_t local)
-{
-	uint32_t count = 0;
-
-	MOE_FOR_LANES (source, end)
-		count += moe_tokens_from(ll, source, local);
-	return epd_wave_sum(count);
-}
-
 EPD_DEVICE uint32_t moe_aligned(const struct moe_ll_dispatch_args *args, uint32_t count)
 {
 	return moe_divide(count + args->alignment - 1, args->by_alignment) * args->alignment;
@@ -142,7 +132,7 @@ EPD_DEVICE void moe_report_sources(const struct moe_ll_dispatch_args *args)
 {
 	const struct moe_ll *ll = &args->ll;
 	const struct moe_buffer *buffer = &ll->buffer;
-	uint32_t total = 0, most_records = 0, rows;
+	uint32_t total = 0, most_records = 0, most_tokens = 0, rows;
 
 	MOE_FOR_FROM (first, 0, moe_world(buffer), MOE_WAVE) {
 		uint32_t source = first + moe_lane();
@@ -157,6 +147,7 @@ EPD_DEVICE void moe_report_sources(const struct moe_ll_dispatch_args *args)
 				moe_min(header->tokens, moe_cap(ll))};
 			count = moe_min(header->tokens_sent, moe_cap(ll));
 			most_records = moe_max(most_records, sent.records);
+			most_tokens = moe_max(most_tokens, sent.tokens);
 		}
 		end = total + moe_wave_prefix(count);
 		total = moe_last_lanes(end);
@@ -178,9 +169,11 @@ EPD_DEVICE void moe_report_sources(const struct moe_ll_dispatch_args *args)
 	       : ll->layout == EPD_MOE_PLAIN ? total
 					     : 0;
 	most_records = epd_wave_max(most_records);
+	most_tokens = epd_wave_max(most_tokens);
 	if (moe_lane())
 		return;
-	*epd_global(ll->handle.head) = {ll->key, moe_routing_id(buffer), rows, most_records};
+	*epd_global(ll->handle.head) = {ll->key, moe_routing_id(buffer), rows, most_records,
+					most_tokens};
 	if (rows > args->rows)
 		moe_fault(buffer->state, EPD_ERR_RANGE, EPD_FAULT_MOE_ROWS, moe_rank(buffer), 0,
 			  rows, args->rows);

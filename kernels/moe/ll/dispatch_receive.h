@@ -35,6 +35,43 @@ struct moe_arriving {
 	uint32_t targets; /* those of them that get a copy of the row */
 };
 
+/* The entry of moe_slot_state's `places` for the token's line in `token_rows`, with GROUPED. */
+constexpr uint32_t MOE_LINE = EPD_MOE_MAX_TOPK;
+
+/*
+ * By a whole wave: sets each target's place to the rows that lower sources have in its group. A
+ * lane takes one target and one source, so that all the counts are loaded at once.
+ */
+EPD_DEVICE void moe_count_lower_rows(const struct moe_ll *ll, struct moe_arriving token,
+				     bool has_line)
+{
+	struct moe_slot_state *state = moe_slot_state_get();
+	uint32_t world = moe_world(&ll->buffer);
+
+	MOE_FOR_LANES (k, moe_topk(ll))
+		state->places[k] = 0;
+	if (moe_lane() == 0)
+		state->places[MOE_LINE] = 0;
+	moe_wave_sync();
+	MOE_FOR_LANES (pair, (epd_count_bits(token.targets) + has_line) * world) {
+		uint32_t nth = moe_divide(pair, ll->work_slices.by_ranks),
+			 source = pair - nth * world;
+		uint32_t left = token.targets;
+
+		MOE_FOR_FROM (skipped, 0, nth, 1)
+			left &= left - 1;
+		uint32_t k = left ? epd_lowest_bit(left) : MOE_LINE;
+
+		if (source < token.source)
+			epd_shared_add(&state->places[k],
+				       moe_tokens_from(ll, source,
+						       left && ll->layout != EPD_MOE_PLAIN
+							       ? moe_local_expert_of(ll, k)
+							       : MOE_NONE));
+	}
+	moe_wave_sync();
+}
+
 /*
  * By a whole wave: finds the row of each target, or MOE_NONE if the output has no room for it. The
  * first part's wave also notes it in the handle and in `source_tokens`.
@@ -46,20 +83,17 @@ EPD_DEVICE void moe_place_rows(const struct moe_ll_dispatch_args *args, struct m
 	struct moe_slot_state *state = moe_slot_state_get();
 	uint32_t group_rows = moe_world(&ll->buffer) * moe_cap(ll);
 
-	EPD_ROLLED
-	for (uint32_t left = token.targets; left; left &= left - 1) {
-		uint32_t k = epd_lowest_bit(left), local = ll->layout == EPD_MOE_PLAIN
-								   ? MOE_NONE
-								   : moe_local_expert_of(ll, k);
-		uint32_t place =
-			moe_min(moe_tokens_below(ll, token.source, local) +
-					moe_position_in(state->extras[MOE_EXTRA_CHOICES + k]),
-				group_rows - 1);
+	moe_count_lower_rows(ll, token, args->token_rows && ll->layout == EPD_MOE_GROUPED);
+	MOE_FOR_LANES (k, moe_topk(ll)) {
+		if (!(token.targets >> k & 1))
+			continue;
+		uint32_t local = moe_local_expert_of(ll, k);
+		uint32_t place = moe_min(
+			state->places[k] + moe_position_in(state->extras[MOE_EXTRA_CHOICES + k]),
+			group_rows - 1);
 		uint32_t row =
 			place + (ll->layout == EPD_MOE_PLAIN ? 0 : moe_group_start(ll, local));
 
-		if (moe_lane())
-			continue;
 		row = row < args->rows ? row : MOE_NONE;
 		state->places[k] = place;
 		state->rows[k] = row;
@@ -182,7 +216,7 @@ EPD_DEVICE int32_t *moe_token_line(const struct moe_ll_dispatch_args *args,
 	int32_t *line;
 
 	if (ll->layout == EPD_MOE_GROUPED)
-		place = moe_min(moe_tokens_below(ll, token.source, MOE_NONE) +
+		place = moe_min(state->places[MOE_LINE] +
 					state->extras[moe_extra_rank_positions(ll) + k],
 				moe_world(&ll->buffer) * moe_cap(ll) - 1);
 	line = epd_global(args->token_rows) + (size_t)place * (2 + moe_topk(ll));
@@ -271,25 +305,30 @@ EPD_DEVICE void moe_receive_work_slice(const struct moe_ll_dispatch_args *args,
 	if (!(arrival & MOE_PRESENT))
 		return;
 	const char *slots = moe_slots_of(ll, work_slice.source, arrival);
-	uint32_t count = *(const moe_word *)&moe_header_from(&ll->buffer, work_slice.source)->slots;
+	const moe_word *count =
+		(const moe_word *)&moe_header_from(&ll->buffer, work_slice.source)->slots;
 
 	/*
-	 * Sources mostly have about as many tokens as this rank. So a GPU does not wait for the
-	 * count before it loads the extras of a first slot below this rank's own count.
+	 * Sources mostly have about as many tokens as this rank. So for a first slot below this
+	 * rank's own count, a GPU loads the source's count beside the extras, and not before them.
 	 */
 	EPD_ROLLED
 	for (uint32_t task = work_slice.task, likely = MOE_WAVES > 2 ? ll->tokens : 0;
-	     task >> shift < likely || task >> shift < moe_min(count, moe_cap(ll));
+	     task >> shift < likely || task >> shift < moe_min(*count, moe_cap(ll));
 	     task += ll->work_slices.per_source, likely = 0) {
 		const char *slot = slots + (size_t)(task >> shift) * ll->slot_bytes;
 
 		moe_wave_sync();
+		uint32_t used = *count;
+
 		MOE_FOR_LANES (word, args->extra_words)
 			moe_slot_state_get()->extras[word] =
 				((const moe_word *)(slot + args->extras_at))[word];
 		moe_wave_sync();
-		if (task >> shift < count)
+		if (task >> shift < used)
 			moe_receive_task(args, slot, work_slice.source, task);
+		if ((task + ll->work_slices.per_source) >> shift >= used)
+			return;
 	}
 }
 

@@ -30,9 +30,12 @@
  */
 constexpr uint64_t MOE_QUICK_WAIT_NS = 500000;
 
-/* In shared memory, since the waits leave no registers for it. */
+/*
+ * In shared memory, since the waits leave no registers for it. It has a copy of the buffer, as each
+ * acquire would drop moe_state's from the cache.
+ */
 struct moe_watch {
-	struct moe_state *state;
+	struct moe_buffer buffer;
 	int64_t *wait_ns;
 	struct moe_lists lists;
 	uint64_t waited_ns;
@@ -45,9 +48,9 @@ struct moe_watch {
 };
 MOE_SHARED(moe_watch)
 
-EPD_DEVICE struct moe_state *moe_watched(void)
+EPD_DEVICE const struct moe_buffer *moe_watched(void)
 {
-	return epd_global(moe_watch_get()->state);
+	return &moe_watch_get()->buffer;
 }
 
 EPD_DEVICE uint32_t moe_arrival_of(uint32_t peer)
@@ -63,16 +66,15 @@ EPD_DEVICE void moe_set_arrival(uint32_t peer, uint32_t arrival)
 }
 
 /* Tells the members that a source's rows are here, or with which status it was lost. */
-EPD_DEVICE void moe_relay(const struct moe_state *state, uint32_t source, uint32_t arrival)
+EPD_DEVICE void moe_relay(const struct moe_buffer *buffer, uint32_t source, uint32_t arrival)
 {
-	const struct moe_buffer *buffer = &state->buffer;
+	struct moe_nodes nodes = epd_global(buffer->state)->nodes;
 	uint64_t value = moe_signal_value(
 		moe_number(), arrival == MOE_SETTLED ? (uint16_t)-moe_lost(buffer, source) : 0);
 
 	epd_order_data_before_flag();
-	MOE_FOR_FROM (member, 0, state->nodes.size, 1) {
-		char *heap = moe_heap(buffer,
-				      epd_global(state->nodes.order)[state->nodes.first + member]);
+	MOE_FOR_FROM (member, 0, nodes.size, 1) {
+		char *heap = moe_heap(buffer, epd_global(nodes.order)[nodes.first + member]);
 
 		if (heap)
 			epd_word_store(
@@ -86,7 +88,7 @@ EPD_DEVICE void moe_relay(const struct moe_state *state, uint32_t source, uint32
 /* Who is to set `relayed` for a source whose rows went to another member. */
 EPD_DEVICE uint32_t moe_relayer_of(uint32_t source)
 {
-	uint32_t holder = epd_global(moe_watched()->buffer.peers)[source].holder;
+	uint32_t holder = epd_global(moe_watched()->peers)[source].holder;
 
 	return moe_arrival_of(holder) & MOE_BY_NODE ? holder : source;
 }
@@ -94,28 +96,25 @@ EPD_DEVICE uint32_t moe_relayer_of(uint32_t source)
 /* For such a source. Returns its arrival, which is not settled if its rows have not come. */
 EPD_DEVICE uint32_t moe_try_relayed(uint32_t source, bool may_wait)
 {
-	uint32_t held = moe_arrival_of(epd_global(moe_watched()->buffer.peers)[source].holder),
-		 found;
+	uint32_t held = moe_arrival_of(epd_global(moe_watched()->peers)[source].holder);
+	struct moe_found found;
 	int status;
 
 	/* A holder that is absent has failed this call already. */
 	if (!(held & MOE_PRESENT))
 		return held ? (uint32_t)MOE_SETTLED : moe_arrival_of(source);
-	found = moe_try_signal(
-		moe_watched(),
-		&moe_mailbox_of(&moe_watched()->buffer, source)->relayed[moe_parity()],
-		moe_relayer_of(source), moe_number(), may_wait,
-		held & MOE_BY_NODE ? NULL : moe_watch_get()->wait_ns);
-	if (!(found & MOE_PRESENT))
-		return found ? found : moe_arrival_of(source);
-	status = -(int)(uint16_t)epd_word_load(
-		&moe_mailbox_of(&moe_watched()->buffer, source)->relayed[moe_parity()],
-		EPD_SCOPE_SYSTEM);
+	found = moe_try_signal(moe_watched(),
+			       &moe_mailbox_of(moe_watched(), source)->relayed[moe_parity()],
+			       moe_relayer_of(source), moe_number(), may_wait,
+			       held & MOE_BY_NODE ? NULL : moe_watch_get()->wait_ns);
+	if (!(found.arrival & MOE_PRESENT))
+		return found.arrival ? found.arrival : moe_arrival_of(source);
+	status = -(int)(uint16_t)found.value;
 	if (!status)
 		return moe_arrival_of(source) | MOE_SETTLED |
 		       (moe_relayer_of(source) != source ? MOE_RELAYED : 0);
-	moe_lose(moe_watched(), source, status, EPD_MASK_NONE);
-	moe_fail_for(moe_watched(), source, EPD_FAULT_MOE_LOST, moe_number(), 0);
+	moe_lose(moe_watched()->state, source, status, EPD_MASK_NONE);
+	moe_fail_for(moe_watched()->state, source, EPD_FAULT_MOE_LOST, moe_number(), 0);
 	return MOE_SETTLED;
 }
 
@@ -130,7 +129,7 @@ EPD_DEVICE uint32_t moe_try_source(uint32_t peer)
 	const struct moe_watch *watch = moe_watch_get();
 	uint32_t arrival = moe_try_data_ready(moe_watched(), peer, moe_number(), watch->params_hash,
 					      moe_may_wait(), watch->wait_ns);
-	const struct moe_buffer *buffer = &moe_watched()->buffer;
+	const struct moe_buffer *buffer = moe_watched();
 
 	if (!arrival || !watch->is_dispatch || moe_heap(buffer, peer))
 		return arrival;
@@ -147,8 +146,7 @@ EPD_DEVICE bool moe_lead_peer(uint32_t peer, bool is_second_pass)
 	const struct moe_watch *watch = moe_watch_get();
 	uint32_t arrival = moe_arrival_of(peer);
 
-	if ((arrival & MOE_SETTLED) ||
-	    (watch->mapped_only && !moe_heap(&moe_watched()->buffer, peer)))
+	if ((arrival & MOE_SETTLED) || (watch->mapped_only && !moe_heap(moe_watched(), peer)))
 		return false;
 	if (!arrival && !(arrival = moe_try_source(peer)))
 		return true;
@@ -158,10 +156,9 @@ EPD_DEVICE bool moe_lead_peer(uint32_t peer, bool is_second_pass)
 	}
 	if (!(arrival & MOE_SETTLED))
 		return is_second_pass;
-	if (watch->publishes)
-		moe_publish_poll_result(&moe_watched()->buffer, MOE_DATA_READY, peer, moe_number(),
-					arrival);
 	moe_set_arrival(peer, arrival);
+	if (watch->publishes)
+		moe_publish_poll_result(moe_watched(), MOE_DATA_READY, peer, moe_number(), arrival);
 	if (watch->wait_ns && watch->waited_ns)
 		epd_global(watch->wait_ns)[peer] += (int64_t)watch->waited_ns;
 	return false;
@@ -170,8 +167,8 @@ EPD_DEVICE bool moe_lead_peer(uint32_t peer, bool is_second_pass)
 /* By a whole wave, which has seen our own DATA_READY, and so the lists. */
 EPD_DEVICE void moe_resend(void)
 {
-	MOE_FOR_FROM (first, 0, moe_world(&moe_watched()->buffer), MOE_WAVE) {
-		const struct moe_buffer *buffer = &moe_watched()->buffer;
+	MOE_FOR_FROM (first, 0, moe_world(moe_watched()), MOE_WAVE) {
+		const struct moe_buffer *buffer = moe_watched();
 		uint32_t peer = first + moe_lane();
 		bool is_due = peer < moe_world(buffer) && !moe_heap(buffer, peer);
 		uint32_t forwarder = is_due ? epd_global(buffer->peers)[peer].forwarder : 0;
@@ -180,7 +177,7 @@ EPD_DEVICE void moe_resend(void)
 			 (moe_arrival_of(forwarder) & (MOE_PRESENT | MOE_BY_NODE)) == MOE_PRESENT;
 		if (moe_wave_any(is_due))
 			moe_post_parts(
-				moe_watched(),
+				moe_watched()->state,
 				{moe_watch_get()->lists, MOE_TOKENS_LIST, 0, MOE_READY_BY_NODE, 1},
 				is_due ? MOE_POST_RESEND : MOE_POST_NOTHING, peer);
 	}
@@ -209,7 +206,7 @@ EPD_DEVICE_COLD void moe_lead(void)
 		for (;;) {
 			bool is_pending = false;
 
-			MOE_FOR_LANES (peer, moe_world(&moe_watched()->buffer))
+			MOE_FOR_LANES (peer, moe_world(moe_watched()))
 				is_pending |= moe_lead_peer(peer, pass);
 			moe_wave_sync();
 			if (!moe_wave_any(is_pending))
@@ -217,7 +214,7 @@ EPD_DEVICE_COLD void moe_lead(void)
 			moe_pause_leader();
 		}
 		if (!pass && watch->is_dispatch && watch->by_node &&
-		    (moe_arrival_of(moe_rank(&moe_watched()->buffer)) & MOE_PRESENT))
+		    (moe_arrival_of(moe_rank(moe_watched())) & MOE_PRESENT))
 			moe_resend();
 	}
 }

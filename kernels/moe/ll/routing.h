@@ -44,8 +44,8 @@ struct moe_routing {
 /* What a worker wave of the receive knows of its token slot. */
 struct moe_slot_state {
 	uint32_t extras[MOE_MOST_EXTRAS];
-	uint32_t rows[EPD_MOE_MAX_TOPK];   /* of the output, or MOE_NONE */
-	uint32_t places[EPD_MOE_MAX_TOPK]; /* within the expert's group */
+	uint32_t rows[EPD_MOE_MAX_TOPK];       /* of the output, or MOE_NONE */
+	uint32_t places[EPD_MOE_MAX_TOPK + 1]; /* within the expert's group */
 };
 
 struct moe_receiving {

@@ -164,8 +164,9 @@ struct moe_sum_task {
 };
 
 EPD_DEVICE struct moe_sum_task moe_sum_task_at(const struct moe_ll_combine_args *args,
-					       struct moe_sum_parts parts, uint32_t task)
+					       uint32_t task)
 {
+	struct moe_sum_parts parts = args->sums;
 	uint32_t row = moe_divide(task, parts.by_parts),
 		 first = (task - row * parts.parts) * parts.units;
 

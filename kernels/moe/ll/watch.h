@@ -38,15 +38,56 @@ EPD_DEVICE uint64_t moe_pause_watch(uint64_t *began_ns)
 	return now - *began_ns;
 }
 
+/* What a quick look returns, beside moe_arrival bits, for a peer that needs the slow path. */
+constexpr uint32_t MOE_UNUSUAL = MOE_ARRIVALS;
+
 /*
- * By the first wave of any block but a leader. Returns false if the slow path has to go on, because
- * a peer takes long or has sent something else than the expected DATA_READY.
+ * By a block's first wave. look(peer) returns the peer's arrival, and has then acquired; or 0.
+ * Returns false if the slow path has to go on, because a peer is MOE_UNUSUAL or takes long.
  */
-EPD_DEVICE bool moe_watch_quickly(const struct moe_ll *ll, bool mapped_only, uint64_t *waited_ns)
+template <typename Look>
+EPD_DEVICE bool moe_watch_quickly(const struct moe_ll *ll, bool mapped_only, uint64_t *waited_ns,
+				  Look look)
+{
+	int64_t *wait_ns = moe_ticket() == 0 ? epd_global(ll->wait_ns) : NULL;
+	uint64_t began_ns = 0;
+
+	EPD_ROLLED
+	for (uint32_t round = 0;; round++) {
+		bool is_pending = false, is_unusual = false;
+
+		MOE_FOR_LANES (peer, moe_world(&ll->buffer)) {
+			if (moe_arrival_of(peer) || (mapped_only && !moe_heap(&ll->buffer, peer)))
+				continue;
+			uint32_t arrival = look(peer);
+
+			if (!(arrival & MOE_SETTLED)) {
+				is_pending = true;
+				is_unusual |= arrival == MOE_UNUSUAL;
+				continue;
+			}
+			moe_set_arrival(peer, arrival);
+			if (wait_ns && *waited_ns)
+				wait_ns[peer] += (int64_t)*waited_ns;
+		}
+		moe_wave_sync();
+		if (!moe_wave_any(is_pending))
+			return true;
+		if (moe_wave_any(is_unusual))
+			return false;
+		if (!wait_ns && round % MOE_ROUNDS_PER_PAUSE != MOE_ROUNDS_PER_PAUSE - 1)
+			continue;
+		if (*waited_ns > MOE_QUICK_WAIT_NS)
+			return false;
+		*waited_ns = moe_pause_watch(&began_ns);
+	}
+}
+
+/* The quick look of any block but a leader: at the leader's result, or else at DATA_READY. */
+EPD_DEVICE bool moe_follow_quickly(const struct moe_ll *ll, bool mapped_only, uint64_t *waited_ns)
 {
 	const struct moe_buffer *buffer = &ll->buffer;
-	int64_t *wait_ns = moe_ticket() == 0 ? epd_global(ll->wait_ns) : NULL;
-	uint64_t number = moe_number(), began_ns = 0;
+	uint64_t number = moe_number();
 	/* Peer 0's word, how far apart the peers' are, and the least value that this call gives it.
 	 */
 	const char *words =
@@ -57,38 +98,50 @@ EPD_DEVICE bool moe_watch_quickly(const struct moe_ll *ll, bool mapped_only, uin
 	uint32_t stride = ll->has_leader ? sizeof(struct moe_peer) : sizeof(struct moe_mailbox);
 	uint64_t least = ll->has_leader ? number * MOE_ARRIVALS : moe_signal_value(number, 0);
 
-	EPD_ROLLED
-	for (uint32_t round = 0;; round++) {
-		bool is_pending = false, is_unusual = false;
-
-		MOE_FOR_LANES (peer, moe_world(buffer)) {
-			if (moe_arrival_of(peer) || (mapped_only && !moe_heap(buffer, peer)))
-				continue;
-			uint64_t word =
-				epd_word_load((const uint64_t *)(words + (size_t)(peer * stride)),
+	return moe_watch_quickly(ll, mapped_only, waited_ns, [&](uint32_t peer) -> uint32_t {
+		uint64_t word = epd_word_load((const uint64_t *)(words + (size_t)(peer * stride)),
 					      EPD_SCOPE_SYSTEM);
 
-			if (ll->has_leader ? word - least >= MOE_ARRIVALS
-					   : !moe_is_plain_ready(word, number, ll->params_hash)) {
-				is_pending = true;
-				is_unusual |= !ll->has_leader && word >= least;
-				continue;
-			}
-			epd_order_flag_before_data();
-			moe_set_arrival(peer, ll->has_leader ? (uint32_t)(word - least)
-							     : MOE_SETTLED | MOE_PRESENT);
-			if (wait_ns && *waited_ns)
-				wait_ns[peer] += (int64_t)*waited_ns;
-		}
-		moe_wave_sync();
-		if (!moe_wave_any(is_pending))
-			return true;
-		if (!wait_ns && round % MOE_ROUNDS_PER_PAUSE != MOE_ROUNDS_PER_PAUSE - 1)
-			continue;
-		if (moe_wave_any(is_unusual) || *waited_ns > MOE_QUICK_WAIT_NS)
-			return false;
-		*waited_ns = moe_pause_watch(&began_ns);
-	}
+		if (ll->has_leader ? word - least >= MOE_ARRIVALS
+				   : !moe_is_plain_ready(word, number, ll->params_hash))
+			return !ll->has_leader && word >= least ? MOE_UNUSUAL : 0;
+		epd_order_flag_before_data();
+		return ll->has_leader ? (uint32_t)(word - least) : MOE_SETTLED | MOE_PRESENT;
+	});
+}
+
+/*
+ * The leader's quick look, which publishes what it finds. It has only the kernel's arguments to
+ * read, where moe_lead() takes several loads in series. A dispatch by node is left to that.
+ */
+EPD_DEVICE bool moe_lead_quickly(const struct moe_ll *ll, bool is_dispatch, bool mapped_only,
+				 uint64_t *waited_ns)
+{
+	const struct moe_buffer *buffer = &ll->buffer;
+	uint64_t number = moe_number(), least = moe_signal_value(number, 0);
+	uint64_t flags = MOE_READY_SECOND_QP | (is_dispatch ? 0 : MOE_READY_BY_NODE);
+
+	if (buffer->flushes_signals || (is_dispatch && ll->by_node))
+		return false;
+	return moe_watch_quickly(ll, mapped_only, waited_ns, [&](uint32_t peer) -> uint32_t {
+		const struct moe_mailbox *mailbox = moe_mailbox_of(buffer, peer);
+		uint64_t ready = epd_word_load(
+			&mailbox->signals[number % MOE_HALVES][MOE_DATA_READY], EPD_SCOPE_SYSTEM);
+		uint64_t second =
+			epd_word_load(&mailbox->second_qp[number % MOE_HALVES], EPD_SCOPE_SYSTEM);
+		uint32_t arrival =
+			MOE_SETTLED | MOE_PRESENT | (ready & MOE_READY_BY_NODE ? MOE_BY_NODE : 0);
+
+		if (moe_lost(buffer, peer))
+			return MOE_UNUSUAL;
+		if (!moe_is_plain_ready(ready & ~flags, number, ll->params_hash))
+			return ready >= least ? MOE_UNUSUAL : 0;
+		if ((ready & MOE_READY_SECOND_QP) && second < least)
+			return 0;
+		epd_order_flag_before_data();
+		moe_publish_poll_result(buffer, MOE_DATA_READY, peer, number, arrival);
+		return arrival;
+	});
 }
 
 /* By the first wave of a block that follows a leader, when that takes long. */
@@ -110,7 +163,9 @@ EPD_DEVICE void moe_watch_peers(const struct moe_ll *ll, bool is_dispatch, bool 
 	/* A lost peer fails the call even if its DATA_READY is there, which only the slow path
 	 * sees. */
 	if (!leads && (ll->has_leader || !moe_ll_block_get()->has_lost) &&
-	    __builtin_expect(moe_watch_quickly(ll, mapped_only, &waited_ns), 1))
+	    __builtin_expect(moe_follow_quickly(ll, mapped_only, &waited_ns), 1))
+		return;
+	if (leads && moe_lead_quickly(ll, is_dispatch, mapped_only, &waited_ns))
 		return;
 	if (ll->has_leader && !leads) {
 		moe_follow_slowly(ll->buffer.state, mapped_only);
@@ -118,7 +173,7 @@ EPD_DEVICE void moe_watch_peers(const struct moe_ll *ll, bool is_dispatch, bool 
 	}
 	/* With no leader, each block does for itself what a leader would. */
 	if (moe_lane() == 0)
-		*moe_watch_get() = {ll->buffer.state,
+		*moe_watch_get() = {ll->buffer,
 				    moe_ticket() == 0 ? ll->wait_ns : NULL,
 				    moe_lists_of(ll),
 				    waited_ns,
