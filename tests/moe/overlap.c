@@ -141,6 +141,35 @@ CASE(a_send_waits_for_no_send_and_a_whole_call_for_no_receive)
 	ranks_play((struct setup){4}, split_each_set);
 }
 
+/* Here some waves get no source, so they reach the padding before the late rank comes. */
+static void pad_around_a_late_rank(struct rank *rank)
+{
+	struct scene scene =
+		scene_laid_out(scene_plain(rank->world, 1), EPD_MOE_GROUPED, EPD_MOE_NO_SUMS);
+	bool has_padded = false;
+
+	buffer_open(rank, (struct epd_moe_options){.ll_blocks = 2 * (uint32_t)rank->world - 1});
+	scene.varied = true;
+	for (scene.form = 0; scene.form < ROUNDS_A_BUFFER; scene.form++) {
+		struct ll ll = ll_new(rank, scene);
+
+		ll.dispatch.zero_padding = true;
+		has_padded |= ll.dispatch.expert_alignment > 1;
+		rank_meet(rank);
+		clock_sleep(scene.form % (uint64_t)rank->world == (uint64_t)rank->rank ? DAWDLE_NS
+										       : 0);
+		ll_run_dispatch(&ll);
+		arenas_reset(rank);
+	}
+	CHECK(has_padded);
+	buffer_close(rank);
+}
+
+CASE(padding_is_zeroed_by_the_counts_of_a_late_rank_too)
+{
+	ranks_play((struct setup){3}, pad_around_a_late_rank);
+}
+
 /* The slow rank has sent, so the others' combines end. They spoil their rows as soon as they may.
  */
 static void outrun(struct rank *rank, uint64_t seed, bool by_dispatch)

@@ -2,6 +2,7 @@
 #ifndef EPD_TESTS_MOE_PROBE_ARGS_H
 #define EPD_TESTS_MOE_PROBE_ARGS_H
 
+#include <epd/epd.h>
 #include <stdint.h>
 
 enum {
@@ -27,6 +28,12 @@ struct convert_args {
 struct append_args {
 	uint64_t *number;
 	uint64_t digit;
+};
+
+struct put_args {
+	struct epd_view view;
+	uint64_t *word; /* in the heap */
+	int peer;
 };
 
 struct occupy_args {

@@ -1,3 +1,4 @@
+#include <epd/device.h>
 #include <epd/platform/numbers.h>
 
 #include "tests/moe/probe_args.h"
@@ -25,6 +26,12 @@ EPD_KERNEL(convert, struct convert_args)
 EPD_KERNEL(append, struct append_args)
 {
 	*args.number = *args.number * 10 + args.digit;
+}
+
+/* Leaves one WQE on the view's queue to a peer. */
+EPD_KERNEL(put, struct put_args)
+{
+	epd_put(&args.view, EPD_THREAD, args.word, args.word, sizeof(*args.word), args.peer);
 }
 
 /* Holds its SMs, as a GEMM would. */

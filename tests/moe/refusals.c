@@ -192,6 +192,7 @@ static void overwrite_own_data(struct rank *rank)
 {
 	struct scene scene = scene_plain(rank->world, 1);
 	struct epd_moe_ll_dispatch_args args;
+	struct epd_moe_ll_combine_args combine;
 
 	with_own_scales(&scene);
 	buffer_open(rank, (struct epd_moe_options){.ll_blocks = 2, .in_place_bytes = MIB});
@@ -204,11 +205,19 @@ static void overwrite_own_data(struct rank *rank)
 	args.out = epd_moe_in_place_rows(rank->moe);
 	CHECK_FAILS(epd_moe_ll_dispatch(rank->moe, &args, NULL, rank->stream), EPD_ERR_INVALID,
 		    "epd_moe_in_place_acquire");
+	/* PLAIN has K weights in a row, and only the very last is overlapped. */
+	scene = scene_laid_out(scene_plain(rank->world, 1), EPD_MOE_PLAIN, EPD_MOE_NO_SUMS);
+	scene.in_place = scene.returns_weights = true;
+	combine = ll_new(rank, scene).combine;
+	combine.out_weights =
+		(float *)combine.row_weights + (size_t)combine.rows * scene.shape.topk - 1;
+	CHECK_FAILS(epd_moe_ll_combine(rank->moe, &combine, NULL, rank->stream), EPD_ERR_INVALID,
+		    "overlap no input");
 	EXPECT_OK(rank, epd_sync(rank->job));
 	buffer_close(rank);
 }
 
-CASE(a_dispatch_that_would_overwrite_live_data_is_refused)
+CASE(a_call_that_would_overwrite_live_data_is_refused)
 {
 	ranks_play((struct setup){WORLD, .goes_on = true}, overwrite_own_data);
 }

@@ -147,3 +147,8 @@ def test_a_stalled_queue_sends_no_rows_that_have_changed(run_with_deadline):
 
 def test_a_mask_by_hand_revokes_no_earlier_signal(run_case):
     run_case("a_mask_by_hand_lets_the_signals_of_earlier_calls_out", "soft", deadline_ms=200)
+
+
+@pytest.mark.parametrize("case", cases_of("revocations"))
+def test_revocations(run_case, case):
+    run_case(case, "soft", deadline_ms=400)

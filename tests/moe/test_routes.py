@@ -28,6 +28,10 @@ def test_under_sanitizers(run_case, prefix, case):
     run_case(case, "aab", prefix=prefix, seed=200, rounds=2)
 
 
+def test_padding_by_waves_that_do_not_watch(run_case):
+    run_case("padding_is_zeroed_by_the_counts_of_a_late_rank_too", "store", 32)
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("wave", [32, 64])
 @pytest.mark.parametrize("case", CASES)

@@ -1,0 +1,101 @@
+/*
+ * A signal that is queued for a lost peer must never be sent with its value. These cases reach into
+ * the buffer, which on the CPU is host memory, to fix an order that calls alone leave to chance.
+ */
+#include <stdlib.h>
+
+#include "libclient/moe/buffer.h"
+#include "proto/util/clock.h"
+#include "tests/moe/probe_args.h"
+#include "tests/moe/victim.h"
+
+enum {
+	WORLD = 2,
+	SHORT_DEPTH = 16,
+};
+
+static void set_mask(struct rank *rank, bool masked)
+{
+	EXPECT_OK(rank,
+		  epd_moe_mask_set(rank->moe, 1, masked, rank->stream) ?: epd_sync(rank->job));
+}
+
+static void post_on_the_second_qp(struct rank *rank)
+{
+	struct put_args args = {rank->moe->buffer.state->second_view,
+				(uint64_t *)rank->moe->buffer.halves, 1};
+	const struct epd_kernel *put;
+	struct epd_library *library;
+
+	CHECK(args.view.queues);
+	EXPECT_OK(rank, epd_library_load(rank->job, getenv("TEST_PROBES"), &library)
+				?: epd_kernel_find(library, "put", &put)
+				?: epd_launch_on(rank->job, rank->stream, put, 1, 1, &args, sizeof(args)));
+}
+
+static void unmask_behind_a_stall(struct rank *rank)
+{
+	buffer_open(rank,
+		    (struct epd_moe_options){.timeout_ns = short_deadline_ns(), .shrink = true});
+	rank_meet(rank);
+	if (rank->rank == 0) {
+		set_mask(rank, true);
+		daemon_stall();
+		post_on_the_second_qp(rank);
+		set_mask(rank, false);
+		buffer_check_masks(rank, BIT(1));
+		daemon_resume();
+		while (buffer_mask_of(rank, 1).is_masked)
+			set_mask(rank, false);
+	}
+	rank_meet(rank);
+}
+
+CASE(a_rank_stays_masked_until_its_second_qp_is_empty)
+{
+	ranks_play((struct setup){WORLD}, unmask_behind_a_stall);
+}
+
+/* The peer is lost, as by another block, while the poster waits for room in front of its signal. */
+static void lose_behind_the_poster(struct rank *rank)
+{
+	static const struct moe_buffer *buffer; /* of rank 0 */
+	struct epd_contexts_options options = epd_contexts_defaults();
+	struct scene scene = scene_plain(rank->world, 1);
+	struct epd_contexts *contexts;
+	uint64_t ticket;
+	struct ll ll;
+
+	options.depth = SHORT_DEPTH;
+	scene.load = LOAD_FULL;
+	scene.shape.token_cap = 8 * SHORT_DEPTH;
+	EXPECT_OK(rank, epd_contexts_create(rank->job, &options, &contexts));
+	buffer_open(rank, (struct epd_moe_options){.bytes = buffer_ll_bytes(rank, &scene, true),
+						   .contexts = contexts,
+						   .shrink = true});
+	ll = ll_new(rank, scene);
+	rank_meet(rank);
+	if (rank->rank == 0) {
+		buffer = &rank->moe->buffer;
+		daemon_stall();
+	}
+	rank_meet(rank);
+	if (rank->rank == 0) {
+		EXPECT_OK(rank, ll_dispatch(&ll, &ticket) ?: epd_sync(rank->job));
+		CHECK(buffer->view.queues[1].reserved > SHORT_DEPTH);
+		for (size_t half = 0; half < MOE_HALVES; half++)
+			CHECK_EQUAL(buffer->mailboxes[1].signal_sources[MOE_ON_FIRST_QP][half], 0);
+	} else {
+		while (!__atomic_load_n(&buffer->view.queues[1].reserved, __ATOMIC_RELAXED))
+			clock_sleep(NS_PER_MS);
+		__atomic_store_n(&buffer->peers[1].lost,
+				 (uint32_t)EPD_ERR_PEER_DEAD | MOE_LOST_IS_MASK, __ATOMIC_RELAXED);
+		daemon_resume();
+	}
+	rank_meet(rank);
+}
+
+CASE(a_poster_revokes_the_signal_that_it_has_set_after_a_loss)
+{
+	ranks_play((struct setup){WORLD}, lose_behind_the_poster);
+}
