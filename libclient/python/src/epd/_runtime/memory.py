@@ -36,10 +36,15 @@ def _wrap(job_handle: JobHandle, address: int, size: int) -> tuple[torch.Tensor,
     return tensor, owner
 
 
+def view(job_handle: JobHandle, address: int, size: int) -> torch.Tensor:
+    """Returns bytes of the job's memory. The job does not leave while they are in use."""
+    return _wrap(job_handle, address, size)[0]
+
+
 def region(job_handle: JobHandle, size: int) -> torch.Tensor:
     """Returns registered bytes that queues can send from. Not collective; freed with the job."""
     made = job_handle.create(lib.epd_region_alloc, size, _MEMORY_OF_THE_HEAP)
-    return _wrap(job_handle, lib.epd_region_pointer(made), size)[0]
+    return view(job_handle, lib.epd_region_pointer(made), size)
 
 
 class Heap:

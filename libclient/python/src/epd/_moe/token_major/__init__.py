@@ -14,7 +14,17 @@ from ..buffer import MoeBuffer
 from .form import Form, Given, Outputs, Routing
 from .high_throughput import HighThroughputForm
 from .low_latency import LowLatencyForm
-from .shapes import LOW_LATENCY_CAP, Combining, Inputs, Names, Options, buffer_bytes, fits
+from .shapes import (
+    LOW_LATENCY_CAP,
+    Combining,
+    Inputs,
+    Names,
+    Options,
+    buffer_bytes,
+    fits,
+    high_throughput_bytes,
+    low_latency_bytes,
+)
 
 __all__ = [
     "LOW_LATENCY_CAP",
@@ -30,6 +40,8 @@ __all__ = [
     "Routing",
     "buffer_bytes",
     "form_for",
+    "high_throughput_bytes",
+    "low_latency_bytes",
 ]
 
 

@@ -126,7 +126,8 @@ class Form(abc.ABC):
         inputs, options, count = self.inputs, self.options, self.inputs.scale_count
         by_choice = (rows, self.topk), (self.topk, 1)
         by_row = ((rows,), (1,)) if options.grouped else by_choice
-        strides = (1, rows + -rows % _COLUMN_MULTIPLE) if options.column_major else (count, 1)
+        by_column = 1, rows + -rows % _COLUMN_MULTIPLE
+        strides = by_column if options.column_major else (options.scale_stride or count, 1)
         return Layouts(
             ((rows, inputs.width), (inputs.width, 1), inputs.dtype),
             ((rows, count), strides, inputs.scale_dtype) if count else None,

@@ -88,6 +88,7 @@ class Options(NamedTuple):
     zero_padding: bool = False  # of grouped rows
     global_indices: bool = False  # of plain rows
     column_major: bool = False  # of the scales, whose columns then start at multiples of 4 rows
+    scale_stride: int = 0  # of their rows otherwise, in scales. 0: no gaps
     rows: int = 0  # of the outputs, where the host does not wait. 0: as many as any routing needs
     syncs: bool = False  # the host waits for the counts, and the outputs have just those rows
     lists_tokens: bool = False  # Routing.token_rows is wanted
@@ -155,20 +156,34 @@ def fits(buffer: MoeBuffer, inputs: Inputs, options: Options, combining: Combini
     return _low_latency_bytes(buffer.world, 1, inputs, options, combining) <= buffer.size
 
 
+def low_latency_bytes(
+    world: int,
+    inputs: Inputs,
+    options: Options,
+    combining: Combining,
+    node_sizes: tuple[int, ...] = _LEAST_NODES,
+) -> int:
+    return max(_low_latency_bytes(world, node, inputs, options, combining) for node in node_sizes)
+
+
+def high_throughput_bytes(
+    world: int, inputs: Inputs, options: Options, combining: Combining
+) -> int:
+    blocks = min(_HINTED_BLOCKS, -(-options.cap // _TOKENS_PER_BLOCK))
+    dispatch = structs.full_ht_dispatch_args(blocks=blocks, **dispatch_members(inputs, options))
+    combine = structs.full_ht_combine_args(
+        blocks=blocks, **_combine_members(inputs, options, combining)
+    )
+    return size_from(lib.epd_moe_ht_bytes_for, dispatch, combine, world, RANKS_PER_NODE, False)
+
+
 def buffer_bytes(world: int, inputs: Inputs, options: Options, combining: Combining) -> int:
     """Returns the size for these calls, and for the same with any smaller cap.
 
     High throughput counts only if `options` needs it. It streams through a buffer of any size.
     """
     small = options._replace(cap=min(options.cap, LOW_LATENCY_CAP))
-    sizes = [_low_latency_bytes(world, node, inputs, small, combining) for node in _LEAST_NODES]
+    size = low_latency_bytes(world, inputs, small, combining)
     if options.syncs or options.cap > LOW_LATENCY_CAP:
-        blocks = min(_HINTED_BLOCKS, -(-options.cap // _TOKENS_PER_BLOCK))
-        dispatch = structs.full_ht_dispatch_args(blocks=blocks, **dispatch_members(inputs, options))
-        combine = structs.full_ht_combine_args(
-            blocks=blocks, **_combine_members(inputs, options, combining)
-        )
-        sizes += [
-            size_from(lib.epd_moe_ht_bytes_for, dispatch, combine, world, RANKS_PER_NODE, False)
-        ]
-    return max(sizes)
+        return max(size, high_throughput_bytes(world, inputs, options, combining))
+    return size
