@@ -5,6 +5,7 @@ host and none finds a daemon, rank 0 starts a private one and sends its socket t
 then on libepd calls back here for each all-gather of a collective call.
 """
 
+import collections
 import contextlib
 import ctypes
 import errno
@@ -47,6 +48,11 @@ def _host() -> bytes:
     return _digest(os.fsencode(socket.gethostname()), boot.read_bytes() if boot.exists() else b"")
 
 
+def _node() -> bytes:
+    places = (os.fsencode(variable(key) or "") for key in ("EPD_SOCKET", "EPD_NODE"))
+    return _digest(_host(), *places)
+
+
 def _default_name() -> bytes:
     script = Path(sys.argv[0]).name if sys.argv and not sys.argv[0].startswith("-") else ""
     return os.fsencode(script or "python")[:MAX_NAME_BYTES]
@@ -86,17 +92,19 @@ class Handshake:
 
     def exchange_hello(self, name: bytes | None) -> tuple[bytes, bytes | None, bool]:
         """Returns the job's name, a private daemon's socket or None, and if it has one node."""
-        host = _host()
-        node = _digest(
-            host, *(os.fsencode(variable(key) or "") for key in ("EPD_SOCKET", "EPD_NODE"))
-        )
-        mine = _HELLO.pack(host, node, private_daemon.is_wanted(), name or _default_name())
+        mine = _HELLO.pack(_host(), _node(), private_daemon.is_wanted(), name or _default_name())
         with _shown_as_joining(name or _default_name(), self.transport):
             hellos = _HELLO.iter_unpack(self._gather(mine))
         hosts, nodes, lack_daemons, names = zip(*hellos, strict=True)
         is_private = len(set(hosts)) == 1 and all(lack_daemons)
         private_socket = self._agree_on_private_daemon() if is_private else None
         return name or names[0], private_socket, len(set(nodes)) == 1
+
+    def node_sizes(self) -> tuple[int, ...]:
+        """Returns the sizes that the ranks' nodes have, for a heap whose size depends on them."""
+        mine = _node()
+        nodes = collections.Counter(struct.iter_unpack(f"{len(mine)}s", self._gather(mine)))
+        return tuple(set(nodes.values()))
 
     def _agree_on_private_daemon(self) -> bytes:
         answer = _DAEMON_REPLY.pack(False, b"")
