@@ -17,7 +17,7 @@ import epd
 from support.rig import HANG_SECONDS, SOURCE, environment, process_group, wait_until
 
 PACKAGE = SOURCE / "libclient/python"
-IMPORT_NAMES = ["deep_ep"]
+IMPORT_NAMES = ["deep_ep", "mori"]
 BUILD_SECONDS = 1200
 STEP = re.compile(
     r"^step \d+: loss ([\d.]+), in one process ([\d.]+); gradients within (\S+)$", re.M
@@ -49,6 +49,11 @@ class Installation:
 
     def install(self, *wheels):
         self.pip("install", "--no-index", "--no-deps", "--no-compile", *wheels)
+
+    def link_package(self, other):
+        """Stands for installing epd-rdma, which is slow to unpack."""
+        for name in ("epd", "_epd_programs.py"):
+            (self.site / name).symlink_to(other.site / name)
 
     def torchrun(self, script, device):
         """With no daemon, and no EPD_SOCKET."""
@@ -168,8 +173,7 @@ def check_deep_ep_stays(installed, root, other, ours_first):
     """`other` is a wheel that owns deep_ep/, with deep_ep/envs.py."""
     new, ours = Installation(root / "venv"), own_wheel(installed, "deep_ep")
     theirs = f"{new.site}/deep_ep/__init__.py\n"
-    (new.site / "epd").symlink_to(installed.site / "epd")
-    (new.site / "_epd_programs.py").symlink_to(installed.site / "_epd_programs.py")
+    new.link_package(installed)
     for wheel in (ours, other) if ours_first else (other, ours):
         new.install(wheel)
     assert new.python(USES_THE_DROP_IN).count("epd stands in for deep_ep") == 1
@@ -215,6 +219,64 @@ def test_deep_ep_stays_beside_sglangs(installed, download, tmp_path, ours_first)
     check_deep_ep_stays(installed, tmp_path, other, ours_first)
 
 
+MORI_FILES = {
+    "mori/__init__.py": "__version__ = '0.0.1'",
+    "mori/io.py": "",
+    "mori/ops/__init__.py": "from .dispatch_combine import EpDispatchCombineOp",
+    "mori/ops/dispatch_combine.py": "0 / 0",
+    "mori/shmem/__init__.py": "from .api import *",
+    "mori/shmem/api.py": "def shmem_torch_process_group_init(group_name): return 7",
+}
+USES_AN_OLD_MORI = """
+    import mori.io, sys
+    assert mori.__version__ == "0.0.1" and "epd" not in sys.modules
+    import mori.ops.dispatch_combine_v2, mori.cco.communicator, mori.shmem, epd.mori
+    import torch.distributed as dist
+    assert mori.ops.EpDispatchCombineOp is epd.mori.ops.EpDispatchCombineOp
+    assert mori.ops.dispatch_combine_v2 is epd.mori.ops.dispatch_combine_v2
+    assert mori.cco.communicator is epd.mori.cco.communicator  # which this one lacks
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    assert mori.shmem.shmem_torch_process_group_init(dist.group.WORLD.group_name) == 7
+    assert epd.mori.shmem.process_group() is dist.group.WORLD
+"""
+MORI_ORIGIN = ORIGIN.replace("deep_ep", "mori")
+
+
+def check_mori_stays(installed, root, other, ours_first, use, processes=1):
+    """`use` runs a program that needs both, and returns its output."""
+    new, ours = Installation(root / "venv"), own_wheel(installed, "mori")
+    new.link_package(installed)
+    for wheel in (ours, other) if ours_first else (other, ours):
+        new.install(wheel)
+    assert use(new).count("epd stands in for mori") == processes
+    if ours_first:
+        new.pip("uninstall", "-y", other.name.partition("-")[0])
+        assert new.python(MORI_ORIGIN) == f"{new.site}/epd/mori/__init__.py\n"
+    else:
+        new.pip("uninstall", "-y", "epd-mori")
+        assert new.python(MORI_ORIGIN) == f"{new.site}/mori/__init__.py\n"
+
+
+def test_mori_takes_only_the_ops_from_another(installed, tmp_path):
+    def use(new):
+        attempt = "try: import mori.ops\nexcept ZeroDivisionError: print('its own')"
+        assert new.python(attempt, EPD_MORI=0) == "its own\n"
+        return new.python(USES_AN_OLD_MORI, GLOO_SOCKET_IFNAME="lo")
+
+    other = wheel_of(tmp_path, "amd_mori", "0.0.1", MORI_FILES)
+    check_mori_stays(installed, tmp_path, other, True, use)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("ours_first", [True, False])
+def test_mori_stays_beside_the_real_one(installed, download, tmp_path, ours_first):
+    def use(new):
+        return new.torchrun(Path(__file__).with_name("beside_mori.py"), "cpu")
+
+    other = download("amd-mori==1.2.4", "manylinux_2_39")
+    check_mori_stays(installed, tmp_path, other, ours_first, use, processes=2)
+
+
 @pytest.mark.parametrize("name", IMPORT_NAMES)
 def test_an_import_name_costs_one_module_and_says_what_is_missing(installed, tmp_path, name):
     new, wheel = Installation(tmp_path), own_wheel(installed, name)
@@ -244,4 +306,4 @@ def test_pip_builds_it_from_git(tmp_path):
     assert len(STEP.findall(installation.torchrun(PACKAGE / "examples/train_moe.py", "cpu"))) == 8
     assert installation.python(ORIGIN) == "None\n"
     installation.pip("install", *(f"{source}/{name}" for name in IMPORT_NAMES))
-    installation.python(USES_THE_DROP_IN)
+    installation.python(f"{USES_THE_DROP_IN}    import mori; assert mori is epd.mori")

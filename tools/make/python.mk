@@ -15,5 +15,5 @@ wheels:
 	+@$(SUBMAKE) -s all $(VENV)
 	@rm -rf $(BUILD)/wheels
 	@EPD_PREFIX=$(abspath $(BUILD)) $(VENV) -m pip wheel -q --no-deps -w $(BUILD)/wheels \
-		$(PACKAGE) $(PACKAGE)/deep_ep
+		$(PACKAGE) $(PACKAGE)/deep_ep $(PACKAGE)/mori
 	@ls $(BUILD)/wheels/*.whl
