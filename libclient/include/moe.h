@@ -36,6 +36,7 @@ enum {
 	EPD_MOE_DEFAULT_BLOCKS = 20, /* of a high-throughput call */
 	EPD_MOE_DEFAULT_AMD_BLOCKS = 64,
 	EPD_MOE_SCALE_BLOCK = 128, /* channels that share a scale */
+	EPD_MOE_CHOICE_BITS = 12,  /* see epd_moe_ll_handle_choices */
 };
 
 enum epd_moe_index {
@@ -160,6 +161,11 @@ int epd_moe_mask_history(struct epd_moe *moe, struct epd_moe_mask *masks);
 
 /* The size of a handle: memory of the caller's, which dispatch fills and combine reads. */
 int epd_moe_ll_handle_bytes(const struct epd_moe_shape *shape, uint32_t ranks, uint64_t *bytes);
+/*
+ * The bytes into a handle at which its dispatch has kept `topk_idx`, as [T, K] words of 4 bytes.
+ * The low EPD_MOE_CHOICE_BITS of each are 1 + the expert, or 0 for none.
+ */
+int epd_moe_ll_handle_choices(const struct epd_moe_shape *shape, uint32_t ranks, uint64_t *offset);
 
 struct epd_moe_ll_dispatch_args {
 	size_t size;

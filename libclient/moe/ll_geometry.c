@@ -345,14 +345,35 @@ void moe_place_handle(struct moe_ll *ll, uint32_t ranks, const void *handle)
 					       (void *)(start + at.records)};
 }
 
-int epd_moe_ll_handle_bytes(const struct epd_moe_shape *shape, uint32_t ranks, uint64_t *bytes)
+static int find_offsets(const struct epd_moe_shape *shape, uint32_t ranks,
+			struct handle_offsets *at)
 {
 	struct moe_ll ll;
 
-	REQUIRE(shape);
-	REQUIRE(bytes);
 	TRY(moe_check_ranks(ranks));
 	TRY(shape_common(MOE_LL_DISPATCH, shape, EPD_MOE_PADDED, false, ranks, &ll));
-	*bytes = offsets_in_handle(&ll, ranks).end;
+	*at = offsets_in_handle(&ll, ranks);
+	return 0;
+}
+
+int epd_moe_ll_handle_bytes(const struct epd_moe_shape *shape, uint32_t ranks, uint64_t *bytes)
+{
+	struct handle_offsets at = {0};
+
+	REQUIRE(shape);
+	REQUIRE(bytes);
+	TRY(find_offsets(shape, ranks, &at));
+	*bytes = at.end;
+	return 0;
+}
+
+int epd_moe_ll_handle_choices(const struct epd_moe_shape *shape, uint32_t ranks, uint64_t *offset)
+{
+	struct handle_offsets at = {0};
+
+	REQUIRE(shape);
+	REQUIRE(offset);
+	TRY(find_offsets(shape, ranks, &at));
+	*offset = at.choices;
 	return 0;
 }

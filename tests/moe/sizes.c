@@ -102,6 +102,7 @@ CASE(sizes_refuse_what_cannot_be)
 	CHECK_FAILS(epd_moe_ll_bytes(&decode, 0, false, &bytes), EPD_ERR_INVALID, "rank");
 	CHECK_FAILS(epd_moe_ll_handle_bytes(&odd, 8, &bytes), EPD_ERR_INVALID, "7172");
 	CHECK_FAILS(epd_moe_ll_handle_bytes(&decode, 2049, &bytes), EPD_ERR_LIMIT, "2049");
+	CHECK_FAILS(epd_moe_ll_handle_choices(&decode, 8, NULL), EPD_ERR_INVALID, "NULL");
 	CHECK_FAILS(epd_moe_ht_bytes(&odd, 8, 8, 20, false, &bytes), EPD_ERR_INVALID, "7172");
 	CHECK_FAILS(epd_moe_ht_bytes(&decode, 8, 8, 321, false, &bytes), EPD_ERR_LIMIT, "321");
 	CHECK_FAILS(epd_moe_ht_bytes(&decode, 8, 0, 20, false, &bytes), EPD_ERR_INVALID, "node");
