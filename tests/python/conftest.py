@@ -2,7 +2,7 @@
 
 import pytest
 
-pytest.register_assert_rewrite("python.ranks", "python.reference")
+pytest.register_assert_rewrite("python.ranks", "python.reference", "python.elastic")
 
 from python.ranks import Launcher  # noqa: E402
 

@@ -55,13 +55,13 @@ def encode(name: str, text: str | None) -> bytes | None:
     return encoded
 
 
-def check_timeout(timeout: float | None) -> None:
+def check_timeout(timeout: float | None, name: str = "timeout") -> None:
     if timeout is None:
         return
     if isinstance(timeout, bool) or not isinstance(timeout, int | float):
-        raise TypeError(f"timeout is of type {type(timeout).__name__}; it must be seconds")
+        raise TypeError(f"{name} is of type {type(timeout).__name__}; it must be seconds")
     if not 0 < timeout <= MAX_TIMEOUT:
-        raise ValueError(f"timeout is {timeout}; it must be over 0, and {MAX_TIMEOUT:.0f} at most")
+        raise ValueError(f"{name} is {timeout}; it must be over 0, and {MAX_TIMEOUT:.0f} at most")
 
 
 def encode_on_fault(on_fault: str | None) -> int:

@@ -108,3 +108,4 @@ DEFAULT_ROWS, PADDED, PLAIN, GROUPED = range(4)
 DEFAULT_SUMS, NO_SUMS, SUMS_BY_RANK, SUMS_BY_NODE = range(4)
 COMBINED_TYPES = {torch.bfloat16: 0, torch.float16: 1, torch.float32: 2}
 WIRE_EXACT, WIRE_FP8, WIRE_FP8_BLOCKS, WIRE_FP4_BLOCKS = range(4)
+CHOICE_BITS = 12  # of a word of a low-latency handle's choices

@@ -8,6 +8,7 @@ import contextlib
 import ctypes
 import errno
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -91,9 +92,11 @@ class MoeBuffer:
         mask_seconds: float,
         remedy: str,
         in_place_bytes: int = 0,
+        call_seconds: float = 0,
     ) -> None:
         """With `shrink`, a late peer is masked after `mask_seconds`, unless a timeout was given.
 
+        `call_seconds` is the timeout of calls but not of the join, unless a timeout was given.
         `remedy` is the advice, in the caller's API, for a buffer that is too small.
         """
         self.job_handle = job_handle
@@ -105,7 +108,8 @@ class MoeBuffer:
         self._shrink = shrink
         self.remedy = remedy
         masks_sooner = shrink and not job_handle.given_timeout and mask_seconds < job_handle.timeout
-        timeout_ns = round(mask_seconds * 1e9) if masks_sooner else 0
+        seconds = mask_seconds if masks_sooner else 0 if job_handle.given_timeout else call_seconds
+        timeout_ns = math.ceil(seconds * 1e9)
         options = structs.moe_options(size, timeout_ns, 0, 0, 0, shrink, in_place_bytes)
         self.pointer = job_handle.create(lib.epd_moe_create, options)
         self.faults = Faults(job_handle.faults, "moe", self.pointer)
@@ -251,6 +255,7 @@ def open_buffer(
     timeout: float | None = None,
     path: str | None = None,
     shrink: bool = False,
+    call_seconds: float = 0,
 ) -> MoeBuffer:
     """Collective. Joins a job whose whole heap is one buffer, as each drop-in's is.
 
@@ -259,7 +264,9 @@ def open_buffer(
     size = max(size, least_bytes(transport.world))
     job_handle = JobHandle(transport, device, size + in_place_bytes, path=path, timeout=timeout)
     try:
-        return MoeBuffer(job_handle, size, shrink, MASK_SECONDS, remedy, in_place_bytes)
+        return MoeBuffer(
+            job_handle, size, shrink, MASK_SECONDS, remedy, in_place_bytes, call_seconds
+        )
     except BaseException:
         job_handle.drop()
         raise

@@ -1,5 +1,8 @@
 """Events. On the CPU a call has finished when it returns, so there they do nothing."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 
 from .._runtime.job_handle import JobHandle
@@ -39,20 +42,47 @@ class EventHandle:
 class EventOverlap:
     """The end of a call, or None for one that has been waited for. `with` waits on leaving."""
 
+    hook_after_wait: Callable[[], Any] | None = None
+    _releases = False  # at the end of the next `with`
+
     def __init__(
         self, event: EventHandle | None = None, extra_tensors: tuple[object, ...] | None = None
     ) -> None:
         self.event = event
         self.extra_tensors = extra_tensors  # only kept alive
 
-    def current_stream_wait(self) -> None:
+    def current_stream_wait(self, release_handle: bool = False) -> Any:
+        """Returns what the hook returns, if this wait is the first since it was registered."""
         if self.event is None:
-            raise ValueError("there is no event to wait for; the call must have async_finish=True")
+            raise ValueError(
+                "there is no event to wait for; the call must have async_finish or "
+                "async_with_compute_stream set, and its event must not have been released"
+            )
         self.event.current_stream_wait()
+        if release_handle:
+            self.event = None
+        hook = self.hook_after_wait
+        if hook is None:
+            return None
+        self.hook_after_wait = None
+        return hook()
+
+    def wait(self) -> Any:
+        return self.current_stream_wait()
+
+    def register_hook_after_wait(self, hook_after_wait: Callable[[], Any]) -> None:
+        if self.hook_after_wait is not None:
+            raise ValueError("this event has a hook already; it must be waited for first")
+        self.hook_after_wait = hook_after_wait
+
+    def __call__(self, release_handle: bool = False) -> "EventOverlap":
+        self._releases = release_handle
+        return self
 
     def __enter__(self) -> "EventOverlap":
         return self
 
     def __exit__(self, *_: object) -> None:
+        releases, self._releases = self._releases, False
         if self.event is not None:
-            self.event.current_stream_wait()
+            self.current_stream_wait(releases)

@@ -91,14 +91,6 @@ def whole_units(words: int) -> int:
     return words + -words % (ROW_ALIGNMENT // WORD)
 
 
-def most_rows(world: int, topk: int, options: Options) -> int:
-    """Returns the rows that no routing exceeds."""
-    rows = ctypes.c_uint32()
-    shape = structs.moe_shape(HIDDEN_MULTIPLE, options.experts, topk, options.cap)
-    check(lib.epd_moe_ll_most_rows(shape, world, options.layout, options.alignment, rows))
-    return rows.value
-
-
 class Form(abc.ABC):
     """Its calls work on any buffer with the same ranks and device.
 
@@ -108,6 +100,7 @@ class Form(abc.ABC):
     high-throughput call is whole anyway, and returns None.
     """
 
+    is_low_latency: bool
     state_layout: Layout
 
     def __init__(self, buffer: MoeBuffer, inputs: Inputs, options: Options) -> None:
@@ -117,10 +110,17 @@ class Form(abc.ABC):
         self.local = -(-options.experts // world)
         self.counts_end = 2 * self.local + world
         self.received = world * options.cap
-        self.rows = 0 if options.syncs else options.rows or most_rows(world, self.topk, options)
+        self.rows = 0 if options.syncs else options.rows or self.most_rows(options.layout)
         self.layouts = self.layouts_for(self.rows)
         self._index: int | None = buffer.device.index
         self._allocate_here, self._allocate_anywhere = allocators(buffer.device)
+
+    def most_rows(self, layout: int) -> int:
+        """Returns the rows that no routing exceeds."""
+        rows, options = ctypes.c_uint32(), self.options
+        shape = structs.moe_shape(HIDDEN_MULTIPLE, options.experts, self.topk, self.cap)
+        check(lib.epd_moe_ll_most_rows(shape, self.home[0], layout, options.alignment, rows))
+        return rows.value
 
     def layouts_for(self, rows: int) -> Layouts:
         inputs, options, count = self.inputs, self.options, self.inputs.scale_count
@@ -257,6 +257,12 @@ class Form(abc.ABC):
             checks.dtype_of(names.x, x, structs.COMBINED_TYPES)
             hidden = checks.shape_of(names.x, x, "rows", "hidden")[1]
             check_hidden(f"{names.x}'s hidden size", hidden)
+        if rows != routing.rows and (
+            self.options.whole_rows or (self.options.syncs and rows < routing.rows)
+        ):
+            raise ValueError(
+                f"{names.x} has {rows} rows; it must have the dispatch's {routing.rows}"
+            )
         x_at = address(names.x, x, dtype, shape, device, ROW_ALIGNMENT)
         by_token, biases_at = (tokens, hidden), _NO_BIASES
         if biases:

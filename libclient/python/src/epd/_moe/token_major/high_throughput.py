@@ -38,6 +38,8 @@ def _launch(
 
 
 class HighThroughputForm(Form):
+    is_low_latency = False
+
     def __init__(self, buffer: MoeBuffer, inputs: Inputs, options: Options) -> None:
         super().__init__(buffer, inputs, options)
         self._members = dispatch_members(inputs, options)

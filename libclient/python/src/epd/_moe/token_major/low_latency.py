@@ -20,6 +20,8 @@ Tensor = torch.Tensor
 
 
 class LowLatencyForm(Form):
+    is_low_latency = True
+
     def __init__(self, buffer: MoeBuffer, inputs: Inputs, options: Options) -> None:
         super().__init__(buffer, inputs, options)
         self._shape = structs.moe_shape(inputs.width, options.experts, self.topk, self.cap)
@@ -79,6 +81,13 @@ class LowLatencyForm(Form):
         inflight = ((state,), (outputs, totals)) if split else None
         hook = buffer.start(_dispatch, packed, inflight, on_side)
         return outputs, Routing(self, tokens, state), hook
+
+    def choices_in(self, routing: Routing) -> Tensor:
+        """Returns a copy of the dispatch's indices, from the words that its kernel has kept."""
+        offset = size_from(lib.epd_moe_ll_handle_choices, self._shape, self.home[0])
+        words = routing.state[(self._handle_at + offset) // WORD :][: routing.tokens * self.topk]
+        numbered = words.view(routing.tokens, self.topk) % (1 << structs.CHOICE_BITS)
+        return numbered.sub_(1).to(self.inputs.index_dtype)
 
     def launch_combine(
         self,

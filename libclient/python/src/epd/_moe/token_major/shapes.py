@@ -91,6 +91,7 @@ class Options(NamedTuple):
     scale_stride: int = 0  # of their rows otherwise, in scales. 0: no gaps
     rows: int = 0  # of the outputs, where the host does not wait. 0: as many as any routing needs
     syncs: bool = False  # the host waits for the counts, and the outputs have just those rows
+    whole_rows: bool = False  # a combine must be given exactly the outputs' rows
     lists_tokens: bool = False  # Routing.token_rows is wanted
     acquires: bool = False  # in low latency, as epd_moe_ll_dispatch_args's
     blocks: int = 0  # in high throughput. 0: libepd's default
