@@ -14,7 +14,7 @@ compiled.shmem_get_unique_id.return_value = b"heap"
 compiled_cco.UniqueId.create().tobytes.return_value = b"id"
 compiled_cco.UniqueId.frombytes = lambda data: MagicMock(tobytes=lambda: data)
 sys.modules["mori.cpp"], sys.modules["mori.cco.cco"] = compiled, compiled_cco
-for name in ("mori._rocm_bootstrap", "mori.jit.hip_driver", "mori.jit.core"):
+for name in ("mori._rocm_bootstrap", "mori.jit.hip_driver", "mori.jit.core", "mori.jit.v2"):
     sys.modules[name] = MagicMock()
 sys.modules["mori.jit.hip_driver"]._get_hip_lib().hipGetDevice.return_value = 0
 
@@ -50,6 +50,13 @@ def main():
     assert comm.alloc_mem(8).ptr is compiled_cco.mem_alloc.return_value
     second = EpDispatchCombineOp(EpDispatchCombineConfig(rank, 2, 8, 1, 1, 2), comm)
     check_round(second)
+
+    # As AITER's fused MoE imports them.
+    from mori.ops.dispatch_combine_v2 import ep_plans, hip_backend
+    from mori.ops.dispatch_combine_v2.hip_tuning_configs import lookup
+
+    assert hip_backend.cb is ep_plans and lookup.__module__.startswith("mori.")
+    assert mori.ops.dispatch_combine_v2.EpDispatchCombineOp is type(second)
     dist.barrier()
 
 

@@ -224,6 +224,9 @@ MORI_FILES = {
     "mori/io.py": "",
     "mori/ops/__init__.py": "from .dispatch_combine import EpDispatchCombineOp",
     "mori/ops/dispatch_combine.py": "0 / 0",
+    "mori/ops/dispatch_combine_v2/__init__.py": "0 / 0",
+    "mori/ops/dispatch_combine_v2/hip_backend.py": "from . import ep_plans",
+    "mori/ops/dispatch_combine_v2/ep_plans.py": "",
     "mori/shmem/__init__.py": "from .api import *",
     "mori/shmem/api.py": "def shmem_torch_process_group_init(group_name): return 7",
 }
@@ -233,7 +236,9 @@ USES_AN_OLD_MORI = """
     import mori.ops.dispatch_combine_v2, mori.cco.communicator, mori.shmem, epd.mori
     import torch.distributed as dist
     assert mori.ops.EpDispatchCombineOp is epd.mori.ops.EpDispatchCombineOp
-    assert mori.ops.dispatch_combine_v2 is epd.mori.ops.dispatch_combine_v2
+    from mori.ops.dispatch_combine_v2 import EpDispatchCombineOp, hip_backend
+    assert EpDispatchCombineOp is epd.mori.ops.dispatch_combine_v2.EpDispatchCombineOp
+    assert hip_backend.ep_plans.__name__ == "mori.ops.dispatch_combine_v2.ep_plans"
     assert mori.cco.communicator is epd.mori.cco.communicator  # which this one lacks
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     assert mori.shmem.shmem_torch_process_group_init(dist.group.WORLD.group_name) == 7

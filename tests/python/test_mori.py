@@ -242,6 +242,9 @@ def test_quant_types_routings_and_other_options(on_store):
     def work(rank):
         check_quant_types(rank)
         check_interleaved_ops(rank, [first_op(rank), first_op(rank)])
+        # SGLang asks for up to 256 blocks, for which a buffer of this cap is not sized.
+        if rank.device.type == "cpu":  # ranks that share a GPU must leave each other SMs
+            first_round(first_op(rank, "high_throughput", block_num=256), Scene(rank))
         repeating = Scene(rank)  # as vLLM's padding tokens do
         for choices in repeating.choices:
             choices[:, 1] = choices[:, 0]

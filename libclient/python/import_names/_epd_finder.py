@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
 # These, and the modules below them, are always epd's. Any other is epd's only if it is not
 # installed, so a real MORI keeps its KV transfer, its heap and its other operators.
-REPLACED = ("deep_ep", "mori.ops.dispatch_combine", "mori.ops.dispatch_combine_v2")
+REPLACED = ("deep_ep", "mori.ops.dispatch_combine")
+# Real packages that get epd's names and keep their submodules, from which AITER's fused MoE takes
+# kernels and tables.
+OVERLAID = ("mori.ops.dispatch_combine_v2",)
 # Real modules that are told who the ranks are, each with the module of epd's whose `observe`
 # wraps the call that says so.
 OBSERVED = {
@@ -58,8 +61,8 @@ class _Alias:
         sys.modules[module.__name__] = self._module
 
 
-class _Observer:
-    """A loader that runs a real module, and then hands it to epd."""
+class _Wrapper:
+    """A real module's loader, with another exec_module."""
 
     def __init__(self, finder: "_Finder", loader: "Any") -> None:
         self._finder, self._loader = finder, loader
@@ -67,9 +70,18 @@ class _Observer:
     def __getattr__(self, name: str) -> "Any":
         return getattr(self._loader, name)
 
+
+class _Observer(_Wrapper):
     def exec_module(self, module: "ModuleType") -> None:
         self._loader.exec_module(module)
         self._finder.import_own(OBSERVED[module.__name__]).observe(module)
+
+
+class _Overlay(_Wrapper):
+    def exec_module(self, module: "ModuleType") -> None:
+        """Takes the place of the real __init__.py, which would load MORI's own op."""
+        own = self._finder.import_own(f"epd.{module.__name__}")
+        vars(module).update({name: getattr(own, name) for name in ("__all__", *own.__all__)})
 
 
 class _Finder:
@@ -128,8 +140,8 @@ class _Finder:
 
         loader: Any
         if name not in REPLACED and (real := self._real_spec(name, path)):
-            if name in OBSERVED:
-                loader = _Observer(self, real.loader)
+            if name in OBSERVED or name in OVERLAID:
+                loader = (_Observer if name in OBSERVED else _Overlay)(self, real.loader)
                 real.loader = loader
             return real
         source = _source_of(name)
