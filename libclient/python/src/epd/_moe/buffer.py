@@ -96,7 +96,7 @@ class MoeBuffer:
     ) -> None:
         """With `shrink`, a late peer is masked after `mask_seconds`, unless a timeout was given.
 
-        `call_seconds` is the timeout of calls but not of the join, unless a timeout was given.
+        `call_seconds` is the timeout of calls but not of the join. 0 is the job's.
         `remedy` is the advice, in the caller's API, for a buffer that is too small.
         """
         self.job_handle = job_handle
@@ -108,8 +108,7 @@ class MoeBuffer:
         self._shrink = shrink
         self.remedy = remedy
         masks_sooner = shrink and not job_handle.given_timeout and mask_seconds < job_handle.timeout
-        seconds = mask_seconds if masks_sooner else 0 if job_handle.given_timeout else call_seconds
-        timeout_ns = math.ceil(seconds * 1e9)
+        timeout_ns = math.ceil((mask_seconds if masks_sooner else call_seconds) * 1e9)
         options = structs.moe_options(size, timeout_ns, 0, 0, 0, shrink, in_place_bytes)
         self.pointer = job_handle.create(lib.epd_moe_create, options)
         self.faults = Faults(job_handle.faults, "moe", self.pointer)

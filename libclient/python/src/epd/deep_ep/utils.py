@@ -19,6 +19,9 @@ class EventHandle:
     _job_handle: JobHandle | None = None  # set if the event ends a call of that job
 
     def __init__(self) -> None:
+        self.record_current_stream()
+
+    def record_current_stream(self) -> None:
         index = torch.cuda.current_device() if torch.cuda.is_initialized() else None
         self._stream_event = None if index is None else StreamEvent(current_stream(index), index)
 
@@ -65,7 +68,10 @@ class EventOverlap:
         if hook is None:
             return None
         self.hook_after_wait = None
-        return hook()
+        result = hook()
+        if self.event is not None:
+            self.event.record_current_stream()  # so that later waits cover the hook's work
+        return result
 
     def wait(self) -> Any:
         return self.current_stream_wait()

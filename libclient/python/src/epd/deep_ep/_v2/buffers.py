@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 
 from ..._base import checks
-from ..._base.settings import MAX_BYTES, check_timeout, choose_device
+from ..._base.settings import MAX_BYTES, choose_device
 from ..._bootstrap.transports import group_or_default, transport_of
 from ..._moe.buffer import MAX_EXPERTS, MAX_HIDDEN, MAX_TOKENS, MAX_TOPK, open_buffer
 from ..._runtime.faults import raises_stop
@@ -15,14 +15,13 @@ from ..._runtime.streams import Stream
 from ..._runtime.tracing import opaque, refuse_tracing
 from ..config import DEFAULT_SMS, MAX_SETTING
 from ..utils import EventHandle
-from . import domains, refused
+from . import domains, refused, tuning
 from .calls import Bias, Calls, Rows
 from .handle import EPHandle, regrouping
 from .sizes import NAMES, size_hint, sums_for
 from .streams import shared_order
 
 _REMEDY = "raise num_bytes to what get_buffer_size_hint gives for this shape"
-_MAX_SERVICE_LEVEL = 15
 _LEAST_SMS, _SMS_ALONE = 4, 64  # the second is for a call that overlaps nothing
 
 Tensor = torch.Tensor
@@ -59,22 +58,21 @@ class BufferBase:
         self.allow_multiple_reduction = allow_multiple_reduction
         self.prefer_overlap_with_compute = prefer_overlap_with_compute
         self.explicitly_destroy = explicitly_destroy
-        if sl_idx is not None:
-            checks.integer("sl_idx", sl_idx, 0, _MAX_SERVICE_LEVEL)
-        qps = checks.integer("num_allocated_qps", num_allocated_qps, 0, MAX_SETTING)
-        self.num_allocated_qps = qps or 1
-        check_timeout(timeouts[0], "num_cpu_timeout_secs")
-        check_timeout(timeouts[1], "num_gpu_timeout_secs")
+        network = tuning.Network.of(sl_idx, num_allocated_qps)
+        self.num_allocated_qps = network.qps or 1
+        seconds = tuning.call_seconds(*timeouts)
         sums = sums_for(allow_hybrid_mode, allow_multiple_reduction)
         if num_bytes is None:
             num_bytes = size_hint(self.num_ranks, *shape, sums)
         self.num_bytes = checks.integer("num_bytes", num_bytes, 0, MAX_BYTES)
 
-        buffer = open_buffer(transport, device, self.num_bytes, _REMEDY, call_seconds=timeouts[1])
+        buffer = open_buffer(transport, device, self.num_bytes, _REMEDY, call_seconds=seconds)
         buffer.order = shared_order(device)
         self._buffer, self._job_handle = buffer, buffer.job_handle
         if not explicitly_destroy:
             self._job_handle.close_with(self)
+        if buffer.nodes > 1:
+            network.warn()
         domains.remember(self.group, buffer)
         self.num_rdma_ranks, self.num_nvlink_ranks = domains.divided(self.num_ranks, buffer.nodes)
         nodes, node_size = domains.divided(self.num_ranks, buffer.nodes if allow_hybrid_mode else 1)
@@ -181,10 +179,10 @@ class ElasticBuffer(BufferBase):
         allow_hybrid_mode: bool = True,
         allow_multiple_reduction: bool = True,
         prefer_overlap_with_compute: bool = True,
-        sl_idx: int = 3,
+        sl_idx: int = tuning.SL_IDX,
         num_allocated_qps: int = 0,
-        num_cpu_timeout_secs: int = 300,
-        num_gpu_timeout_secs: int = 100,
+        num_cpu_timeout_secs: int = tuning.CPU_SECONDS,
+        num_gpu_timeout_secs: int = tuning.GPU_SECONDS,
         explicitly_destroy: bool = False,
     ) -> None:
         if num_cpu_bytes:
@@ -294,8 +292,8 @@ class EPBuffer(BufferBase):
         prefer_overlap_with_compute: bool = True,
         sl_idx: int | None = None,
         num_allocated_qps: int = 0,
-        num_cpu_timeout_secs: int = 300,
-        num_gpu_timeout_secs: int = 100,
+        num_cpu_timeout_secs: int = tuning.CPU_SECONDS,
+        num_gpu_timeout_secs: int = tuning.GPU_SECONDS,
         explicitly_destroy: bool = False,
     ) -> None:
         if lb_allocation_plan_or_num_bytes:

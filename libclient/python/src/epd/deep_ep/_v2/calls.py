@@ -26,6 +26,7 @@ from ..utils import EventHandle, EventOverlap
 from .handle import EPHandle, Setup
 from .sizes import NAMES
 from .streams import CallEnd, Used, run
+from .tuning import warn_of_qps
 
 _MAX_ALIGNMENT = 1 << 20
 _PAIR = 2
@@ -83,7 +84,9 @@ class Calls:
 
     def _blocks_for(self, num_sms: int, num_qps: int) -> int:
         """Returns 0 for a `num_sms` of 0."""
-        checks.integer("num_qps", num_qps, 0, MAX_SETTING)
+        num_qps = checks.integer("num_qps", num_qps, 0, MAX_SETTING)
+        if self._buffer.nodes > 1:
+            warn_of_qps("num_qps", num_qps)
         num_sms = checks.integer("num_sms", num_sms, 0, MAX_SETTING)
         return min(num_sms, MAX_BLOCKS, self._buffer.multiprocessors)
 
@@ -281,16 +284,8 @@ class Calls:
         if tokens != routing.tokens:
             raise ValueError(f"x has {tokens} tokens; it must have the handle's {routing.tokens}")
         checks.address_if_given(NAMES.totals, totals, torch.int32, (first.local,), buffer.device)
-        given = (
-            *kept,
-            num_sms,
-            num_qps,
-            first.options.syncs,
-            expands,
-            pads,
-            column_major,
-            type(first),
-        )
+        syncs = first.options.syncs
+        given = *kept, num_sms, num_qps, syncs, expands, pads, column_major, type(first)
 
         def send(on_side: bool) -> tuple[Epilogue, Used]:
             inputs = x, scales, handle.topk_idx, weights

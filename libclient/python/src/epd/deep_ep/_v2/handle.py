@@ -1,11 +1,14 @@
-"""DeepEP's EPHandle. Its fields are made when they are read, since most never are."""
+"""DeepEP's EPHandle. Its fields are made when they are read, since most never are.
+
+torch.compile cannot break a graph inside a property, and would run the caller's whole frame
+eagerly. So the fields that frameworks read are plain enough for it to trace.
+"""
 
 import functools
 from typing import NamedTuple
 
 import torch
 
-from ..._base import structs
 from ..._moe.token_major import Form, LowLatencyForm, Routing
 from ..._runtime.streams import StreamOrder
 from ..._runtime.tracing import opaque
@@ -37,19 +40,27 @@ class EPHandle:
 
     token_metadata_at_forward = channel_linked_list = None
     _version: int | None = None  # that `topk_idx` must keep
+    _choices: Tensor | None = None
 
     def __init__(self, setup: Setup, routing: Routing, topk_idx: Tensor | None) -> None:
         """`topk_idx` is None if the copy is the one in a low-latency routing."""
         self._setup, self._routing, self._topk_idx = setup, routing, topk_idx
 
+    def _read_choices(self) -> Tensor:
+        """Returns the same tensor each time, filled anew, since a graph's replay may have run."""
+        form, _, order, _ = self._setup
+        assert isinstance(form, LowLatencyForm)
+        order.enter()
+        with torch.inference_mode(False):  # or it could be filled only in that mode
+            choices = form.choices_in(self._routing)
+            self._choices = choices if self._choices is None else self._choices.copy_(choices)
+        return self._choices
+
     @property
     @opaque
     def topk_idx(self) -> Tensor:
         if self._topk_idx is None:
-            form, _, order, _ = self._setup
-            assert isinstance(form, LowLatencyForm)
-            order.enter()
-            return form.choices_in(self._routing)
+            return self._read_choices()
         if self._version is not None and self._topk_idx._version != self._version:
             raise RuntimeError(
                 "topk_idx was changed in place after the dispatch; it must stay as it is while the "
@@ -57,14 +68,14 @@ class EPHandle:
             )
         return self._topk_idx
 
-    @property
-    @opaque
-    def psum_num_recv_tokens_per_scaleup_rank(self) -> Tensor:
-        _, _, order, factors = self._setup
-        if factors is None:
-            return self._routing.source_ends()
-        order.enter()
+    def _regrouped(self, factors: Tensor) -> Tensor:
+        self._setup.order.enter()  # a caller may take the field before it waits for the call
         return (factors * self._routing.source_ends()).sum(1, dtype=torch.int32)
+
+    @property
+    def psum_num_recv_tokens_per_scaleup_rank(self) -> Tensor:
+        factors = self._setup.regrouping
+        return self._routing.source_ends() if factors is None else self._regrouped(factors)
 
     @property
     def psum_num_recv_tokens_per_expert(self) -> Tensor:
@@ -93,7 +104,11 @@ class EPHandle:
     @property
     def num_expanded_tokens(self) -> int:
         form, rows = self._setup.form, self._routing.expert_rows
-        return form.most_rows(structs.GROUPED) if rows is None else sum(rows)
+        if rows is not None:
+            return sum(rows)
+        alignment = form.options.alignment
+        most = form.received * min(form.topk, form.local) + (alignment - 1) * form.local
+        return most + -most % alignment
 
     @property
     def do_expand(self) -> bool:

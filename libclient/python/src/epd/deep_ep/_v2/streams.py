@@ -72,15 +72,15 @@ def run(
     allocates_there: bool,
 ) -> tuple[_Result, EventOverlap]:
     """Makes a call, which is told whether it must itself go to the side stream."""
-    if previous is None and before_epilogue is None and not allocates_there:
-        result, used = call(is_async)
-        return result, EventOverlap(CallEnd(buffer, used) if is_async else None)
     if previous is not None:
         checks.instance("previous_event", previous, EventHandle)
     if before_epilogue is not None:
         checks.instance("previous_event_before_epilogue", before_epilogue, EventHandle)
     order = buffer.order
     try:
+        if previous is None and before_epilogue is None and not allocates_there:
+            result, used = call(is_async)
+            return result, EventOverlap(CallEnd(buffer, used) if is_async else None)
         # Memory of the current stream may have been freed after `previous`, and still be in use.
         with order.on_side_stream(previous._stream_event if previous else None, True):
             if before_epilogue is not None:
