@@ -5,7 +5,7 @@ import collections
 import torch
 from deep_ep import ElasticBuffer
 
-from python.reference import assert_same, random
+from python.reference import Scene, assert_same, random
 
 HIDDEN = 64
 SMALL_CAP, LARGE_CAP = 16, 300
@@ -15,6 +15,11 @@ MODES = {
     "high throughput": {"num_max_tokens_per_rank": LARGE_CAP, "do_cpu_sync": False},
     "with the sync": {"num_max_tokens_per_rank": SMALL_CAP},
 }
+ASYNC = {"async_with_compute_stream": True}
+
+
+def scene_of(rank, seed=0, **shape):
+    return Scene(rank, seed, **{"hidden": HIDDEN, "topk": 5} | shape)
 
 
 def make_buffer(rank, kind=ElasticBuffer, **options):

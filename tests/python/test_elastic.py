@@ -1,21 +1,19 @@
 """ElasticBuffer and EPBuffer against the reference of their contract, bit for bit."""
 
+import functools
 import itertools
 
 import deep_ep
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from python.elastic import HIDDEN, MODES, Step, finished, ints, make_buffer
-from python.reference import Scene, assert_same, random
+import epd
+from python.elastic import ASYNC, HIDDEN, MODES, Step, finished, ints, make_buffer, scene_of
+from python.reference import assert_same, random
 
 LAYOUTS = [(False, 1), (False, 4), (True, 1), (True, 4)]  # do_expand and expert_alignment
-ASYNC = {"async_with_compute_stream": True}
-
-
-def scene_of(rank, seed=0, **shape):
-    return Scene(rank, seed, **{"hidden": HIDDEN, "topk": 5} | shape)
 
 
 def test_each_mode_and_layout(ranks):
@@ -77,6 +75,9 @@ def test_rows_and_scales_of_any_type_and_replays(on_store):
             given = topk_idx.int()
             *_, handle, _ = buffer.dispatch(scene.inputs()[0], given, None, totals, **step.options)
             given.zero_()  # the handle has a copy
+            with torch.inference_mode():
+                copy = handle.topk_idx
+            assert handle.topk_idx is copy
             Step(rank, scene_of(rank, 1), mode, expands).play(buffer)
             for number, (dtype, scale_dtype, count) in enumerate(kinds):
                 by_column = bool(number % 2) != expands
@@ -141,7 +142,8 @@ def test_deferred_epilogues(ranks):
                 rank.await_news(f"sent{seed}")
             event = step.dispatch(buffer, **deferred)
             rank.announce(f"sent{seed}")
-            Step(rank, scene_of(rank, 9), "with the sync").dispatch(buffer) if step.syncs else None
+            if step.syncs:  # the counts in host memory are then another call's
+                Step(rank, scene_of(rank, 9), mode).dispatch(buffer)
             *outputs, handle = event.wait()
             assert event.wait() is None
             step.check_outputs(*outputs)
@@ -184,7 +186,6 @@ def test_small_calls_without_the_sync_are_one_low_latency_launch(on_store):
     def work(rank):
         buffer, launches = make_buffer(rank), []
         launch = buffer._job_handle.launch
-        buffer._job_handle._kernels_block = False
         buffer._job_handle.launch = lambda call, *rest: (launches.append(call), launch(call, *rest))
         x, topk_idx, weights = scene_of(rank).inputs()
 
@@ -206,7 +207,58 @@ def test_small_calls_without_the_sync_are_one_low_latency_launch(on_store):
         x = x.repeat(1, 64)  # too wide for this buffer's low-latency slots
         assert calls_of(256, do_cpu_sync=False)[0] == high_throughput
 
-    on_store(2, work)
+    on_store(1, work)
+
+
+def test_each_call_is_one_graph_break_and_nothing_in_it_is_compiled(on_store):
+    def layer(buffer, x, topk_idx, options):
+        rows, _, _, handle, _ = buffer.dispatch(x * 2, topk_idx, **options)
+        # The handle's fields cost no break.
+        assert handle.num_expanded_tokens > handle.num_recv_tokens == len(handle.recv_src_metadata)
+        received = handle.psum_num_recv_tokens_per_scaleup_rank[-1]
+        is_used = torch.arange(handle.num_recv_tokens, device=x.device) < received
+        is_used &= handle.psum_num_recv_tokens_per_expert[-1] >= handle.expert_alignment
+        sums, _, event = buffer.combine(rows * is_used[:, None], handle, **ASYNC)
+        half = torch.full_like(x, 0.5)
+        event.current_stream_wait()
+        return sums * half
+
+    def trace(call):
+        make_fx(lambda: call())()
+
+    def work(rank):
+        from torch._dynamo.convert_frame import input_codes
+        from torch._dynamo.utils import counters
+
+        graphs = []
+        compiled = torch.compile(layer, backend=lambda graph, _: graphs.append(graph) or graph)
+        for kind, mode in (
+            (deep_ep.ElasticBuffer, "low latency"),
+            (deep_ep.EPBuffer, "high throughput"),
+        ):
+            torch.compiler.reset()
+            counters.clear()
+            graphs.clear()
+            buffer = make_buffer(rank, kind)
+            for seed in range(3):
+                step = Step(rank, scene_of(rank, seed), mode)
+                x, topk_idx, _ = step.scene.inputs()
+                due = x.masked_fill((topk_idx < 0).all(1, keepdim=True), 0)
+                assert_same(compiled(buffer, x, topk_idx, step.options), due)
+                seen = [code().co_filename for code in input_codes.seen]
+                assert not [file for file in seen if file.startswith(epd.__path__[0])]
+                assert seen.count(__file__) == 4, str(seen)
+                assert (len(graphs), sum(counters["graph_break"].values())) == (4, 3), counters
+            rows, *_, handle, _ = step.dispatch(buffer)
+            for name, call in {
+                "dispatch": functools.partial(step.dispatch, buffer),
+                "combine": functools.partial(buffer.combine, rows, handle),
+                "barrier": buffer.barrier,
+            }.items():
+                with pytest.raises(NotImplementedError, match=f"{kind.__name__}.{name} is called"):
+                    trace(call)
+
+    on_store(1, work)  # since each rank takes seconds to import the compiler
 
 
 def test_events_and_their_hooks(on_store):
