@@ -1,7 +1,9 @@
 """ElasticBuffer and EPBuffer against the reference of their contract, bit for bit."""
 
 import functools
+import gc
 import itertools
+import types
 
 import deep_ep
 import pytest
@@ -12,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import epd
 from python.elastic import ASYNC, HIDDEN, MODES, Step, finished, ints, make_buffer, scene_of
 from python.reference import assert_same, random
+from support.rig import wait_until
 
 LAYOUTS = [(False, 1), (False, 4), (True, 1), (True, 4)]  # do_expand and expert_alignment
 
@@ -127,6 +130,53 @@ def test_handles_outlive_their_buffer_and_sums_take_other_types(on_store):
                 sums, weights, _ = buffer.combine(rows, handle)
                 assert_same(sums, x.to(dtype).masked_fill(topk_idx < 0, 0))
                 assert weights is None
+
+    on_store(2, work)
+
+
+def test_scales_by_column_where_a_rank_sends_or_gets_nothing(on_store):
+    def work(rank):
+        buffer = make_buffer(rank)
+        for mode, expands in itertools.product(MODES, (False, True)):
+            scene = scene_of(rank, tokens=[0, 1], experts=1, topk=1)
+            step, scales = Step(rank, scene, mode, expands, 128), scene.xs
+            x, topk_idx, _ = scene.inputs()
+            options = step.options | {"use_tma_aligned_col_major_sf": True}
+            (rows, out_scales), *_ = buffer.dispatch((x, x.clone()), topk_idx, **options)
+            step.check_rows(rows, scene.xs)
+            step.check_rows(out_scales, scales)
+
+    on_store(2, work)
+
+
+def test_a_buffer_ends_with_its_object_and_needs_little_of_its_group(on_store):
+    def work(rank):
+        group = types.SimpleNamespace(rank=rank.group.rank, size=rank.group.size)
+        step = Step(rank, scene_of(rank), "low latency")
+        make_buffer(rank, explicitly_destroy=True)
+        gc.disable()  # vLLM holds its buffer weakly, and Megatron drops one for a larger one
+        buffer = deep_ep.EPBuffer(group, 0)
+        assert (buffer.group, deep_ep.get_physical_domain_size(buffer)) == (group, (1, 1))
+        handle = step.play(buffer, **ASYNC)
+        assert len(on_store.daemon.ask("jobs")) == 2
+        del buffer
+        wait_until(lambda: len(on_store.daemon.ask("jobs")) == 1, "the second job to end")
+        step.check_handle(handle)
+
+    on_store(1, work)
+
+
+def test_a_third_deferred_call_is_refused_until_one_has_been_waited_for(on_store):
+    def work(rank):
+        buffer = make_buffer(rank, deep_ep.EPBuffer)
+        steps = [Step(rank, scene_of(rank, seed), "low latency") for seed in range(2)]
+        events = [step.dispatch(buffer, defer_epilogue=True, **ASYNC) for step in steps]
+        with pytest.raises(epd.Error, match="two calls can be in flight"):
+            steps[0].dispatch(buffer, defer_epilogue=True, **ASYNC)
+        for step, event in zip(steps[::-1], events[::-1], strict=True):
+            *outputs, handle = event.wait()
+            step.check_outputs(*outputs)
+        step.check_combine(buffer, handle)
 
     on_store(2, work)
 
