@@ -160,8 +160,7 @@ static uint32_t share_work(const struct epd_moe *moe, uint32_t blocks, bool is_w
 		!args->reads_in_place || moe->buffer.has_queues || ll->has_weights || args->signals;
 	ll->items = args->moves_rows ? blocks : 1;
 	ll->work_slices = moe_ll_work_slices(moe, blocks * block_waves, ll->tokens, split);
-	/* By record, a wave that has all of a token's rows would have up to K times another's work.
-	 */
+	/* By record, a wave with all of a token's rows has up to K times another's work. */
 	args->by_expert =
 		args->signals ||
 		(!args->merges && ll->work_slices.token_shift == ll->work_slices.part_shift &&

@@ -18,8 +18,7 @@
 /* A block gets an item only for so many waves' work, so that few rows involve few blocks. */
 constexpr uint32_t MOE_LEAST_ITEM_TASKS = MOE_WAVES > 4 ? 4 : 1;
 
-/* The start of the handle, which the thread that takes the ticket loads. Registers would spill it.
- */
+/* The start of the handle, loaded by the thread that takes the ticket. In registers it spills. */
 MOE_SHARED(moe_ll_handle)
 
 /* Part of the rows of one record. */
@@ -428,8 +427,7 @@ EPD_DEVICE void moe_return_rows(const struct moe_ll_combine_args *args, uint32_t
 		uint32_t left =
 			epd_uniform(task.chosen & (uint32_t)epd_low_bits(moe_topk(&args->ll)));
 
-		/* A task's rows take several loads in series, and only the first need wait for
-		 * memory. */
+		/* A task's rows take several loads in series. Only the first need miss. */
 		MOE_FOR_LANES (k, by_expert ? 0 : moe_topk(&args->ll))
 			if (left >> k & 1)
 				moe_prefetch_row(args, task.rows[k], task.bytes);
