@@ -3,89 +3,24 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "libclient/nodes.h"
 #include "proto/util/failure.h"
-
-enum {
-	PAYLOAD_LEADER,
-	PAYLOAD_DEVICE,
-	PAYLOAD_MAPPED, /* how many heaps the rank has mapped, its own included */
-};
-
-static bool on_store(const struct epd_job *job, uint32_t rank)
-{
-	return rank == (uint32_t)job->rank ||
-	       job->transport.paths.peers[rank].path == EPD_PATH_STORE;
-}
-
-static int propose_leader(struct epd_job *job, uint32_t leader, int status)
-{
-	uint64_t mapped = 0;
-
-	for (uint32_t rank = 0; rank < (uint32_t)job->world; rank++)
-		mapped += on_store(job, rank);
-	return bootstrap_agree(
-		&job->bootstrap,
-		&(struct step_args){STEP_MOE, status,
-				    .payload = {leader, job_device_mark(job), mapped}});
-}
-
-/*
- * Each rank names the lowest rank that it has mapped as its leader, and a node is the ranks with
- * one leader. In a second step, a rank that has not mapped all of its node becomes a node of its
- * own.
- */
-static int agree_on_leaders(struct epd_job *job, int status)
-{
-	uint32_t world = (uint32_t)job->world, leader = 0;
-	bool reaches_all = true;
-
-	while (!on_store(job, leader))
-		leader++;
-	TRY(propose_leader(job, leader, status));
-	for (uint32_t rank = 0; rank < world; rank++)
-		reaches_all &=
-			bootstrap_payload(&job->bootstrap, (int)rank)[PAYLOAD_LEADER] != leader ||
-			on_store(job, rank);
-	return propose_leader(job, reaches_all ? leader : world + (uint32_t)job->rank, 0);
-}
 
 int moe_grouping_find(struct moe_grouping *grouping, struct epd_job *job)
 {
-	uint32_t world = (uint32_t)job->world, placed = 0;
-	uint32_t *node_of = calloc(MOE_GROUPING_WORDS((size_t)world), sizeof(*node_of));
-	uint32_t *order, *firsts, *counting;
+	size_t world = (size_t)job->world;
+	uint32_t *words = calloc(MOE_GROUPING_WORDS(world), sizeof(*words));
 	struct moe_peer *peers = aligned_alloc(_Alignof(struct moe_peer), world * sizeof(*peers));
-	int status = agree_on_leaders(job, node_of && peers ? 0 : fail_no_memory());
+	struct nodes nodes = {0};
+	int status = nodes_find(&nodes, job, STEP_MOE, peers ? words : NULL);
 
-	*grouping = (struct moe_grouping){.words = node_of, .peers = peers};
-	if (status || !node_of || !peers)
+	*grouping = (struct moe_grouping){words, peers, nodes.count, nodes.are_whole,
+					  nodes.device_sharers};
+	if (status || !words || !peers)
 		return status;
 	memset(peers, 0, world * sizeof(*peers));
-	order = node_of + world;
-	firsts = order + world;
-	counting = firsts + world + 1;
-	for (uint32_t rank = 0; rank < world; rank++) {
-		const uint64_t *payload = bootstrap_payload(&job->bootstrap, (int)rank);
-		uint32_t lowest = 0;
-
-		while (bootstrap_payload(&job->bootstrap, (int)lowest)[PAYLOAD_LEADER] !=
-		       payload[PAYLOAD_LEADER])
-			lowest++;
-		node_of[rank] = lowest == rank ? grouping->nodes++ : node_of[lowest];
-		counting[rank + 1] = rank + 1;
-		grouping->device_sharers += payload[PAYLOAD_DEVICE] == job_device_mark(job);
-	}
-	for (uint32_t node = 0; node < grouping->nodes; node++) {
-		for (uint32_t rank = 0; rank < world; rank++)
-			if (node_of[rank] == node)
-				order[placed++] = rank;
-		firsts[node + 1] = placed;
-	}
-	grouping->has_whole_nodes = true;
-	for (uint32_t rank = 0; rank < world; rank++)
-		grouping->has_whole_nodes &=
-			bootstrap_payload(&job->bootstrap, (int)rank)[PAYLOAD_MAPPED] ==
-			firsts[node_of[rank] + 1] - firsts[node_of[rank]];
+	for (uint32_t rank = 0; rank <= world; rank++)
+		words[NODES_WORDS(world) + rank] = rank;
 	return 0;
 }
 
@@ -104,10 +39,9 @@ void moe_grouping_place(const struct moe_grouping *grouping, struct epd_moe *moe
 	moe->node_of = uploaded;
 	moe->n_nodes = grouping->nodes;
 
-	for (uint32_t rank = 0; rank < world; rank++) {
+	for (uint32_t rank = 0; rank < world; rank++)
 		grouping->peers[rank].node = node_of[rank];
-		moe->buffer.has_queues |= !on_store(moe->workspace.job, rank);
-	}
+	moe->buffer.has_queues = nodes_has_queues(moe->workspace.job);
 	*nodes = (struct moe_nodes){.order = uploaded + order_at,
 				    .firsts = uploaded + firsts_at,
 				    .count = alone ? (uint32_t)world : grouping->nodes,

@@ -1,4 +1,4 @@
-/* Sorts a job's ranks into nodes: groups in which each rank has mapped every other's heap. */
+/* The job's nodes, as the MoE kernels take them. */
 #ifndef EPD_CLIENT_MOE_NODES_H
 #define EPD_CLIENT_MOE_NODES_H
 
