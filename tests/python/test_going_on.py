@@ -29,7 +29,7 @@ def test_a_fault_is_raised_by_its_own_object_even_if_another_thread_looks_first(
         moe, value = epd.MoE(job, hidden=8, experts=2, topk=1), rank.put(torch.ones(1))
         epd.all_reduce(value, group=job)
         # The step of a dispatch that leaves its fault to the next.
-        moe._high_throughput.layout(rank.put(torch.tensor([[99]])), 2)
+        moe._calls.high_throughput.layout(rank.put(torch.tensor([[99]])), 2)
         rank.barrier()
         epd.all_reduce(value, group=job)
         assert value.item() == 4
@@ -46,7 +46,7 @@ def test_closing_an_object_raises_its_fault(on_store):
     def work(rank):
         job = epd.Job(on_fault="continue")
         moe = epd.MoE(job, hidden=8, experts=2, topk=1)
-        moe._high_throughput.layout(rank.put(torch.tensor([[99]])), 2)
+        moe._calls.high_throughput.layout(rank.put(torch.tensor([[99]])), 2)
         with pytest.raises(epd.ArgumentError, match="names expert 99"):
             moe.close()
         job.close()

@@ -1,13 +1,18 @@
 """Collectives that take the arguments of torch.distributed's.
 
 `group` may also be a Job. A process group gets a job of its own at its first call.
+
+They write into the caller's tensor and, as in torch.distributed, give no gradient. An operator
+that is ordered with others may write none of its arguments, so a traced call is an operator that
+returns a new tensor, and a copy. Called directly, those operators have gradients.
 """
 
 import array
 import datetime
 import errno
 import weakref
-from collections.abc import Sequence, Sized
+from collections.abc import Callable, Sequence, Sized
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
@@ -17,25 +22,25 @@ from ._base.interruptible import Stopwatch, poll
 from ._base.library import lib
 from ._base.settings import choose_device
 from ._bootstrap.transports import group_or_default
-from ._runtime.communicator import arguments, elements
+from ._runtime.communicator import arguments, elements, heap_bytes
 from ._runtime.faults import raises_stop
 from ._runtime.job_handle import Function
+from ._runtime.operators import Gradient, Operator, is_traced
 from ._runtime.streams import StreamEvent
 from ._runtime.torch_fast import increment_versions
+from ._runtime.tracing import opaque, refuse_tracing
 from .errors import DeadlineError
 from .job import Job
 
 Group = dist.ProcessGroup | Job | None
 ReduceOp = dist.ReduceOp | dist.ReduceOp.RedOpType
 
-# Room for a communicator's default size.
-_HEAP_BYTES, _HEAP_BYTES_PER_RANK = 17 << 20, 160 << 10
-
 _jobs: weakref.WeakKeyDictionary[dist.ProcessGroup, dict[torch.device, Job]] = (
     weakref.WeakKeyDictionary()
 )
 
 
+@opaque
 class Work:
     """The handle of a call with async_op=True."""
 
@@ -83,7 +88,8 @@ class _Call:
             checks.instance(name, tensor, torch.Tensor)
             if tensor.is_conj() or tensor.is_neg():
                 raise ValueError(f"{name} is lazily conjugated or negated; it must be resolved")
-        self._tensors = send[1], recv[1]
+        self._written = (recv[1],)
+        self._tensors = checks.waited(send[1]), checks.waited(recv[1])
         self._group = group if isinstance(group, Job) else group_or_default(group)
         if isinstance(self._group, Job):
             self.world, self._device = self._group.world, self._group.device
@@ -92,7 +98,7 @@ class _Call:
         self.dtype = send[1].dtype
         self.send, self.recv = (
             checks.address(name, tensor, self.dtype, tensor.shape, self._device)
-            for name, tensor in (send, recv)
+            for name, tensor in zip((send[0], recv[0]), self._tensors, strict=True)
         )
 
     def _job(self) -> Job:
@@ -100,14 +106,14 @@ class _Call:
             return self._group
         jobs = _jobs.setdefault(self._group, {})
         if self._device not in jobs:
-            heap_size = max(_HEAP_BYTES, _HEAP_BYTES_PER_RANK * self.world)
+            heap_size = heap_bytes(self.world)
             jobs[self._device] = Job(self._group, heap_size=heap_size, device=self._device)
         return jobs[self._device]
 
     def make(self, function: Function, packed: bytes, async_op: bool) -> Work | None:
         job = self._job()
         communicator = job._communicator()
-        increment_versions(self._tensors[1:])
+        increment_versions(self._written)
         if async_op:
             return Work(job, communicator.start(function, packed, *self._tensors))
         communicator.run(function, packed)
@@ -122,9 +128,10 @@ def _check_whole(name: str, whole: torch.Tensor, shard: torch.Tensor, world: int
         )
 
 
-def _averages(op: ReduceOp, name: str, tensor: torch.Tensor) -> bool:
-    """Checks a reduction's op and dtype, and returns whether the op is AVG."""
-    checks.dtype_of(name, tensor, structs.SUMMED_TYPES)
+def _averages(op: ReduceOp) -> bool:
+    """Checks a reduction's op, and returns whether it is AVG."""
+    if op is dist.ReduceOp.SUM or op is dist.ReduceOp.AVG:  # dynamo has no == for them before 2.13
+        return op is dist.ReduceOp.AVG
     if isinstance(op, ReduceOp):
         for wanted in (dist.ReduceOp.SUM, dist.ReduceOp.AVG):
             if op == wanted:
@@ -155,15 +162,14 @@ def _parts(name: str, tensor: torch.Tensor, sizes: Sequence[int] | None, world: 
     return [size and size * (tensor.numel() // rows) for size in sizes]
 
 
-def all_to_all_single(
+def _all_to_all(
+    group: Group,
     output: torch.Tensor,
     input: torch.Tensor,
-    output_split_sizes: Sequence[int] | None = None,
-    input_split_sizes: Sequence[int] | None = None,
-    group: Group = None,
+    output_split_sizes: Sequence[int] | None,
+    input_split_sizes: Sequence[int] | None,
     async_op: bool = False,
 ) -> Work | None:
-    """As in torch.distributed. Either every rank gives split sizes, or none does."""
     call = _Call(group, ("input", input), ("output", output))
     sent = _parts("input", input, input_split_sizes, call.world)
     received = _parts("output", output, output_split_sizes, call.world)
@@ -186,16 +192,67 @@ def all_to_all_single(
     return call.make(lib.epd_coll_alltoallv, packed, async_op)
 
 
+def _all_gather(
+    group: Group, output: torch.Tensor, input: torch.Tensor, async_op: bool = False
+) -> Work | None:
+    call = _Call(group, ("input_tensor", input), ("output_tensor", output))
+    _check_whole("output_tensor", output, input, call.world)
+    packed = arguments(call.send, call.recv, call.dtype, input.numel())
+    return call.make(lib.epd_coll_allgather, packed, async_op)
+
+
+def _reduce_scatter(
+    group: Group, output: torch.Tensor, input: torch.Tensor, average: bool, async_op: bool = False
+) -> Work | None:
+    checks.dtype_of("input", input, structs.SUMMED_TYPES)
+    call = _Call(group, ("input", input), ("output", output))
+    _check_whole("input", input, output, call.world)
+    packed = arguments(call.send, call.recv, call.dtype, output.numel(), average=average)
+    return call.make(lib.epd_coll_reduce_scatter, packed, async_op)
+
+
+def _all_reduce(
+    group: Group, output: torch.Tensor, input: torch.Tensor, average: bool, async_op: bool = False
+) -> Work | None:
+    checks.dtype_of("tensor", input, structs.SUMMED_TYPES)
+    call = _Call(group, ("tensor", input), ("tensor", output))
+    packed = arguments(call.send, call.recv, call.dtype, input.numel(), average=average)
+    return call.make(lib.epd_coll_allreduce, packed, async_op)
+
+
+def all_to_all_single(
+    output: torch.Tensor,
+    input: torch.Tensor,
+    output_split_sizes: Sequence[int] | None = None,
+    input_split_sizes: Sequence[int] | None = None,
+    group: Group = None,
+    async_op: bool = False,
+) -> Work | None:
+    """As in torch.distributed. Either every rank gives split sizes, or none does."""
+    sizes = output_split_sizes, input_split_sizes
+    if not is_traced():
+        return _all_to_all(group, output, input, *sizes, async_op)
+    if async_op:
+        return _start(_all_to_all, group, output, input, *sizes)
+    _check_pair("output", output, "input", input)
+    lists = [[] if each is None else list(each) for each in sizes]
+    _trace(_ALL_TO_ALL, group, output, input, output.shape, *lists)
+    return None
+
+
 def all_gather_into_tensor(
     output_tensor: torch.Tensor,
     input_tensor: torch.Tensor,
     group: Group = None,
     async_op: bool = False,
 ) -> Work | None:
-    call = _Call(group, ("input_tensor", input_tensor), ("output_tensor", output_tensor))
-    _check_whole("output_tensor", output_tensor, input_tensor, call.world)
-    packed = arguments(call.send, call.recv, call.dtype, input_tensor.numel())
-    return call.make(lib.epd_coll_allgather, packed, async_op)
+    if not is_traced():
+        return _all_gather(group, output_tensor, input_tensor, async_op)
+    if async_op:
+        return _start(_all_gather, group, output_tensor, input_tensor)
+    _check_pair("output_tensor", output_tensor, "input_tensor", input_tensor)
+    _trace(_ALL_GATHER, group, output_tensor, input_tensor, output_tensor.shape)
+    return None
 
 
 def reduce_scatter_tensor(
@@ -205,11 +262,13 @@ def reduce_scatter_tensor(
     group: Group = None,
     async_op: bool = False,
 ) -> Work | None:
-    average = _averages(op, "input", input)
-    call = _Call(group, ("input", input), ("output", output))
-    _check_whole("input", input, output, call.world)
-    packed = arguments(call.send, call.recv, call.dtype, output.numel(), average=average)
-    return call.make(lib.epd_coll_reduce_scatter, packed, async_op)
+    if not is_traced():
+        return _reduce_scatter(group, output, input, _averages(op), async_op)
+    if async_op:
+        return _start(_reduce_scatter, group, output, input, _averages(op))
+    _check_pair("output", output, "input", input)
+    _trace(_REDUCE_SCATTER, group, output, input, output.shape, _averages(op))
+    return None
 
 
 def all_reduce(
@@ -218,7 +277,104 @@ def all_reduce(
     group: Group = None,
     async_op: bool = False,
 ) -> Work | None:
-    average = _averages(op, "tensor", tensor)
-    call = _Call(group, ("tensor", tensor), ("tensor", tensor))
-    packed = arguments(call.send, call.recv, call.dtype, tensor.numel(), average=average)
-    return call.make(lib.epd_coll_allreduce, packed, async_op)
+    if not is_traced():
+        return _all_reduce(group, tensor, tensor, _averages(op), async_op)
+    if async_op:
+        return _start(_all_reduce, group, tensor, tensor, _averages(op))
+    _check_pair("tensor", tensor, "tensor", tensor)
+    _trace(_ALL_REDUCE, group, tensor, tensor, _averages(op))
+    return None
+
+
+# ---- Operators ----
+
+
+@opaque
+def _start(collective: Callable[..., Work | None], *arguments: object) -> Work | None:
+    refuse_tracing("a collective with async_op=True", "leave that argument out")
+    return collective(*arguments, async_op=True)
+
+
+def _check_pair(
+    output_name: str, output: torch.Tensor, input_name: str, input: torch.Tensor
+) -> None:
+    """Checks what the operator cannot, since it never sees `output`."""
+    for name, tensor in ((input_name, input), (output_name, output)):
+        checks.instance(name, tensor, torch.Tensor)
+        checks.is_local(name, tensor)
+    checks.dtype_of(output_name, output, [input.dtype])
+    checks.device_of(output_name, output, input.device)
+
+
+def _trace(
+    operator: Operator, group: Group, output: torch.Tensor, input: torch.Tensor, *rest: object
+) -> None:
+    group = dist.group.WORLD if group is None else group
+    if not isinstance(group, Job):
+        checks.instance("in a traced call, group", group, dist.ProcessGroup)
+    output.detach().copy_(operator(cast(Any, group), input.detach(), *rest))
+
+
+def _returning(collective: Callable[..., object]) -> Callable[..., torch.Tensor]:
+    """Makes a kernel that allocates the collective's output, of a given shape."""
+
+    def kernel(group: Group, input: torch.Tensor, shape: list[int], *rest: object) -> torch.Tensor:
+        output = input.new_empty(shape)
+        collective(group, output, input.contiguous(), *rest)
+        return output
+
+    return kernel
+
+
+def _of_shape(input: torch.Tensor, shape: list[int], *_: object) -> torch.Tensor:
+    return input.new_empty(shape)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], _: object) -> None:
+    ctx.shape, ctx.rest = inputs[0].shape, inputs[1:]
+
+
+def _all_to_all_backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor]:
+    _, output_split_sizes, input_split_sizes = ctx.rest
+    return (_ALL_TO_ALL(ctx.owner, grad, ctx.shape, input_split_sizes, output_split_sizes),)
+
+
+def _all_gather_backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor]:
+    return (_REDUCE_SCATTER(ctx.owner, grad, ctx.shape, False),)
+
+
+def _reduce_scatter_backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor]:
+    if ctx.rest[1]:
+        grad = grad / (ctx.owner.world if isinstance(ctx.owner, Job) else ctx.owner.size())
+    return (_ALL_GATHER(ctx.owner, grad, ctx.shape),)
+
+
+def _all_reduce_backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor]:
+    return (_ALL_REDUCE(ctx.owner, grad, *ctx.rest),)
+
+
+_ALL_TO_ALL = Operator(
+    "all_to_all(str group, Tensor input, SymInt[] shape, SymInt[] output_split_sizes, "
+    "SymInt[] input_split_sizes) -> Tensor",
+    _returning(_all_to_all),
+    _of_shape,
+    Gradient(_save, _all_to_all_backward),
+)
+_ALL_GATHER = Operator(
+    "all_gather(str group, Tensor input, SymInt[] shape) -> Tensor",
+    _returning(_all_gather),
+    _of_shape,
+    Gradient(_save, _all_gather_backward),
+)
+_REDUCE_SCATTER = Operator(
+    "reduce_scatter(str group, Tensor input, SymInt[] shape, bool average) -> Tensor",
+    _returning(_reduce_scatter),
+    _of_shape,
+    Gradient(_save, _reduce_scatter_backward),
+)
+_ALL_REDUCE = Operator(
+    "all_reduce(str group, Tensor input, bool average) -> Tensor",
+    lambda group, input, average: _returning(_all_reduce)(group, input, input.shape, average),
+    lambda input, _: input.new_empty(input.shape),
+    Gradient(_save, _all_reduce_backward),
+)

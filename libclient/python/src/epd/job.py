@@ -15,11 +15,20 @@ from ._runtime.communicator import Communicator
 from ._runtime.faults import raises_stop
 from ._runtime.job_handle import JobHandle
 from ._runtime.memory import Heap
+from ._runtime.operators import Keyed
+
+_LEAST_DEFAULT_HEAP, _DEFAULT_HEAP_PER_RANK = 512 << 20, 1 << 20
 
 
-class Job:
+def default_heap_size(world: int) -> int:
+    """Has room for the collectives, and for a MoE of DeepSeek-V3's shape at full speed."""
+    return max(_LEAST_DEFAULT_HEAP, _DEFAULT_HEAP_PER_RANK * world)
+
+
+class Job(Keyed):
     """Joins; collective over `group`, which by default is the whole world.
 
+    `heap_size` is by default 512 MiB, or 1 MiB for each rank if that is more.
     `device` is by default the current GPU, or the CPU where there is none. `timeout` is the
     deadline of every wait, in seconds: by default EPD_TIMEOUT, or else the group's own. `on_fault`
     says what follows a call that fails: by default EPD_ON_FAULT, or else "stop" on a GPU and
@@ -30,14 +39,16 @@ class Job:
         self,
         group: dist.ProcessGroup | None = None,
         *,
-        heap_size: int = 256 << 20,
+        heap_size: int | None = None,
         device: torch.device | str | int | None = None,
         timeout: float | None = None,
         path: str | None = None,
         name: str | None = None,
         on_fault: Literal["stop", "continue"] | None = None,
     ) -> None:
-        heap_size = checks.integer("heap_size", heap_size, 1, MAX_BYTES)
+        super().__init__()
+        if heap_size is not None:
+            heap_size = checks.integer("heap_size", heap_size, 1, MAX_BYTES)
         self.device = choose_device(device)
         transport = transport_of(group, self.device)
         self.rank = transport.rank
@@ -45,7 +56,7 @@ class Job:
         self._job_handle = JobHandle(
             transport,
             self.device,
-            heap_size,
+            heap_size or default_heap_size(self.world),
             name=name,
             path=path,
             timeout=timeout,
@@ -101,6 +112,5 @@ class Job:
     def _communicator(self) -> Communicator:
         """Returns the job's communicator. The first call creates it, and is collective."""
         if self._made_communicator is None:
-            self._heap.reclaim()
-            self._made_communicator = Communicator(self._job_handle)
+            self._made_communicator = self._heap.with_room(lambda: Communicator(self._job_handle))
         return self._made_communicator

@@ -1,19 +1,24 @@
 """Expert-parallel dispatch and combine: with autograd for training, and at low latency to serve."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import torch
-from torch.autograd.function import once_differentiable
 
 from ._base import checks, structs
+from ._base.checks import waited
 from ._moe import buffer as moe_buffer
+from ._moe import operators
 from ._moe.buffer import MAX_BLOCKS, MAX_EXPERTS, MAX_TOKENS, MAX_TOPK, MoeBuffer
-from ._moe.high_throughput import HighThroughput, Route, check_route
-from ._moe.low_latency import Handle, LowLatency, Names
+from ._moe.high_throughput import Route
+from ._runtime.operators import is_traced
+from ._runtime.tracing import opaque, refuse_tracing
 from .job import Job
 
 Tensor = torch.Tensor
 Format = Literal["bf16", "fp8", "fp8_rounded", "fp8_ue8m0"]
+# The drop-in's five fields, and then libepd's own handle.
+Handle = tuple[Tensor, Tensor, int, int, int, Tensor]
+_HANDLE_FIELDS = 6
 
 _FORMATS = {
     "bf16": structs.BF16,
@@ -21,8 +26,9 @@ _FORMATS = {
     "fp8_rounded": structs.FP8_ROUNDED,
     "fp8_ue8m0": structs.FP8_UE8M0,
 }
-_NAMES = Names("token_cap", "experts", "", "", "")
+_MAX_ROWS = (1 << 31) - 1
 _MASK_SECONDS = 60.0  # as in libepd
+_OUTSIDE = "call it outside the graph"
 _REMEDY = "make the MoE with the largest hidden and topk of its calls"
 
 
@@ -32,7 +38,7 @@ class Dispatched(NamedTuple):
     A token arrives once, however many of this rank's experts it chose.
     """
 
-    x: Tensor  # BF16 [rows, hidden]
+    x: Tensor  # [rows, hidden]
     topk_idx: Tensor  # [rows, topk]: an index into `local_experts`, or -1
     topk_weights: Tensor  # FP32 [rows, topk]: 0 where the index is -1
     expert_counts: list[int]  # the rows of each local expert; empty if `rows` was given
@@ -45,6 +51,8 @@ class MoE:
     `hidden` and `topk` are the largest that calls use. Low-latency calls need a `token_cap`, the
     most tokens of a rank. With `shrink` a dead or late rank is masked, and is no error. `blocks`
     caps the SMs of the other calls; the default suits the GPU.
+
+    A copy shares the buffer, which is freed once all ranks have dropped it.
     """
 
     def __init__(
@@ -73,29 +81,36 @@ class MoE:
             size = max(
                 size, moe_buffer.low_latency_bytes(*shape, self.token_cap, job.world, shrink)
             )
-        job._heap.reclaim()
-        self._buffer = MoeBuffer(job._job_handle, size, shrink, _MASK_SECONDS, _REMEDY)
-        self._high_throughput = HighThroughput(self._buffer, None, blocks)
-        self._low_latency = LowLatency(self._buffer, _NAMES)
+        buffer = job._heap.with_room(
+            lambda: MoeBuffer(job._job_handle, size, shrink, _MASK_SECONDS, _REMEDY)
+        )
+        self._calls = operators.MoeCalls(job, buffer, blocks)
+        job._heap.free_with(self._calls, buffer.close, buffer.faults)
 
     def dispatch(
         self, x: Tensor, topk_idx: Tensor, topk_weights: Tensor, *, rows: int | None = None
     ) -> Dispatched:
-        """Sends BF16 x [tokens, hidden] to its experts' ranks. x and the weights get gradients.
+        """Sends x [tokens, hidden] to its experts' ranks. x and the weights get gradients.
 
         The host waits for the counts, unless `rows` gives the outputs room for the worst case.
         The surplus rows and their gradients are then 0.
         """
-        for name, tensor in (("x", x), ("topk_weights", topk_weights)):
-            checks.instance(name, tensor, Tensor)
-        rows = 0 if rows is None else checks.integer("rows", rows, 1, (1 << 31) - 1)
-        return Dispatched(*_Dispatch.apply(x, topk_weights, topk_idx, rows, self))
+        checks.dtype_of("x", x, structs.COMBINED_TYPES)
+        checks.instance("topk_weights", topk_weights, Tensor)
+        inputs, shape = (self._calls, x, topk_weights, topk_idx), (self.experts, self.job.world)
+        if rows is None:
+            x, topk_weights, topk_idx, *route, counts = _counted_dispatch(*inputs, 0, *shape)
+        else:
+            rows, counts = checks.size("rows", rows, 1, _MAX_ROWS), []
+            x, topk_weights, topk_idx, *route = operators.DISPATCH(*inputs, rows, *shape)
+        return Dispatched(
+            x, topk_idx, topk_weights, counts, Route._make((*route, rows is not None))
+        )
 
     def combine(self, x: Tensor, route: Route) -> Tensor:
-        """Sums each token's rows of BF16 x [rows, hidden], with no weights. x gets gradients."""
+        """Sums each token's rows of x [rows, hidden], with no weights. x gets gradients."""
         checks.instance("route", route, Route)
-        check_route("route", route, self._buffer)
-        combined: Tensor = _Combine.apply(x, route, self)
+        combined: Tensor = operators.COMBINE(self._calls, x, *route)
         return combined
 
     def low_latency_dispatch(
@@ -107,10 +122,20 @@ class MoE:
         """
         if format not in _FORMATS:
             raise ValueError(f"format is {format!r}; it must be one of {', '.join(_FORMATS)}")
-        _refuse_gradient("x", x)
-        return self._low_latency.dispatch(
-            x, topk_idx, self.token_cap, self.experts, _FORMATS[format], None, None, False, False
-        )[:3]
+        calls, cap, experts, code = self._calls, self.token_cap, self.experts, _FORMATS[format]
+        if torch.is_grad_enabled():
+            _refuse_gradient("x", x)
+        if is_traced():
+            checks.integer("token_cap", cap, 1, MAX_TOKENS)
+            rows, scales, counts, sources, ranges, routes = operators.LOW_LATENCY_DISPATCH(
+                calls, x, topk_idx, cap, experts, code, self.job.world, calls.buffer.fp8
+            )
+            handle = sources, ranges, cap, x.shape[1], experts, routes
+            return rows if code == structs.BF16 else (rows, scales), counts, handle
+        rows, counts, fields, _ = calls.low_latency.dispatch(
+            waited(x), waited(topk_idx), cap, experts, code, None, None, False, False
+        )
+        return rows, counts, (*fields, calls.low_latency.routes_of(fields))
 
     def low_latency_combine(
         self,
@@ -125,78 +150,66 @@ class MoE:
 
         Indices and weights are this rank's own.
         """
-        _refuse_gradient("x", x)
-        _refuse_gradient("topk_weights", topk_weights)
-        return self._low_latency.combine(
-            x, topk_idx, topk_weights, handle, False, False, out, None, False, False
-        )[0]
+        if torch.is_grad_enabled():
+            _refuse_gradient("x", x)
+            _refuse_gradient("topk_weights", topk_weights)
+        if not isinstance(handle, tuple) or len(handle) != _HANDLE_FIELDS:
+            raise TypeError(
+                f"handle is a {type(handle).__name__} of something else; it must be what "
+                "low_latency_dispatch gave"
+            )
+        if is_traced():
+            combined: Tensor = operators.LOW_LATENCY_COMBINE(
+                self._calls, x, topk_idx, topk_weights, handle[5], handle[2], handle[4]
+            )
+            return combined if out is None else _copied(out, combined)
+        calls, fields = self._calls.low_latency, cast(Any, handle)
+        inputs = waited(x), waited(topk_idx), waited(topk_weights)
+        if not hasattr(handle[1], "epd_routing"):  # the dispatch was an operator
+            fields = calls.handle_of(handle[5], x, topk_idx, handle[2], handle[4])
+        return calls.combine(*inputs, fields, False, False, out, None, False, False)[0]
 
+    @opaque
     def masks(self) -> Tensor:
         """Returns int32 [ranks]: 1 for each peer that this rank has masked."""
-        return self._buffer.masks()
+        refuse_tracing("MoE.masks", _OUTSIDE)
+        return self._calls.buffer.masks()
 
+    @opaque
     def set_mask(self, rank: int, masked: bool = True) -> None:
-        self._buffer.set_mask("rank", rank, masked)
+        refuse_tracing("MoE.set_mask", _OUTSIDE)
+        self._calls.buffer.set_mask("rank", rank, masked)
 
+    @opaque
     def clear_masks(self) -> None:
-        self._buffer.clear_masks()
+        refuse_tracing("MoE.clear_masks", _OUTSIDE)
+        self._calls.buffer.clear_masks()
 
     def close(self) -> None:
-        """Frees the buffer, as closing the job does.
+        """Frees the buffer at once. Before the job next allocates, all must close or drop it."""
+        self._calls.buffer.close()
 
-        All ranks must, before the job next allocates.
-        """
-        self._buffer.close()
+
+@opaque
+def _counted_dispatch(*arguments: object) -> Any:
+    """The host waits for the counts, so this is no operator."""
+    refuse_tracing("a dispatch without `rows`", "give that argument")
+    return operators.counted_dispatch(*arguments)
+
+
+def _copied(out: Tensor, combined: Tensor) -> Tensor:
+    """Copies into the caller's tensor, which must need no cast or broadcast."""
+    checks.dtype_of("out", out, [combined.dtype])
+    checks.is_local("out", out)
+    checks.device_of("out", out, combined.device)
+    checks.has_shape("out", out, combined.shape)
+    out.detach().copy_(combined)
+    return out
 
 
 def _refuse_gradient(name: str, tensor: Tensor) -> None:
-    if getattr(tensor, "requires_grad", False) and torch.is_grad_enabled():
+    if getattr(tensor, "requires_grad", False):
         raise ValueError(
             f"{name} requires a gradient, and low-latency calls give none; detach it, or use "
             "dispatch and combine"
         )
-
-
-class _Dispatch(torch.autograd.Function):
-    """A dispatch, whose backward pass is a combine along the same route."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, topk_weights: Tensor, topk_idx: Tensor, rows: int, moe: MoE
-    ) -> tuple[Any, ...]:
-        calls = moe._high_throughput
-        layout = calls.layout(topk_idx, moe.experts)
-        choices = layout.token_in_rank, layout.tokens_per_expert, topk_idx, topk_weights
-        received = calls.dispatch(x, *choices, 1, rows, is_padded=rows > 0)
-        ctx.moe, ctx.route = moe, received.route
-        ctx.save_for_backward(received.topk_idx)
-        return tuple(received)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        (topk_idx,) = ctx.saved_tensors
-        # The 0 that stands for another rank's expert does not depend on the weight.
-        weights = grads[2].masked_fill(topk_idx < 0, 0).contiguous()
-        calls = ctx.moe._high_throughput
-        return *calls.combine(_dense(grads[0]), ctx.route, weights, (None, None)), None, None, None
-
-
-class _Combine(torch.autograd.Function):
-    """A combine, whose backward pass replays the dispatch."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, route: Route, moe: MoE) -> Tensor:
-        ctx.moe, ctx.route = moe, route
-        return moe._high_throughput.combine(x, route, None, (None, None))[0]
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return ctx.moe._high_throughput.replay(_dense(grad), ctx.route), None, None
-
-
-def _dense(grad: Tensor) -> Tensor:
-    """Returns the gradient contiguous and aligned, since autograd may pass any view."""
-    grad = grad.contiguous()
-    return grad.clone() if grad.data_ptr() % moe_buffer.ROW_ALIGNMENT else grad

@@ -9,6 +9,10 @@ from typing import Any
 
 import torch
 
+_Tensor = torch.Tensor
+# What unwraps the tensor subclasses that programs are likely to pass, by their names.
+_UNWRAPPERS = {"DTensor": "to_local", "AsyncCollectiveTensor": "wait"}
+
 
 def integer(name: str, value: Any, least: int, most: int) -> int:
     """Returns `value` as an int. Accepts whatever has __index__, except a bool."""
@@ -20,9 +24,41 @@ def integer(name: str, value: Any, least: int, most: int) -> int:
     return number
 
 
+def size(name: str, value: Any, least: int, most: int) -> Any:
+    """Like `integer`, but a size that is traced as a symbol stays one. dynamo calls that an int."""
+    if type(value) in (int, torch.SymInt) and least <= value <= most:
+        return value
+    return integer(name, value, least, most)
+
+
 def instance(name: str, value: object, kind: type) -> None:
     if not isinstance(value, kind):
         raise TypeError(f"{name} is of type {type(value).__name__}; it must be a {kind.__name__}")
+
+
+def has_memory(name: str, tensor: torch.Tensor) -> None:
+    """Refuses a subclass that stands for other tensors. Its data_ptr() is an offset from NULL."""
+    kind = type(tensor)
+    if kind.__torch_dispatch__ is not _Tensor.__torch_dispatch__:
+        method = _UNWRAPPERS.get(kind.__name__)
+        remedy = f"pass its {method}()" if method else "pass a plain tensor"
+        raise TypeError(
+            f"{name} is of type {kind.__name__}, which has no memory of its own; {remedy}"
+        )
+
+
+def is_local(name: str, value: object) -> None:
+    """Refuses a DTensor. Unlike `has_memory`, accepts the subclasses that torch traces with."""
+    if isinstance(value, _Tensor) and hasattr(value, "to_local"):
+        has_memory(name, value)
+
+
+def waited(tensor: torch.Tensor) -> torch.Tensor:
+    """Returns a functional collective's result once the stream waits for it, and else `tensor`."""
+    if type(tensor) is _Tensor or not hasattr(tensor, "trigger_wait"):
+        return tensor
+    result: torch.Tensor = tensor.trigger_wait()
+    return result
 
 
 def dtype_of(name: str, tensor: torch.Tensor, dtypes: Collection[torch.dtype]) -> torch.dtype:
@@ -31,6 +67,16 @@ def dtype_of(name: str, tensor: torch.Tensor, dtypes: Collection[torch.dtype]) -
         wanted = " or ".join(map(str, dtypes))
         raise TypeError(f"{name} has dtype {tensor.dtype}; it must have {wanted}")
     return tensor.dtype
+
+
+def device_of(name: str, tensor: torch.Tensor, device: torch.device) -> None:
+    if tensor.device != device:
+        raise ValueError(f"{name} is on device {tensor.device}; it must be on {device}")
+
+
+def has_shape(name: str, tensor: torch.Tensor, shape: tuple[int, ...]) -> None:
+    if tensor.shape != shape:
+        raise ValueError(f"{name} has shape {list(tensor.shape)}; it must have {list(shape)}")
 
 
 def shape_of(name: str, tensor: torch.Tensor, *dimensions: str) -> torch.Size:
@@ -52,12 +98,11 @@ def kind(
 ) -> None:
     """Checks a tensor's dtype, device, layout and shape, but not its strides."""
     dtype_of(name, tensor, [dtype])
-    if tensor.device != device:
-        raise ValueError(f"{name} is on device {tensor.device}; it must be on {device}")
+    has_memory(name, tensor)
+    device_of(name, tensor, device)
     if tensor.layout != torch.strided:
         raise ValueError(f"{name} has layout {tensor.layout}; it must have {torch.strided}")
-    if tensor.shape != shape:
-        raise ValueError(f"{name} has shape {list(tensor.shape)}; it must have {list(shape)}")
+    has_shape(name, tensor, shape)
 
 
 def aligned(name: str, tensor: torch.Tensor, alignment: int) -> int:
@@ -81,12 +126,13 @@ def address(
     """Returns the address of a contiguous tensor of exactly this dtype, shape and device.
 
     Every call takes this path, so one expression accepts a good tensor. The slower checks after it
-    run only to word the error.
+    run only for a subclass, or to word the error.
     """
     try:
         pointer = tensor.data_ptr()
         if (
-            tensor.dtype is dtype
+            type(tensor) is _Tensor
+            and tensor.dtype is dtype
             and tensor.shape == shape
             and tensor.device == device
             and tensor.is_contiguous()

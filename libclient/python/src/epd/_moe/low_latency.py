@@ -2,9 +2,10 @@
 
 import errno
 import math
+import types
 import weakref
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -384,6 +385,19 @@ class LowLatency:
                 f"handle is for the ranks and device {routing[0].home}; it must be for {self._home}"
             )
         return routing
+
+    def routes_of(self, handle: Handle) -> Tensor:
+        """Returns libepd's own handle, for a caller whose tensors lose their attributes."""
+        return self._routing_of(handle)[2]
+
+    def handle_of(self, routes: Tensor, x: Tensor, topk_idx: Tensor, cap: int, experts: int) -> Any:
+        """Returns a handle to combine `x` with, around what `routes_of` gave."""
+        hidden = checks.shape_of("x", x, "experts", "rows", "hidden")[2]
+        tokens, topk = checks.shape_of("topk_idx", topk_idx, "tokens", "topk")
+        geometry = self._geometries.get((hidden, experts, topk, cap, int, int))
+        geometry = geometry or self._new_geometry(x.flatten(0, 1), topk_idx, cap, experts)
+        address("handle", routes, torch.uint8, geometry.routes[0], self._device, ROW_ALIGNMENT)
+        return None, types.SimpleNamespace(epd_routing=(geometry, tokens, routes))
 
     def _rows(self, x: Tensor, geometry: _Geometry) -> tuple[int, int]:
         """Returns the address of x, and the stride of its rows, or 0 if they are contiguous."""

@@ -8,6 +8,14 @@ from .faults import Faults, raises_stop
 from .job_handle import Function, JobHandle
 from .streams import StreamEvent, StreamOrder
 
+# Room for a communicator's default size.
+_HEAP_BYTES, _HEAP_BYTES_PER_RANK = 17 << 20, 160 << 10
+
+
+def heap_bytes(world: int) -> int:
+    """Returns the most that a communicator takes from the heap."""
+    return max(_HEAP_BYTES, _HEAP_BYTES_PER_RANK * world)
+
 
 def elements(dtype: torch.dtype, count: int) -> tuple[int, int]:
     """Returns libepd's count and epd_type. A type that it cannot sum travels as bytes."""

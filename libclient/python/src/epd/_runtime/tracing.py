@@ -18,6 +18,7 @@ _function_modes = torch._C._len_torch_function_stack
 _is_jit_tracing = torch._C._is_tracing
 _active_mode = torch._C._get_dispatch_mode
 _MODE = torch._C._TorchDispatchModeKey
+_REMEDY = "call it eagerly or under torch.compile, or use epd.MoE, whose calls are torch operators"
 
 
 def _mark(function: Any) -> Any:
@@ -47,7 +48,7 @@ def opaque(code: _Code) -> _Code:
     return code
 
 
-def refuse_tracing(call: str) -> None:
+def refuse_tracing(call: str, remedy: str = _REMEDY) -> None:
     """Modes that run each operator, such as those of activation checkpointing, are let through."""
     if _is_jit_tracing():
         tracer = "torch.jit.trace"
@@ -60,6 +61,5 @@ def refuse_tracing(call: str) -> None:
     else:
         return
     raise NotImplementedError(
-        f"{call} is called under {tracer}, which would leave out its exchange; call it eagerly or "
-        "under torch.compile, or use epd.MoE, whose calls are torch operators"
+        f"{call} is called under {tracer}, which would leave out its exchange; {remedy}"
     )
