@@ -263,7 +263,7 @@ struct epd_moe_ll_combine_args {
 	/*
 	 * NULL, or [L, signals_per_expert], for a kernel that is still writing x. Row i of an
 	 * expert is read once signal i / `signal_rows` has reached `signal_value`. Experts go in
-	 * order.
+	 * order. With a ticket, `blocks` then limits only the send.
 	 */
 	const uint32_t *signals;
 	uint32_t signals_per_expert;

@@ -139,12 +139,16 @@ static struct moe_sum_parts sum_parts_of(const struct epd_moe *moe,
 	return (struct moe_sum_parts){moe_divisor_of(parts), parts, span};
 }
 
-/* Returns the blocks of the receive. */
+/*
+ * Returns the blocks of the receive. With `signals` the other SMs are the experts', but only until
+ * the send has ended, so a receive of its own takes them all.
+ */
 static uint32_t share_work(const struct epd_moe *moe, uint32_t blocks, bool is_whole,
 			   struct moe_ll_combine_args *args)
 {
 	struct moe_ll *ll = &args->ll;
 	const struct moe_nodes *nodes = &moe->nodes;
+	uint32_t receivers = args->signals && !is_whole ? moe->ll_blocks : blocks;
 	uint32_t block_waves = moe->build.threads / moe->build.wave_size,
 		 piece_bytes = moe->build.piece_units * UNIT_BYTES;
 	struct moe_ll_split split = {args->row_bytes,
@@ -165,7 +169,7 @@ static uint32_t share_work(const struct epd_moe *moe, uint32_t blocks, bool is_w
 		args->signals ||
 		(!args->merges && ll->work_slices.token_shift == ll->work_slices.part_shift &&
 		 block_waves % (1U << ll->work_slices.part_shift) == 0);
-	args->sums = sum_parts_of(moe, args, blocks * moe->build.workers);
+	args->sums = sum_parts_of(moe, args, receivers * moe->build.workers);
 	if (ll->by_node) {
 		uint32_t outside = (uint32_t)moe->workspace.job->world - nodes->size;
 
@@ -175,7 +179,7 @@ static uint32_t share_work(const struct epd_moe *moe, uint32_t blocks, bool is_w
 	}
 	return is_whole && args->moves_rows
 		       ? blocks
-		       : (uint32_t)least_of(blocks, (uint64_t)ll->tokens * args->sums.parts + 1);
+		       : (uint32_t)least_of(receivers, (uint64_t)ll->tokens * args->sums.parts + 1);
 }
 
 /* Of the send's inputs. */
