@@ -34,6 +34,11 @@ def test_each_format_with_its_shapes_and_strides(ranks):
             assert data.shape == (scene.local, rows, 1024) and data.is_contiguous()
             assert scales.shape == (scene.local, rows, words)
             assert scales.stride() == (rows * words, 1, rows)
+            assert isinstance(handle, tuple) and len(handle) == 5
+            sources, ranges, *_ = handle
+            assert sources is handle[0] is (handle + ())[0] and ranges is tuple(handle)[1]  # noqa: RUF005
+            assert handle == tuple(handle) and handle != () and handle in [handle]
+            assert sources.is_contiguous() and ranges.is_contiguous()
             assert handle[0].shape == (scene.local, rows)
             assert handle[2:] == (CAP, 1024, scene.experts)
             due, due_scales = zip(*(quantised(x, bool(options)) for x in scene.xs), strict=True)

@@ -61,6 +61,16 @@ def test_each_call_is_one_graph_break_and_nothing_in_it_is_compiled(on_store):
             assert len(graphs) == seen.count(__file__) == 5 + 4, str(seen)
             assert sum(counters["graph_break"].values()) == 4 + 3, str(counters)
 
+        def unpack(handle):
+            sources, ranges, cap, _, _ = handle
+            return sources + cap, ranges + len(handle)
+
+        handle = buffer.low_latency_dispatch(*scene.inputs()[:2], CAP, 8)[2]
+        for got, due in zip(
+            torch.compile(unpack, backend=backend)(handle), unpack(handle), strict=True
+        ):
+            assert_same(got, due)
+
     on_store(1, work)  # since each rank takes seconds to import the compiler
 
 

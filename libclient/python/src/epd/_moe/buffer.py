@@ -20,7 +20,7 @@ from .._bootstrap.transports import Transport
 from .._runtime.fault_log import MaskLog
 from .._runtime.faults import Faults
 from .._runtime.job_handle import Function, JobHandle
-from .._runtime.streams import Stream, StreamEvent, StreamOrder
+from .._runtime.streams import Stream, StreamOrder
 from .._runtime.torch_fast import increment_versions
 from .._runtime.tracing import opaque, refuse_tracing
 from ..errors import Error
@@ -34,6 +34,7 @@ MAX_BLOCKS = 320
 HIDDEN_MULTIPLE = 8
 ROW_ALIGNMENT = 16
 RANKS_PER_NODE = 8  # assumed for buffer sizes. Other nodes work with the same buffer
+SHAPES_KEPT = 1024  # in a cache of checked inputs
 MASK_SECONDS = 100.0  # of a drop-in with shrink: about DeepEP's
 
 # A barrier is a dispatch of no tokens, with the least shape: hidden, experts, top-k and token cap.
@@ -149,16 +150,15 @@ class MoeBuffer:
         packed: bytes,
         inflight: Inflight | None = None,
         on_side: bool = False,
-        after: StreamEvent | None = None,
     ) -> Hook | None:
-        """Launches a low-latency call, on the current stream or, after `after`, on the side one.
+        """Launches a low-latency call, on the current stream or, after that, on the side one.
 
         With `inflight` it only sends, and returns the hook that receives.
         """
         order, faults = self.order, self.faults
         ticket = None if inflight is None else ctypes.c_uint64()
         try:
-            stream = order.enter(order.fork(after) if on_side else None)
+            stream = order.enter(order.fork()) if on_side else order.enter()
             self.job_handle.launch(function, faults.c_pointer, packed, ticket, stream)
             if self.marks_calls:
                 order.mark()

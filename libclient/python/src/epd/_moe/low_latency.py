@@ -1,10 +1,11 @@
 """Low-latency dispatch and combine. Host time counts here, so each shape's layouts are cached."""
 
 import errno
+import functools
 import math
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -16,7 +17,15 @@ from .._bootstrap.handshake import peer_state
 from .._runtime import memory
 from .._runtime.faults import raises_stop
 from .._runtime.streams import is_capturing
-from .._runtime.torch_fast import Allocate, Layout, allocators, current_device, increment_versions
+from .._runtime.torch_fast import (
+    Layout,
+    Matcher,
+    allocators,
+    current_device,
+    increment_versions,
+    matcher_of,
+)
+from .._runtime.tracing import opaque
 from ..errors import MismatchError
 from .buffer import (
     HIDDEN_MULTIPLE,
@@ -25,6 +34,7 @@ from .buffer import (
     MAX_TOKENS,
     MAX_TOPK,
     ROW_ALIGNMENT,
+    SHAPES_KEPT,
     Hook,
     MoeBuffer,
     check_hidden,
@@ -38,7 +48,7 @@ _WORD = 4  # scales of one byte
 _TILE_ROWS, _TILE_LINES = 128, 32
 _SIGNAL_TYPES = (torch.int32, torch.uint32)
 _CHANNELS_PER_SPARE = 64  # of a zero-copy row, as in DeepEP
-_SHAPES_KEPT = 256
+_LINE_BYTES = 128
 _HOOK_AND_EVENT = "async_finish and return_recv_hook are both set; they exclude each other"
 
 # A dispatch's fields from `scales` to `out_scale_strides`, and those after `tiled_scales`.
@@ -80,6 +90,14 @@ def _dense(dtype: torch.dtype, *shape: int) -> Layout:
     return shape, tuple(math.prod(shape[place + 1 :]) for place in range(len(shape))), dtype
 
 
+def _bytes_of(layout: Layout) -> int:
+    return math.prod(layout[0]) * layout[2].itemsize
+
+
+def _whole_lines(layout: Layout) -> int:
+    return -(-_bytes_of(layout) // _LINE_BYTES) * _LINE_BYTES
+
+
 def _permuted(layout: Layout, *order: int) -> Layout:
     shape, strides, dtype = layout
     return tuple(shape[each] for each in order), tuple(strides[each] for each in order), dtype
@@ -107,6 +125,10 @@ class _Geometry:
         self.ranges = _dense(torch.int64, local, world)
         shape = structs.moe_shape(*self.fields)
         self.routes = _dense(torch.uint8, size_from(lib.epd_moe_ll_handle_bytes, shape, world))
+        # For a _LazyHandle: the offsets of the sources and ranges behind the routes, and all three.
+        self.sources_at = _whole_lines(self.routes)
+        self.ranges_at = self.sources_at + _whole_lines(self.sources)
+        self.whole_handle = _dense(torch.uint8, self.ranges_at + _whole_lines(self.ranges))
         fp8, blocks = _dense(buffer.fp8, *self.rows), -(-hidden // _SCALE_BLOCK)
         # By format: the rows and their scales. FP8's scales have tokens varying fastest.
         self.outputs: dict[int, tuple[Layout, Layout | None]] = {
@@ -121,6 +143,58 @@ class _Geometry:
         self.outputs[structs.NVFP4] = _nvfp4_outputs(*self.rows)
 
 
+@opaque
+class _LazyHandle(tuple[Any, ...]):
+    """A Handle whose two tensors are made when they are first read, as views of libepd's own.
+
+    Servers only pass a handle on, and each tensor would cost a dispatch a microsecond. The tuple
+    itself is empty, since torch.compile would take any items that it had for the real ones.
+    """
+
+    epd_routing: tuple[_Geometry, int, Tensor]
+
+    @functools.cached_property
+    def _items(self) -> Handle:
+        geometry, _, whole = self.epd_routing
+        sources, ranges = (
+            whole[at : at + _bytes_of(layout)].view(layout[2]).view(layout[0])
+            for at, layout in (
+                (geometry.sources_at, geometry.sources),
+                (geometry.ranges_at, geometry.ranges),
+            )
+        )
+        ranges.epd_routing = self.epd_routing  # type: ignore[attr-defined]
+        hidden, experts, _, cap = geometry.fields
+        return sources, ranges, cap, hidden, experts
+
+    def __getitem__(self, place: Any) -> Any:
+        return self._items[place]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __contains__(self, item: object) -> bool:
+        return item in self._items
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or self._items == other
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self._items)
+
+    def __add__(self, more: Any) -> Any:
+        return self._items + more
+
+    def __repr__(self) -> str:
+        return repr(self._items)
+
+
 class LowLatency:
     def __init__(
         self,
@@ -132,6 +206,7 @@ class LowLatency:
         """`open_larger` makes a second buffer of `limit` bytes, for shapes that fit only that."""
         self._size, self._limit, self._open_larger = buffer.size, limit, open_larger
         self._larger: LowLatency | None = None
+        self.has_lazy_handles = False  # which share storage, as a torch operator's outputs may not
         self._buffer = buffer
         self._job_handle = buffer.job_handle
         self._device = buffer.device
@@ -140,16 +215,18 @@ class LowLatency:
         self._home = buffer.world, buffer.device
         self._index: int | None = buffer.device.index
         self._allocate_here, self._allocate_anywhere = allocators(buffer.device)
-        # Keyed by the shape's fields and by the types of `experts` and `cap`, so that a float or a
-        # bool that equals a cached int still reaches the checks.
-        self._geometries: dict[tuple[object, ...], _Geometry] = {}
+        self._geometries: dict[tuple[int, ...], _Geometry] = {}  # by the shape's fields
+        # The test for inputs like a dispatch's good ones, their geometry, tokens and index type.
+        # The key has the types of `cap` and `experts`, so that a float or a bool that equals a
+        # cached int still reaches the checks.
+        self._known: dict[tuple[object, ...], tuple[Matcher, _Geometry, int, bool]] = {}
         self._inflight = buffer.inflight
         # The zero-copy tensor that the latest combine on the side stream reads.
         self._read_on_side: Tensor | None = None
         # By shape: the zero-copy tensors, with the one that was handed out last in front.
         self._registered: dict[tuple[int, ...], list[Tensor]] = {}
 
-    def _new_geometry(self, x: Tensor, topk_idx: Tensor, cap: int, experts: int) -> _Geometry:
+    def _geometry_for(self, x: Tensor, topk_idx: Tensor, cap: int, experts: int) -> _Geometry:
         fields = (
             check_hidden("x's hidden size", checks.shape_of("x", x, "tokens", "hidden")[1]),
             checks.integer(self._names.experts, experts, 1, MAX_EXPERTS),
@@ -157,11 +234,30 @@ class LowLatency:
             checks.integer(self._names.cap, cap, 1, MAX_TOKENS),
         )
         checks.integer("topk_idx's topk", fields[2], 1, MAX_TOPK)
-        if len(self._geometries) >= _SHAPES_KEPT:
-            self._geometries.clear()
-        geometry = _Geometry(self._buffer, *fields)
-        self._geometries[(*fields, int, int)] = geometry
-        return geometry
+        if fields not in self._geometries:
+            if len(self._geometries) >= SHAPES_KEPT:
+                self._geometries.clear()
+            self._geometries[fields] = _Geometry(self._buffer, *fields)
+        return self._geometries[fields]
+
+    def _check_inputs(
+        self, x: Tensor, topk_idx: Tensor, cap: int, experts: int
+    ) -> tuple[_Geometry, int, bool]:
+        """Returns the geometry, the tokens and whether the indices are int32, and notes them."""
+        geometry = self._geometry_for(x, topk_idx, cap, experts)
+        tokens, (_, _, topk, most) = len(x), geometry.fields
+        if tokens > most:
+            raise ValueError(
+                f"x has {tokens} tokens; it must have at most {self._names.cap}, {most}"
+            )
+        is_32 = topk_idx.dtype is _INT32
+        address("x", x, _BF16, x.shape, self._device, ROW_ALIGNMENT)
+        address("topk_idx", topk_idx, _INT32 if is_32 else _INT64, (tokens, topk), self._device)
+        if len(self._known) >= SHAPES_KEPT:
+            self._known.clear()
+        key = x.shape, most, geometry.fields[1], int, int
+        self._known[key] = matcher_of(x, topk_idx), geometry, tokens, is_32
+        return geometry, tokens, is_32
 
     def dispatch(
         self,
@@ -184,29 +280,20 @@ class LowLatency:
             raise ValueError(_HOOK_AND_EVENT)
         device = self._device
         try:
-            tokens, hidden = shape = x.shape
-            _, topk = topk_idx.shape
-            geometry = self._geometries[hidden, experts, topk, cap, type(experts), type(cap)]
-        except (AttributeError, KeyError, TypeError, ValueError):
-            geometry = None
-        if geometry is None:
-            geometry = self._new_geometry(x, topk_idx, cap, experts)
-            tokens, _ = shape = x.shape
+            key = x.shape, cap, experts, type(cap), type(experts)
+            matches, geometry, tokens, is_32 = self._known[key]
+            is_like = matches(x, topk_idx) and not (x_at := x.data_ptr()) % ROW_ALIGNMENT
+        except (AttributeError, KeyError, TypeError):
+            is_like = False
+        if not is_like:
+            geometry, tokens, is_32 = self._check_inputs(x, topk_idx, cap, experts)
+            x_at = x.data_ptr()
         if self._size < geometry.least_bytes <= self._limit:
             return self._on_larger(geometry).dispatch(
                 x, topk_idx, cap, experts, format, total_counts, waits, with_hook, on_side,
                 global_scale,
             )  # fmt: skip
         hidden, experts, topk, cap = geometry.fields
-        if tokens > cap:
-            raise ValueError(
-                f"x has {tokens} tokens; it must have at most {self._names.cap}, {cap}"
-            )
-        x_at = address("x", x, _BF16, shape, device, ROW_ALIGNMENT)
-        is_32 = topk_idx.dtype is _INT32
-        topk_idx_at = address(
-            "topk_idx", topk_idx, _INT32 if is_32 else _INT64, (tokens, topk), device
-        )
         totals_at = waits_at = scales_at = 0
         given: tuple[Tensor, ...] = ()  # the caller's tensors that the call writes
         if total_counts is not None:
@@ -223,7 +310,8 @@ class LowLatency:
                 f"x's hidden size is {hidden}; for NVFP4 it must be a multiple of {_NVFP4_BLOCK}"
             )
 
-        empty = self._allocator()
+        is_current = self._index is None or current_device() == self._index
+        empty = self._allocate_here if is_current else self._allocate_anywhere
         rows_layout, scales_layout = geometry.outputs[format]
         received: Tensor | tuple[Tensor, Tensor]
         try:
@@ -231,18 +319,30 @@ class LowLatency:
             if scales_layout:
                 scales = empty(*scales_layout)
                 received, scales_at = (out, scales), scales.data_ptr()
-            counts, sources = empty(*geometry.counts), empty(*geometry.sources)
-            ranges, routes = empty(*geometry.ranges), empty(*geometry.routes)
+            counts = empty(*geometry.counts)
+            if self.has_lazy_handles:
+                routes = sources = ranges = empty(*geometry.whole_handle)
+            else:
+                routes = empty(*geometry.routes)
+                sources, ranges = empty(*geometry.sources), empty(*geometry.ranges)
         except RuntimeError:
             self._job_handle.raise_stop()
             raise
-        # DeepEP's tuple has no place for libepd's own handle, so it rides on one of the tensors.
-        ranges.epd_routing = geometry, tokens, routes  # type: ignore[attr-defined]
-        handle = sources, ranges, cap, hidden, experts
+        routes_at = routes.data_ptr()
+        handle: Any
+        if self.has_lazy_handles:
+            handle = _LazyHandle()
+            handle.epd_routing = geometry, tokens, routes
+            sources_at, ranges_at = routes_at + geometry.sources_at, routes_at + geometry.ranges_at
+        else:
+            # DeepEP's tuple has no place for libepd's own handle, so it rides on a tensor.
+            ranges.epd_routing = geometry, tokens, routes  # type: ignore[attr-defined]
+            handle = sources, ranges, cap, hidden, experts
+            sources_at, ranges_at = sources.data_ptr(), ranges.data_ptr()
         fields = (
-            hidden, experts, topk, cap, tokens, is_32, format, 0, x_at, topk_idx_at,
-            out.data_ptr(), scales_at, counts.data_ptr(), routes.data_ptr(),
-            sources.data_ptr(), ranges.data_ptr(), totals_at, waits_at,
+            hidden, experts, topk, cap, tokens, is_32, format, 0, x_at, topk_idx.data_ptr(),
+            out.data_ptr(), scales_at, counts.data_ptr(), routes_at,
+            sources_at, ranges_at, totals_at, waits_at,
         )  # fmt: skip
         if format == _NVFP4:
             options = *_NO_SCALES, global_scale_at, True, *_NO_OTHER_OPTIONS
@@ -290,8 +390,10 @@ class LowLatency:
             waits_at = address(self._names.combine_waits, waits, _INT64, self._by_rank, device)
             given = (waits,)
         if out is None:
+            is_current = self._index is None or current_device() == self._index
+            empty = self._allocate_here if is_current else self._allocate_anywhere
             try:
-                out = self._allocator()((tokens, hidden), (hidden, 1), _BF16)
+                out = empty((tokens, hidden), (hidden, 1), _BF16)
             except RuntimeError:
                 self._job_handle.raise_stop()
                 raise
@@ -367,14 +469,12 @@ class LowLatency:
         self._buffer.marks_calls = True
         self._buffer.order.follow_mark()
 
-    def _allocator(self) -> Allocate:
-        is_current = self._index is None or current_device() == self._index
-        return self._allocate_here if is_current else self._allocate_anywhere
-
     def _routing_of(self, handle: Handle) -> tuple[_Geometry, int, Tensor]:
         """Returns the geometry, the number of tokens and libepd's own handle."""
         try:
-            routing: tuple[_Geometry, int, Tensor] = handle[1].epd_routing  # type: ignore[attr-defined]
+            holder: Any = handle
+            holder = holder if type(holder) is _LazyHandle else holder[1]
+            routing: tuple[_Geometry, int, Tensor] = holder.epd_routing
         except (AttributeError, LookupError, TypeError):
             raise TypeError(
                 f"handle is a {type(handle).__name__} of something else; it must be what a "
@@ -394,8 +494,8 @@ class LowLatency:
         """Returns a handle to combine `x` with, around what `routes_of` gave."""
         hidden = checks.shape_of("x", x, "experts", "rows", "hidden")[2]
         tokens, topk = checks.shape_of("topk_idx", topk_idx, "tokens", "topk")
-        geometry = self._geometries.get((hidden, experts, topk, cap, int, int))
-        geometry = geometry or self._new_geometry(x.flatten(0, 1), topk_idx, cap, experts)
+        geometry = self._geometries.get((hidden, experts, topk, cap))
+        geometry = geometry or self._geometry_for(x.flatten(0, 1), topk_idx, cap, experts)
         address("handle", routes, torch.uint8, geometry.routes[0], self._device, ROW_ALIGNMENT)
         return None, types.SimpleNamespace(epd_routing=(geometry, tokens, routes))
 

@@ -17,6 +17,7 @@ from .torch_fast import (
 )
 
 Stream = torch.cuda.Stream
+Used = tuple[torch.Tensor | None, ...]  # all that a call's kernels read or write
 
 _NO_STREAM = -1  # as a pointer, since 0 is the default stream
 
@@ -62,31 +63,45 @@ def _captures(stream: Stream) -> bool:
 class StreamEvent:
     """An event recorded at the present end of a stream. It comes from a pool, and returns there.
 
-    `order` is given if the event follows that object's latest call.
+    `order` is given if the event follows that object's latest call, on its side stream. The event
+    holds that call's `used` tensors until the stream that it was forked from, to which they belong,
+    has waited. That takes less time than recording them on the side stream.
     """
 
-    __slots__ = ("_calls", "_order", "_streams", "event")
+    __slots__ = ("_calls", "_home", "_order", "_streams", "_used", "event")
 
-    def __init__(self, stream: Stream, index: int, order: "StreamOrder | None" = None) -> None:
-        self._streams = streams = _streams_of(index)
-        self._order = order
-        self._calls = order.calls if order else 0
+    def __init__(
+        self, stream: Stream, streams: _Streams, order: "StreamOrder | None" = None, used: Used = ()
+    ) -> None:
+        self._streams, self._order, self._used = streams, order, used
+        if order is not None:
+            self._calls, self._home = order.calls, order.forked_from
         try:
             self.event = event = streams.spare_events.pop()
         except IndexError:
             self.event = event = torch.cuda.Event()
         record_event(event, stream)
 
+    @classmethod
+    def on_current_stream(cls, index: int) -> "StreamEvent":
+        return cls(current_stream(index), _streams_of(index))
+
     def current_stream_wait(self) -> None:
         streams, order = self._streams, self._order
         pointer = current_stream_pointer(streams.index)
         wait_event(self.event, streams[pointer])
-        if order and order.calls == self._calls:
-            order.follower = pointer
+        if order is not None:
+            if order.calls == self._calls:
+                order.follower = pointer
+            if pointer == self._home:
+                self._used = ()
 
     def __del__(self) -> None:
         # Reuse is safe: an enqueued wait refers to the recording that the event had then.
         self._streams.spare_events.append(self.event)
+        for tensor in self._used:
+            if tensor is not None and self._order and self._order.side is not None:
+                tensor.record_stream(self._order.side)
 
 
 class StreamOrder:
@@ -104,7 +119,7 @@ class StreamOrder:
         self.last: Stream | None = None
         self._pointer = _NO_STREAM  # of `last`
         self.follower = _NO_STREAM  # a stream that has waited for the latest call
-        self._side_pointer = _NO_STREAM
+        self.forked_from = self._side_pointer = _NO_STREAM
         self._switch_event: Any = None if self._index is None else torch.cuda.Event()
         # The event of `mark`, the number of its call, and whether it was captured.
         self._mark: tuple[StreamEvent, int, bool] | None = None
@@ -143,7 +158,7 @@ class StreamOrder:
     def mark(self) -> None:
         """Records an event right behind the call that was just enqueued, for `follow_mark`."""
         if self.last is not None and self._index is not None:
-            self._mark = StreamEvent(self.last, self._index), self.calls, _captures(self.last)
+            self._mark = StreamEvent(self.last, self._streams), self.calls, _captures(self.last)
 
     def follow_mark(self) -> None:
         """Makes the current stream wait for the latest call, if that was marked.
@@ -162,10 +177,10 @@ class StreamOrder:
         if after is not None:
             wait_event(after.event, side)
             return side
-        pointer = current_stream_pointer(self._index)
+        self.forked_from = pointer = current_stream_pointer(self._index)
         record_event(self._switch_event, self._streams[pointer])
         wait_event(self._switch_event, side)
-        if pointer in (self._pointer, self.follower):
+        if pointer == self.follower or pointer == self._pointer:
             self.follower = self._side_pointer
         return side
 
@@ -174,11 +189,15 @@ class StreamOrder:
         if end := self.record_side():
             end.current_stream_wait()
 
-    def record_side(self) -> StreamEvent | None:
+    def record_side(self, used: Used = ()) -> StreamEvent | None:
+        """`used` are the tensors of the latest call, which has followed the current stream."""
         side = self.side
-        if side is None or self._index is None:
+        if side is None:
             return None
-        return StreamEvent(side, self._index, self if self._pointer == self._side_pointer else None)
+        if self._pointer == self._side_pointer:
+            return StreamEvent(side, self._streams, self, used)
+        self.record_streams(each for each in used if each is not None)
+        return StreamEvent(side, self._streams)
 
     @contextlib.contextmanager
     def on_side_stream(
@@ -188,10 +207,19 @@ class StreamOrder:
         side = self.fork(after)
         # In deterministic mode torch fills new tensors, on the stream that they belong to.
         allocate_there |= torch.are_deterministic_algorithms_enabled()
-        switches = allocate_there and side is not None
+        previous = device = None
+        if allocate_there and side is not None:
+            # As torch.cuda.stream does, in a fifth of its time.
+            previous, device = current_stream(side.device_index), current_device()
+            torch.cuda.set_stream(side)
         try:
-            with torch.cuda.stream(side) if switches else contextlib.nullcontext():
+            try:
                 yield side
+            finally:
+                if previous is not None:
+                    torch.cuda.set_stream(previous)
+                    if device != self._index:
+                        torch.cuda.set_device(device)
         except Exception:
             self.join()  # a graph's capture must not end with an unjoined stream
             raise

@@ -5,12 +5,16 @@ Each falls back to the public function on a torch that lacks it.
 
 import functools
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 
 # Shape, strides and type
 Layout = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]
 Allocate = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]
+Matcher = Callable[..., bool]
+
+_guards: Any = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
 
 current_device: Callable[[], int] = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
 current_stream_pointer: Callable[[int], int] = getattr(
@@ -36,8 +40,25 @@ def _allocate_on(
 def allocators(device: torch.device) -> tuple[Allocate, Allocate]:
     """Returns a fast allocator for while `device` is the current one, and one for any time."""
     anywhere = functools.partial(_allocate_on, device)
-    guards = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
-    return getattr(guards, f"_empty_strided_{device.type}", anywhere), anywhere
+    return getattr(_guards, f"_empty_strided_{device.type}", anywhere), anywhere
+
+
+def _never(*_: object) -> bool:
+    return False
+
+
+def matcher_of(*tensors: torch.Tensor) -> Matcher:
+    """Returns a test of whether as many other tensors are like these, which it does not keep.
+
+    Like means the same class, dtype, device, layout, shape and strides. The test takes less time
+    than reading those of one tensor in Python. It may also fail for tensors that are alike.
+    """
+    try:
+        guard = _guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+    except (AttributeError, TypeError):
+        return _never
+    matches: Matcher = guard.check
+    return matches
 
 
 def _increment_each(tensors: Iterable[torch.Tensor]) -> None:

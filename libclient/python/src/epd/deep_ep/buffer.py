@@ -32,7 +32,7 @@ from . import _memory
 from ._handles import Handle, handle_of, route_of
 from ._signals import signals_of
 from .config import DEFAULT_SMS, MAX_SETTING, Config
-from .utils import EventHandle, EventOverlap
+from .utils import CallEnd, EventHandle, EventOverlap
 
 Tensor = torch.Tensor
 
@@ -119,6 +119,7 @@ class Buffer:
         self._buffer = open_one(sizes.first)
         self._job_handle = self._buffer.job_handle
         self._low_latency = LowLatency(self._buffer, _NAMES, sizes.limit, open_one)
+        self._low_latency.has_lazy_handles = True
         self._exposed: dict[bool, Tensor] = {}
         if enable_shrink and device.type == "cuda":
             # Allocated now: a server asks for this tensor while it recovers from a failure, when
@@ -235,7 +236,7 @@ class Buffer:
         order = self._buffer.order
         order.record_streams(_tensors_in(*used), is_joined=not async_finish)
         if async_finish:
-            return EventOverlap(EventHandle._of(order.record_side(), self._job_handle))
+            return EventOverlap(CallEnd(self._buffer))
         order.join()
         return EventOverlap()
 
@@ -378,8 +379,8 @@ class Buffer:
         )  # fmt: skip
         if not async_finish:
             return rows, counts, handle, EventOverlap(), hook
-        event = self._end_of(x, topk_idx, x_global_scale, totals, waits, rows, counts, handle)
-        return rows, counts, handle, event, None
+        kept = x, topk_idx, x_global_scale, totals, waits, rows, counts, handle
+        return rows, counts, handle, EventOverlap(CallEnd(self._buffer), kept), None
 
     def low_latency_combine(
         self,
@@ -423,19 +424,8 @@ class Buffer:
         )  # fmt: skip
         if not async_finish:
             return combined, EventOverlap(), hook
-        return (
-            combined,
-            self._end_of(x, topk_idx, topk_weights, handle, waits, signals, combined),
-            None,
-        )
-
-    def _end_of(self, *used: object) -> EventOverlap:
-        try:
-            stream_event = self._buffer.order.record_side()
-        except RuntimeError:
-            self._job_handle.raise_stop()
-            raise
-        return EventOverlap(EventHandle._of(stream_event, self._job_handle), used)
+        kept = x, topk_idx, topk_weights, handle, waits, signals, combined
+        return combined, EventOverlap(CallEnd(self._buffer), kept), None
 
     def get_next_low_latency_combine_buffer(self, handle: LowLatencyHandle) -> Tensor:
         """Returns the tensor to fill for a zero_copy combine. It is registered on first use."""

@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 
+from .._moe.buffer import MoeBuffer
 from .._runtime.job_handle import JobHandle
-from .._runtime.streams import StreamEvent, current_stream
+from .._runtime.streams import StreamEvent, Used
 from .._runtime.tracing import opaque
 
 __all__ = ["EventHandle", "EventOverlap"]
@@ -23,13 +24,7 @@ class EventHandle:
 
     def record_current_stream(self) -> None:
         index = torch.cuda.current_device() if torch.cuda.is_initialized() else None
-        self._stream_event = None if index is None else StreamEvent(current_stream(index), index)
-
-    @classmethod
-    def _of(cls, stream_event: StreamEvent | None, job_handle: JobHandle) -> "EventHandle":
-        handle = cls.__new__(cls)
-        handle._stream_event, handle._job_handle = stream_event, job_handle
-        return handle
+        self._stream_event = None if index is None else StreamEvent.on_current_stream(index)
 
     def current_stream_wait(self) -> None:
         try:
@@ -38,6 +33,19 @@ class EventHandle:
         except RuntimeError:
             if self._job_handle:
                 self._job_handle.raise_stop()
+            raise
+
+
+@opaque
+class CallEnd(EventHandle):
+    """The end of a buffer's latest call, on the side stream. See StreamEvent for `used`."""
+
+    def __init__(self, buffer: MoeBuffer, used: Used = ()) -> None:
+        self._job_handle = buffer.job_handle
+        try:
+            self._stream_event = buffer.order.record_side(used)
+        except RuntimeError:
+            buffer.job_handle.raise_stop()
             raise
 
 

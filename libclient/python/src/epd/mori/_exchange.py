@@ -151,7 +151,7 @@ class Exchange:
             self._refuse_unreceived("dispatch")
         key: tuple[Any, ...] = ()
         try:
-            key = x.dtype, x.size(1), weights is None, scales is None or scales.dtype
+            key = x.dtype, x.shape[1], weights is None, scales is None or scales.dtype
             form, into, results = self._kinds[key]
         except (AttributeError, IndexError, KeyError, TypeError):
             form, into, results = self._kinds[key] = self._kind_of(x, weights, scales, indices)
@@ -213,7 +213,7 @@ class Exchange:
             raise NotImplementedError("weights is given, and combine sums none; pass None")
         key: tuple[Any, ...] = ()
         try:
-            key = x.dtype, x.size(1)
+            key = x.dtype, x.shape[1]
             out = self._sums[key]
         except (AttributeError, IndexError, KeyError, TypeError):
             out = self._sums[key] = self._sums_for(x)

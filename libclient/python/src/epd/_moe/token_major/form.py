@@ -16,11 +16,19 @@ import torch
 from ..._base import checks, structs
 from ..._base.checks import address
 from ..._base.library import check, lib
-from ..._runtime.torch_fast import Layout, allocators, current_device, increment_versions
+from ..._runtime.torch_fast import (
+    Layout,
+    Matcher,
+    allocators,
+    current_device,
+    increment_versions,
+    matcher_of,
+)
 from ..buffer import (
     HIDDEN_MULTIPLE,
     MAX_HIDDEN,
     ROW_ALIGNMENT,
+    SHAPES_KEPT,
     Hook,
     Inflight,
     MoeBuffer,
@@ -38,6 +46,8 @@ Tensor = torch.Tensor
 # Rows, scales, indices and weights
 Outputs = tuple[Tensor, Tensor | None, Tensor | None, Tensor | None]
 Addresses = tuple[int, int, int, int]  # of those
+# Of a dispatch's inputs: the tokens, the four addresses, and the two strides of the scales
+Checked = tuple[int, int, int, int, int, int, int]
 
 
 class Layouts(NamedTuple):
@@ -114,6 +124,9 @@ class Form(abc.ABC):
         self.layouts = self.layouts_for(self.rows)
         self._index: int | None = buffer.device.index
         self._allocate_here, self._allocate_anywhere = allocators(buffer.device)
+        # By x's shape: the test for inputs like the latest good ones, the tokens and the strides.
+        self._known: dict[tuple[int, ...], tuple[Matcher, int, int, int]] = {}
+        self._lacks = not inputs.scale_count, not inputs.has_weights
 
     def most_rows(self, layout: int) -> int:
         """Returns the rows that no routing exceeds."""
@@ -178,15 +191,33 @@ class Form(abc.ABC):
         written = (state, *(each for each in outputs if each is not None))
         return Given((x, scales, topk_idx, weights), (first, second, third, fourth), state, written)
 
+    def recall(
+        self, x: Tensor, scales: Tensor | None, topk_idx: Tensor, weights: Tensor | None
+    ) -> Checked | None:
+        """Returns None unless the inputs are like some that `check_inputs` has accepted."""
+        try:
+            matches, tokens, by_token, by_scale = self._known[x.shape]
+        except (AttributeError, KeyError, TypeError):
+            return None
+        if (scales is None, weights is None) != self._lacks:
+            return None
+        if scales is None:
+            is_like = matches(x, topk_idx) if weights is None else matches(x, topk_idx, weights)
+        elif weights is None:
+            is_like = matches(x, scales, topk_idx)
+        else:
+            is_like = matches(x, scales, topk_idx, weights)
+        if not is_like or (x_at := x.data_ptr()) % ROW_ALIGNMENT:
+            return None
+        scales_at = 0 if scales is None else scales.data_ptr()
+        weights_at = 0 if weights is None else weights.data_ptr()
+        return tokens, x_at, scales_at, topk_idx.data_ptr(), weights_at, by_token, by_scale
+
     def check_inputs(
-        self,
-        x: Tensor,
-        scales: Tensor | None,
-        topk_idx: Tensor,
-        weights: Tensor | None,
-        totals: Tensor | None,
-    ) -> tuple[int, Addresses, tuple[int, ...], int]:
-        """Returns the tokens, the inputs' addresses, the scales' strides and `totals`' address."""
+        self, x: Tensor, scales: Tensor | None, topk_idx: Tensor, weights: Tensor | None
+    ) -> Checked:
+        if checked := self.recall(x, scales, topk_idx, weights):
+            return checked
         names, dtype, width, index_dtype, topk, _, scale_dtype, count = self.inputs
         device, tokens = self.device, x.size(0)
         if tokens > self.cap:
@@ -196,19 +227,24 @@ class Form(abc.ABC):
         by_choice = tokens, topk
         x_at = address(names.x, x, dtype, (tokens, width), device, ROW_ALIGNMENT)
         topk_idx_at = address(names.topk_idx, topk_idx, index_dtype, by_choice, device)
-        scales_at = weights_at = totals_at = 0
-        strides: tuple[int, ...] = 0, 0
-        if weights is not None:
-            weights_at = address(names.weights, weights, _F32, by_choice, device)
+        weights_at = checks.address_if_given(names.weights, weights, _F32, by_choice, device)
+        scales_at = by_token = by_scale = 0
         if scales is not None:
             checks.kind(names.scales, scales, scale_dtype, (tokens, count), device)
-            scales_at, strides = scales.data_ptr(), scales.stride()
-            if strides == (0, 0) and tokens * count > 1:  # which libepd takes for contiguous
+            scales_at, (by_token, by_scale) = scales.data_ptr(), scales.stride()
+            if by_token == by_scale == 0 and tokens * count > 1:  # to libepd that is contiguous
                 raise ValueError(f"{names.scales} has strides [0, 0]; one of them must not be 0")
-        if totals is not None:
-            totals_at = address(names.totals, totals, torch.int32, (self.local,), device)
-            increment_versions((totals,))
-        return tokens, (x_at, scales_at, topk_idx_at, weights_at), strides, totals_at
+        if len(self._known) >= SHAPES_KEPT:
+            self._known.clear()
+        matches = matcher_of(*(each for each in (x, scales, topk_idx, weights) if each is not None))
+        self._known[x.shape] = matches, tokens, by_token, by_scale
+        return tokens, x_at, scales_at, topk_idx_at, weights_at, by_token, by_scale
+
+    def check_totals(self, totals: Tensor) -> int:
+        """Returns the address of counts that a dispatch is about to add to."""
+        totals_at = address(self.names.totals, totals, torch.int32, (self.local,), self.device)
+        increment_versions((totals,))
+        return totals_at
 
     @abc.abstractmethod
     def dispatch(
@@ -222,8 +258,12 @@ class Form(abc.ABC):
         into: Given | None = None,
         split: bool = False,
         on_side: bool = False,
+        checked: Checked | None = None,
     ) -> tuple[Outputs, Routing, Hook | None]:
-        """The tensors must be of the form's `inputs`. Each expert's count is added to `totals`."""
+        """The tensors must be of the form's `inputs`. Each expert's count is added to `totals`.
+
+        `checked` is what `recall` has just returned for them.
+        """
 
     def combine(
         self,
@@ -281,7 +321,7 @@ class Form(abc.ABC):
             out = self.empty(buffer, (by_token, (hidden, 1), dtype))
             out_at = out.data_ptr()
         else:
-            room = max(out.size(0), tokens), hidden
+            room = max(out.shape[0], tokens), hidden
             out_at = address("the output", out, dtype, room, device, ROW_ALIGNMENT)
             increment_versions((out,))
         call = (

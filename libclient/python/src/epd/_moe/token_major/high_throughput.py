@@ -14,7 +14,7 @@ from ..._base.library import check, lib, size_from
 from ..._runtime.job_handle import Function
 from ..._runtime.torch_fast import increment_versions
 from ..buffer import Hook, Inflight, MoeBuffer
-from .form import TOKEN_ROWS_AT, WORD, Form, Given, Outputs, Routing, whole_units
+from .form import TOKEN_ROWS_AT, WORD, Checked, Form, Given, Outputs, Routing, whole_units
 from .shapes import Inputs, Options, dispatch_members
 
 Tensor = torch.Tensor
@@ -71,6 +71,7 @@ class HighThroughputForm(Form):
         into: Given | None = None,
         split: bool = False,
         on_side: bool = False,
+        checked: Checked | None = None,
     ) -> tuple[Outputs, Routing, Hook | None]:
         routing = self.plan(buffer, x, scales, topk_idx, weights, totals, into, on_side)
         if self.options.syncs:
@@ -92,9 +93,10 @@ class HighThroughputForm(Form):
         into: Given | None,
         on_side: bool,
     ) -> Routing:
-        tokens, addresses, _, totals_at = self.check_inputs(x, scales, topk_idx, weights, totals)
+        tokens, _, _, topk_idx_at, *_ = self.check_inputs(x, scales, topk_idx, weights)
+        totals_at = 0 if totals is None else self.check_totals(totals)
         state = self.empty(buffer, self.state_layout) if into is None else into.state
-        at, topk_idx_at = state.data_ptr(), addresses[2]
+        at = state.data_ptr()
         by_expert_at, in_rank_at = at + self._by_expert_at, at + self._in_rank_at
         layout = structs.layout_args(
             self.options.experts, self.topk, tokens, self._members["index"], topk_idx_at,
@@ -153,7 +155,7 @@ class HighThroughputForm(Form):
         """For a replay, `routing` may be another form's, with the same experts, top-k and cap."""
         planner = routing.form
         assert isinstance(planner, HighThroughputForm)
-        tokens, inputs_at, strides, _ = self.check_inputs(x, scales, topk_idx, weights, None)
+        tokens, *inputs_at, by_token, by_scale = self.check_inputs(x, scales, topk_idx, weights)
         rows = routing.rows if self.options.grouped == planner.options.grouped else routing.received
         layouts = self.layouts if rows == self.rows else self.layouts_for(rows)
         if into is None:
@@ -181,8 +183,8 @@ class HighThroughputForm(Form):
             out_scales=outputs_at[1],
             out_idx=outputs_at[2],
             out_weights=outputs_at[3],
-            scale_strides_0=strides[0],
-            scale_strides_1=strides[1],
+            scale_strides_0=by_token,
+            scale_strides_1=by_scale,
             out_scale_strides_0=out_strides[0],
             out_scale_strides_1=out_strides[1],
             token_rows=listed_at,

@@ -9,7 +9,7 @@ from ..._base import structs
 from ..._base.library import lib, size_from
 from ..._runtime.torch_fast import increment_versions
 from ..buffer import Hook, Inflight, MoeBuffer
-from .form import TOKEN_ROWS_AT, WORD, Form, Given, Outputs, Routing, whole_units
+from .form import TOKEN_ROWS_AT, WORD, Checked, Form, Given, Outputs, Routing, whole_units
 from .shapes import Inputs, Options, dispatch_members
 
 _dispatch, _combine = lib.epd_moe_ll_dispatch, lib.epd_moe_ll_combine
@@ -53,10 +53,12 @@ class LowLatencyForm(Form):
         into: Given | None = None,
         split: bool = False,
         on_side: bool = False,
+        checked: Checked | None = None,
     ) -> tuple[Outputs, Routing, Hook | None]:
-        tokens, (x_at, scales_at, topk_idx_at, weights_at), (by_token, by_scale), totals_at = (
-            self.check_inputs(x, scales, topk_idx, weights, totals)
+        tokens, x_at, scales_at, topk_idx_at, weights_at, by_token, by_scale = (
+            checked or self.check_inputs(x, scales, topk_idx, weights)
         )
+        totals_at = 0 if totals is None else self.check_totals(totals)
         if into is None:
             outputs, addresses = self.allocate(buffer, self.layouts)
             state = self.empty(buffer, self.state_layout)

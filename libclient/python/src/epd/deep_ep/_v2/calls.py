@@ -1,7 +1,7 @@
 """V2's dispatch and combine, with the arguments of both releases.
 
 Host time counts in low latency. So a set of shapes and options is checked once, and kept with its
-form. A low-latency call that needs no event, replay or deferral then goes straight to that form.
+form. A low-latency call that is no replay and follows no event then goes straight to that form.
 """
 
 from collections.abc import Callable
@@ -20,17 +20,19 @@ from ..._moe.token_major import (
     Routing,
     form_for,
 )
+from ..._runtime.streams import Used
 from ..._runtime.tracing import refuse_tracing
 from ..config import MAX_SETTING
-from ..utils import EventHandle, EventOverlap
+from ..utils import CallEnd, EventHandle, EventOverlap
 from .handle import EPHandle, Setup
 from .sizes import NAMES
-from .streams import CallEnd, Used, run
+from .streams import run
 from .tuning import warn_of_qps
 
 _MAX_ALIGNMENT = 1 << 20
 _PAIR = 2
 _SETUPS_KEPT = 256
+_DEFERS_ONLY = "defer_epilogue is set; async_with_compute_stream must be set too"
 
 Tensor = torch.Tensor
 Rows = Tensor | tuple[Tensor, Tensor]  # without scales, or with them
@@ -48,11 +50,6 @@ def _check_pair(name: str, pair: Any, meaning: str) -> None:
 def _dispatched(outputs: Outputs, handle: EPHandle) -> Dispatched:
     x, scales, topk_idx, weights = outputs
     return x if scales is None else (x, scales), topk_idx, weights, handle
-
-
-def _check_deferral(defers: bool, is_async: bool) -> None:
-    if defers and not is_async:
-        raise ValueError("defer_epilogue is set; async_with_compute_stream must be set too")
 
 
 def _results(epilogue: Epilogue, event: EventOverlap, defers: bool) -> Any:
@@ -81,6 +78,7 @@ class Calls:
         self._default_sms = default_sms
         self._regrouping = regrouping
         self._setups: dict[tuple[object, ...], Setup] = {}
+        self._latest: dict[tuple[object, ...], Setup] = {}  # by the options alone
 
     def _blocks_for(self, num_sms: int, num_qps: int) -> int:
         """Returns 0 for a `num_sms` of 0."""
@@ -130,15 +128,17 @@ class Calls:
         """`given` is the options as they were passed, and for a replay the class of its form."""
         try:
             key = (
-                given, x.dtype, x.size(1), topk_idx.dtype, topk_idx.size(1), weights is None,
-                scales is None or (scales.dtype, scales.size(1)),
+                given, x.dtype, x.shape[1], topk_idx.dtype, topk_idx.shape[1], weights is None,
+                scales is None or (scales.dtype, scales.shape[1]),
             )  # fmt: skip
-            return self._setups[key]
+            setup = self._latest[given] = self._setups[key]
+            return setup
         except (AttributeError, LookupError, TypeError):
             pass  # a new kind of call, or a bad one, which the checks below name
         setup = self._new_setup(Inputs.of(NAMES, x, scales, topk_idx, weights), given)
         if len(self._setups) >= _SETUPS_KEPT:
             self._setups.clear()
+            self._latest.clear()
         if not any(isinstance(each, Tensor) for each in given):  # whose value could change
             self._setups[key] = setup
         return setup
@@ -172,6 +172,8 @@ class Calls:
     ) -> Any:
         """With `copies` the handle has its own indices. With `watches` it notices their change."""
         refuse_tracing(self._dispatch_name)
+        if defers and not is_async:
+            raise ValueError(_DEFERS_ONLY)
         buffer, scales = self._buffer, None
         if isinstance(x, tuple):
             if len(x) != _PAIR:
@@ -181,28 +183,37 @@ class Calls:
             call = self._replay(x, scales, topk_idx, weights, totals, given, handle, defers)
             form = handle._routing.form
         else:
-            setup = self._setup_for(x, scales, topk_idx, weights, given)
-            form = setup[0]
-            if form.is_low_latency and previous is None and before_epilogue is None and not defers:
-                (rows, out_scales, out_idx, out_weights), routing, _ = form.dispatch(
-                    buffer, x, scales, topk_idx, weights, totals, None, False, is_async
+            try:
+                setup = self._latest[given]
+                checked = setup.form.recall(x, scales, topk_idx, weights)
+            except (KeyError, TypeError):
+                checked = None
+            if not checked:
+                setup = self._setup_for(x, scales, topk_idx, weights, given)
+            form = setup.form
+            if form.is_low_latency and previous is None and before_epilogue is None:
+                outputs, routing, hook = form.dispatch(
+                    buffer, x, scales, topk_idx, weights, totals, None, defers, is_async, checked
                 )
+                rows, out_scales, out_idx, out_weights = outputs
                 handle = EPHandle(setup, routing, None if copies else topk_idx)
                 if watches and not topk_idx.is_inference():
                     handle._version = topk_idx._version
-                event = None
-                if is_async:
-                    used = (
-                        x, scales, topk_idx, weights, totals,
-                        rows, out_scales, out_idx, out_weights, routing.state,
-                    )  # fmt: skip
-                    event = CallEnd(buffer, used)
                 received = rows if scales is None else (rows, out_scales)
-                return received, out_idx, out_weights, handle, EventOverlap(event)
+                if not is_async:
+                    return received, out_idx, out_weights, handle, EventOverlap()
+                used = (
+                    x, scales, topk_idx, weights, totals,
+                    rows, out_scales, out_idx, out_weights, routing.state,
+                )  # fmt: skip
+                event = EventOverlap(CallEnd(buffer, used))
+                if not defers:
+                    return received, out_idx, out_weights, handle, event
+                event.hook_after_wait = _after(hook, (received, out_idx, out_weights, handle))
+                return event
             call = self._first(
                 setup, (x, scales, topk_idx, weights), totals, copies, watches, defers
             )
-        _check_deferral(defers, is_async)
         allocates_there = allocates_there and not form.is_low_latency
         return _results(
             *run(buffer, call, previous, before_epilogue, is_async, allocates_there), defers
@@ -314,6 +325,8 @@ class Calls:
         defers: bool,
     ) -> Any:
         refuse_tracing(self._combine_name)
+        if defers and not is_async:
+            raise ValueError(_DEFERS_ONLY)
         buffer, routing = self._buffer, self._routing_of(handle)
         form, blocks = routing.form, 0
         biases: tuple[Tensor | None, ...] = ()
@@ -322,13 +335,18 @@ class Calls:
         if bias is not None:
             biases = bias if isinstance(bias, tuple | list) else (bias, None)
             _check_pair("bias", biases, "two")
-        if form.is_low_latency and previous is None and before_epilogue is None and not defers:
-            out, out_weights, _ = form.combine(
-                buffer, routing, x, self._sums, weights, biases, False, is_async
+        if form.is_low_latency and previous is None and before_epilogue is None:
+            out, out_weights, hook = form.combine(
+                buffer, routing, x, self._sums, weights, biases, defers, is_async
             )
+            if not is_async:
+                return out, out_weights, EventOverlap()
             used = x, weights, out, out_weights, routing.state, *biases
-            return out, out_weights, EventOverlap(CallEnd(buffer, used) if is_async else None)
-        _check_deferral(defers, is_async)
+            event = EventOverlap(CallEnd(buffer, used))
+            if not defers:
+                return out, out_weights, event
+            event.hook_after_wait = _after(hook, (out, out_weights))
+            return event
         call = self._combining(routing, x, weights, biases, blocks, defers)
         allocates_there = allocates_there and not form.is_low_latency
         return _results(

@@ -17,12 +17,9 @@ import torch
 
 from ..._base import checks
 from ..._moe.buffer import MoeBuffer
-from ..._runtime.streams import StreamOrder
-from ..._runtime.torch_fast import current_stream_pointer
-from ..._runtime.tracing import opaque
-from ..utils import EventHandle, EventOverlap
+from ..._runtime.streams import StreamOrder, Used
+from ..utils import CallEnd, EventHandle, EventOverlap
 
-Used = tuple[torch.Tensor | None, ...]  # all that a call's kernels read or write
 _Result = TypeVar("_Result")
 
 # As in DeepEP, the calls of all buffers on a device run one after another. Two spinning kernels
@@ -32,35 +29,6 @@ shared_order = functools.cache(StreamOrder)
 
 def _tensors_in(used: Used) -> Iterator[torch.Tensor]:
     return (each for each in used if each is not None)
-
-
-@opaque
-class CallEnd(EventHandle):
-    """The end of a call on the side stream. It holds the tensors until their stream has waited."""
-
-    _used: Used = ()
-
-    def __init__(self, buffer: MoeBuffer, used: Used) -> None:
-        self._job_handle = buffer.job_handle
-        try:
-            self._stream_event = buffer.order.record_side()
-        except RuntimeError:
-            buffer.job_handle.raise_stop()
-            raise
-        if self._stream_event is not None:
-            self._index = index = buffer.device.index
-            self._home, self._side = current_stream_pointer(index), buffer.order.side
-            self._used = used
-
-    def current_stream_wait(self) -> None:
-        EventHandle.current_stream_wait(self)
-        if self._used and current_stream_pointer(self._index) == self._home:
-            self._used = ()
-
-    def __del__(self) -> None:
-        for tensor in self._used:
-            if tensor is not None and self._side is not None:
-                tensor.record_stream(self._side)
 
 
 def run(
@@ -92,4 +60,4 @@ def run(
     except RuntimeError:
         buffer.job_handle.raise_stop()
         raise
-    return result, EventOverlap(CallEnd(buffer, ()) if is_async else None)
+    return result, EventOverlap(CallEnd(buffer) if is_async else None)
