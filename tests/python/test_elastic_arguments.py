@@ -244,3 +244,36 @@ def test_settings_with_no_effect_are_logged_once(on_store, nodes):
         assert said == ["num_cpu_timeout_secs=50", *of_network]
 
     on_store(2, work, nodes=nodes)
+
+
+def test_inputs_that_are_almost_like_the_last_ones_are_not_taken_for_them(on_store):
+    def work(rank):
+        buffer = make_buffer(rank)
+        x, topk_idx = rank.put(torch.ones(4, 64).bfloat16(), torch.arange(4).repeat(4, 1))
+        words = rank.put(torch.arange(16.0).view(4, 4))
+
+        def dispatch(rows, weights=None, indices=topk_idx):
+            return buffer.dispatch(rows, indices, weights, None, 4, 4, do_cpu_sync=False)
+
+        def often(*arguments):
+            return [dispatch(*arguments) for _ in range(3)][-1]
+
+        rows, _, weights, handle, _ = often(x, words)
+        assert torch.equal(rows, x) and torch.equal(weights, words)
+        assert handle._routing.form.recall(x, None, topk_idx, words), "the short path is not taken"
+        for scales in (words, words.t()):
+            (_, their_scales), _, weights, _, _ = dispatch((x, scales))
+            assert torch.equal(their_scales, scales) and weights is None
+            often((x, scales))
+        for changed, text in (
+            ((shifted(x), words), "aligned to 16 bytes"),
+            ((x, words.t()), "topk_weights has strides"),
+            ((x, words.to("meta")), "topk_weights is on device meta"),
+            ((x, words, topk_idx[1:]), "topk_idx has shape"),
+        ):
+            often(x, words)
+            with pytest.raises(ValueError, match=text):
+                dispatch(*changed)
+        assert torch.equal(dispatch(x, words, topk_idx.int())[1], topk_idx.int())
+
+    on_store(1, work)
