@@ -392,6 +392,11 @@ def test_async_results_are_waited_for_and_dtensors_are_refused_by_name(compiling
             return moe.low_latency_combine(rows, topk_idx, weights, handle)
 
         mesh = DeviceMesh.from_group(rank.group, rank.device.type)
+        sharded = DTensor.from_local(got.x, mesh, [Shard(0)])
+        pending = _functional_collectives.AsyncCollectiveTensor(x)
+        assert_same(whole(gather)(pending), x)
+        with pytest.raises(TypeError, match=r"type DTensor.*pass its to_local"):
+            torch.compile(moe.combine, backend="aot_eager")(sharded, got.route)
         for call, given in [
             (gather, x),
             (low_latency, x),

@@ -25,7 +25,7 @@ from ._bootstrap.transports import group_or_default
 from ._runtime.communicator import arguments, elements, heap_bytes
 from ._runtime.faults import raises_stop
 from ._runtime.job_handle import Function
-from ._runtime.operators import Gradient, Operator, is_traced
+from ._runtime.operators import Gradient, Operator, is_traced, traceable
 from ._runtime.streams import StreamEvent
 from ._runtime.torch_fast import increment_versions
 from ._runtime.tracing import opaque, refuse_tracing
@@ -220,6 +220,7 @@ def _all_reduce(
     return call.make(lib.epd_coll_allreduce, packed, async_op)
 
 
+@traceable
 def all_to_all_single(
     output: torch.Tensor,
     input: torch.Tensor,
@@ -240,6 +241,7 @@ def all_to_all_single(
     return None
 
 
+@traceable
 def all_gather_into_tensor(
     output_tensor: torch.Tensor,
     input_tensor: torch.Tensor,
@@ -255,6 +257,7 @@ def all_gather_into_tensor(
     return None
 
 
+@traceable
 def reduce_scatter_tensor(
     output: torch.Tensor,
     input: torch.Tensor,
@@ -271,6 +274,7 @@ def reduce_scatter_tensor(
     return None
 
 
+@traceable
 def all_reduce(
     tensor: torch.Tensor,
     op: ReduceOp = dist.ReduceOp.SUM,

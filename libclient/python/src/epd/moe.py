@@ -10,7 +10,7 @@ from ._moe import buffer as moe_buffer
 from ._moe import operators
 from ._moe.buffer import MAX_BLOCKS, MAX_EXPERTS, MAX_TOKENS, MAX_TOPK, MoeBuffer
 from ._moe.high_throughput import Route
-from ._runtime.operators import is_traced
+from ._runtime.operators import is_traced, traceable
 from ._runtime.tracing import opaque, refuse_tracing
 from .job import Job
 
@@ -45,6 +45,7 @@ class Dispatched(NamedTuple):
     route: Route
 
 
+@traceable
 class MoE:
     """Collective. Rank r has the r-th run of `experts` / ranks experts, rounded up.
 

@@ -14,7 +14,7 @@ from ._base.settings import MAX_BYTES
 from ._runtime.communicator import arguments
 from ._runtime.faults import Faults, raises_stop
 from ._runtime.job_handle import Function
-from ._runtime.operators import Gradient, Keyed, Operator
+from ._runtime.operators import Gradient, Keyed, Operator, traceable
 from ._runtime.streams import StreamOrder
 from .errors import Error
 from .job import Job
@@ -24,6 +24,7 @@ _MAX_PIECES = 1024
 _PIECE_ALIGNMENT = 64  # columns, which keeps GEMMs and transfers on their fast paths
 
 
+@traceable
 class Overlap(Keyed):
     """Collective. Takes `size` bytes of the job's heap, for what is gathered or to be scattered.
 

@@ -49,7 +49,8 @@ def has_memory(name: str, tensor: torch.Tensor) -> None:
 
 def is_local(name: str, value: object) -> None:
     """Refuses a DTensor. Unlike `has_memory`, accepts the subclasses that torch traces with."""
-    if isinstance(value, _Tensor) and hasattr(value, "to_local"):
+    # By name, since its module is slow to import, and dynamo hides a subclass's attributes.
+    if isinstance(value, _Tensor) and type(value).__name__ == "DTensor":
         has_memory(name, value)
 
 

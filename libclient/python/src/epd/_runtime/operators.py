@@ -35,8 +35,9 @@ from torch.compiler import is_dynamo_compiling
 
 from .._base import checks
 from ..errors import Error
-from .tracing import refuse_tracing
+from .tracing import opaque, refuse_tracing
 
+_Code = TypeVar("_Code", bound=Callable[..., Any])
 _Keyed = TypeVar("_Keyed", bound="Keyed")
 
 # The oldest torch that has the operators.
@@ -98,13 +99,18 @@ def _owner_of(key: str) -> Owner:
         ) from None
 
 
+def traceable(code: _Code) -> _Code:
+    """Marks calls that have operators. Where torch is too old for those, each is a graph break."""
+    return code if HAS_OPERATORS else opaque(code)
+
+
 def is_traced() -> bool:
     """Whether calls must be operators: under dynamo, or a mode that sees every operator.
 
     make_fx, export, fake tensors and selective checkpointing are such modes.
     """
     if is_dynamo_compiling():
-        return HAS_OPERATORS
+        return True
     if _is_jit_tracing():  # whose passes know no effects
         refuse_tracing("epd", "use torch.compile or torch.export")
     if not _dispatch_modes() and not (_function_modes() and _has_key(_PRE_DISPATCH)):
