@@ -100,3 +100,11 @@ def test_other_settings_on_three_ranks(on_store):
         compare(rank, gpt, on_epd={"moe_flex_dispatcher_num_sms": 4})
 
     launch(on_store, 3, work)
+
+
+def test_fp16_and_fp32(ranks):
+    def work(rank, gpt):
+        for dtype in (torch.float16, torch.float32):
+            compare(rank, gpt, dtype)
+
+    launch(ranks, 2, work)
