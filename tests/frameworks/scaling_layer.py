@@ -10,11 +10,11 @@ TOKENS = 24
 class ScalingLayer:
     """One step of it. Every rank has as many tokens, as the trainers require."""
 
-    def __init__(self, rank, seed):
-        self.scene = Scene(rank, seed, tokens=[TOKENS] * rank.world)
+    def __init__(self, rank, seed, tokens=TOKENS):
+        self.scene = Scene(rank, seed, tokens=[tokens] * rank.world)
         self.own_experts = slice(rank.rank * self.scene.local, (rank.rank + 1) * self.scene.local)
         self.all_vectors = random(seed + 1, self.scene.experts, self.scene.hidden).float()
-        self.all_y_gradients = random(seed + 2, rank.world, TOKENS, self.scene.hidden)
+        self.all_y_gradients = random(seed + 2, rank.world, tokens, self.scene.hidden)
         self.x, self.topk_idx, self.weights = self.scene.inputs()
         self.vectors, self.y_gradient = rank.put(
             self.all_vectors[self.own_experts], self.all_y_gradients[rank.rank]

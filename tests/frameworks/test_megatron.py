@@ -9,7 +9,6 @@ import torch
 from frameworks.launcher import bytes_sent
 
 BUFFER_CLASSES = {"deepep": "Buffer", "deepepv2": "ElasticBuffer"}
-BACKENDS = ["deepep"]
 ALSO_IN_CI = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 
 
@@ -36,7 +35,7 @@ def compare(
         return gpt.train(rank, model, **schedule or {})
 
     due = train("alltoall")
-    for backend in BACKENDS:
+    for backend in BUFFER_CLASSES:
         assert not gpt.differences(train(backend, **on_epd or {}), due, dtype), backend
 
 
@@ -62,7 +61,7 @@ def test_losses_and_gradients_are_those_of_alltoall(ranks):
         assert due[-1].losses.mean() < due[0].losses.mean()
         assert bytes_sent(ranks, rank) == 0
 
-        for backend in BACKENDS:
+        for backend in BUFFER_CLASSES:
             model, before = gpt.build(rank, backend), bytes_sent(ranks, rank)
             assert not gpt.differences(gpt.train(rank, model), due), backend
             # Each layer exchanges four times a step, and most tokens have an expert on the peer.
