@@ -34,6 +34,7 @@ struct put_args {
 	struct epd_view view;
 	uint64_t *word; /* in the heap */
 	int peer;
+	bool flushes;
 };
 
 struct occupy_args {

@@ -28,10 +28,12 @@ EPD_KERNEL(append, struct append_args)
 	*args.number = *args.number * 10 + args.digit;
 }
 
-/* Leaves one WQE on the view's queue to a peer. */
+/* Posts one WQE on the view's queue to a peer. */
 EPD_KERNEL(put, struct put_args)
 {
 	epd_put(&args.view, EPD_THREAD, args.word, args.word, sizeof(*args.word), args.peer);
+	if (args.flushes)
+		epd_flush(&args.view, EPD_THREAD, args.peer);
 }
 
 /* Holds its SMs, as a GEMM would. */

@@ -20,10 +20,9 @@ static void set_mask(struct rank *rank, bool masked)
 		  epd_moe_mask_set(rank->moe, 1, masked, rank->stream) ?: epd_sync(rank->job));
 }
 
-static void post_on_the_second_qp(struct rank *rank)
+static void post_on(struct rank *rank, struct epd_view view, bool flushes)
 {
-	struct put_args args = {rank->moe->buffer.state->second_view,
-				(uint64_t *)rank->moe->buffer.halves, 1};
+	struct put_args args = {view, (uint64_t *)rank->moe->buffer.halves, 1, flushes};
 	const struct epd_kernel *put;
 	struct epd_library *library;
 
@@ -40,8 +39,9 @@ static void unmask_behind_a_stall(struct rank *rank)
 	rank_meet(rank);
 	if (rank->rank == 0) {
 		set_mask(rank, true);
+		post_on(rank, rank->moe->buffer.view, true);
 		daemon_stall();
-		post_on_the_second_qp(rank);
+		post_on(rank, rank->moe->buffer.state->second_view, false);
 		set_mask(rank, false);
 		buffer_check_masks(rank, BIT(1));
 		daemon_resume();
