@@ -1,14 +1,14 @@
 /*
  * What libepd and the collectives' kernels agree on. It is compiled into users' kernels too, so any
- * change of layout raises the version. Only epd_type and epd_coll_split are for users to look into.
- * <epd/coll/handshake.h> and <epd/coll/pipeline.h> draw the protocol.
+ * change of layout raises the version. Only epd_type, epd_reduction and epd_coll_split are for
+ * users to look into. <epd/coll/handshake.h> and <epd/coll/pipeline.h> draw the protocol.
  */
 #ifndef EPD_PROTO_COLL_H
 #define EPD_PROTO_COLL_H
 
 #include <epd/proto/view.h>
 
-#define EPD_COLL_CONTRACT_VERSION 2
+#define EPD_COLL_CONTRACT_VERSION 3
 #define EPD_COLL_MAX_BYTES (1ULL << 48) /* of a buffer, so that sums of sizes cannot overflow */
 #define EPD_COLL_NOWHERE UINT64_MAX
 
@@ -16,11 +16,26 @@ enum epd_type {
 	EPD_FP32,
 	EPD_BF16,
 	EPD_FP16,
-	EPD_FP8,  /* this and the next can be moved, but not summed */
+	EPD_FP8,  /* this and the next can be moved, but not reduced */
 	EPD_BYTE, /* stands for any other type */
+	EPD_INT8,
+	EPD_UINT8,
+	EPD_INT32,
+	EPD_INT64,
 };
 
-#define EPD_TYPE_BYTES(type) ((type) == EPD_FP32 ? 4U : (type) <= EPD_FP16 ? 2U : 1U)
+#define EPD_LAST_TYPE EPD_INT64
+#define EPD_TYPE_BYTES(type)                                                                       \
+	((type) == EPD_FP32 || (type) == EPD_INT32 ? 4U                                            \
+	 : (type) <= EPD_FP16			   ? 2U                                            \
+	 : (type) == EPD_INT64			   ? 8U                                            \
+						   : 1U)
+
+enum epd_reduction {
+	EPD_REDUCE_SUM,
+	EPD_REDUCE_MIN,
+	EPD_REDUCE_MAX,
+};
 
 /* A buffer that is split among the ranks. All its numbers count rows. */
 struct epd_coll_split {
@@ -51,13 +66,19 @@ enum epd_coll_op {
 	EPD_COLL_RING,
 };
 
+enum epd_coll_flags {
+	EPD_COLL_REDUCTION = 3, /* these bits hold the epd_reduction */
+	EPD_COLL_AVERAGES = 4,
+	EPD_COLL_BY_NODE = 8,
+};
+
 /* The parameters on which all ranks of a call must agree. */
 struct epd_coll_params {
 	uint64_t count; /* with counts for each peer, the elements in a row */
 	uint32_t scale_bytes;
 	uint8_t op;
 	uint8_t type;
-	uint8_t average;
+	uint8_t flags;
 	uint8_t blocks;
 };
 
@@ -68,6 +89,8 @@ enum epd_coll_param {
 	EPD_COLL_PARAM_COUNT,
 	EPD_COLL_PARAM_SCALE_BYTES,
 	EPD_COLL_PARAM_AVERAGE,
+	EPD_COLL_PARAM_REDUCTION,
+	EPD_COLL_PARAM_BY_NODE,
 	EPD_COLL_PARAM_BLOCKS,
 	EPD_COLL_PARAM_SENT,	 /* by this rank to the peer, in bytes */
 	EPD_COLL_PARAM_RECEIVED, /* from it */
@@ -85,7 +108,9 @@ struct epd_coll_header {
 	uint8_t accepts_writes; /* as in its view */
 	/* A loss of the writer's in an earlier exchange. The two ranks then move nothing. */
 	int16_t status;
-	uint32_t failed_rank;
+	uint16_t failed_rank;
+	/* Not 0 if `in.offset` is no place for the message, but that of an all-reduce's result. */
+	uint16_t offers_result;
 	struct epd_coll_params params;
 	struct epd_coll_range out;
 	struct epd_coll_range in;
@@ -128,13 +153,6 @@ struct epd_coll_conn {
 /* Set in a peer's `lost` once that peer has been told. */
 #define EPD_COLL_TOLD (1ULL << 62)
 
-/* Why a peer has ended a call without this rank. It then waits for it no more. */
-enum epd_coll_give_up_cause {
-	EPD_COLL_NOT_GIVEN_UP,
-	EPD_COLL_GIVEN_UP_AS_LATE,
-	EPD_COLL_GIVEN_UP_FOR_ANOTHER, /* which it has lost. Only peers on `store` are told this */
-};
-
 struct epd_coll_peer {
 	char *heap;
 	uint64_t lost; /* 0, or the loss for which it was given up */
@@ -164,8 +182,10 @@ struct epd_coll_view {
 
 /* In the kernels' own memory, so that a replayed graph goes on from where the last call ended. */
 struct epd_coll_state {
-	uint64_t tickets;    /* exchanges begun << TICKET_BITS | blocks that have joined the next */
-	uint64_t mismatched; /* the latest exchange on whose parameters ranks differed */
+	uint64_t tickets; /* exchanges begun << TICKET_BITS | blocks that have joined the next */
+	/* The latest exchange that was its call's last by surprise, as when ranks differed. */
+	uint64_t ended_call;
+	uint64_t verdict; /* of the latest exchange by node: its number << 1 | all ranks agree */
 	uint64_t first_loss;
 	uint64_t broken_at; /* the first exchange that has ended with a peer lost, or 0 */
 	struct epd_view view EPD_OWN_LINE;
@@ -175,7 +195,7 @@ struct epd_coll_state {
 	uint32_t threads;
 	uint32_t wave_size;
 	struct epd_faults faults;
-	/* In the heap, by peer: the epd_coll_give_up_cause that the peer has written. */
+	/* In the heap, by peer: 0, or the loss for which that peer waits for this rank no more. */
 	uint64_t *give_ups;
 };
 
@@ -197,8 +217,9 @@ struct epd_coll_exchange {
 	struct epd_coll_side send;
 	struct epd_coll_side recv;
 	uint32_t sums;
-	/* Not the call's first exchange. It is skipped if ranks differed on the one before. */
+	/* Not the call's first exchange. It is skipped if the one before has ended the call. */
 	uint32_t follows;
+	char *result; /* of an all-reduce, if peers may store their shards straight into it */
 };
 
 /* All that the fast path needs, close together. Peer i's message goes to recv + i * bytes. */

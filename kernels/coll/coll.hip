@@ -1,8 +1,9 @@
-/* The kernels behind <epd/coll.h>. Start with handshake.h, then pipeline.h. */
+/* The kernels behind <epd/coll.h>. Start with handshake.h, then pipeline.h, then node.h. */
 #include <epd/coll/end.h>
 #include <epd/coll/move.h>
 
 #include "kernels/coll/fast_path.h"
+#include "kernels/coll/node.h"
 #include "kernels/coll/sum.h"
 #include "kernels/common/failed_call.h"
 
@@ -32,8 +33,8 @@ COLL_KERNEL(coll_setup, struct epd_coll_view)
 }
 
 /*
- * Whether to skip this exchange because ranks differed on the call's one before. If two ranks
- * differ, every rank differs from one of them, so all skip the same exchanges.
+ * Whether to skip this exchange because the one before has ended the call. If two ranks differ,
+ * every rank learns so, and so all skip the same exchanges.
  */
 EPD_DEVICE bool coll_is_left_out(const struct epd_coll_kernel_args *args)
 {
@@ -43,7 +44,7 @@ EPD_DEVICE bool coll_is_left_out(const struct epd_coll_kernel_args *args)
 	if (!args->exchange.follows)
 		return false;
 	if (epd_thread() == 0)
-		left_out = epd_word_load(&state->mismatched, EPD_SCOPE_DEVICE) ==
+		left_out = epd_word_load(&state->ended_call, EPD_SCOPE_DEVICE) ==
 			   epd_word_load(&state->tickets, EPD_SCOPE_DEVICE) >> EPD_COLL_TICKET_BITS;
 	return epd_block_any(left_out);
 }
@@ -77,6 +78,23 @@ COLL_KERNEL(coll_move, struct epd_coll_kernel_args)
 COLL_KERNEL(coll_reduce, struct epd_coll_kernel_args)
 {
 	coll_exchange<true>(epd_hold_args(&args));
+}
+
+template <bool SUMS> EPD_DEVICE void coll_exchange_by_node(const struct coll_node_args *args)
+{
+	if (!coll_is_left_out(&args->kernel) && !coll_node_exchange<SUMS>(args) &&
+	    epd_thread() == 0)
+		call_fail(&args->kernel.view.state->faults);
+}
+
+COLL_KERNEL(coll_node_move, struct coll_node_args)
+{
+	coll_exchange_by_node<false>(epd_hold_args(&args));
+}
+
+COLL_KERNEL(coll_node_reduce, struct coll_node_args)
+{
+	coll_exchange_by_node<true>(epd_hold_args(&args));
 }
 
 /*

@@ -19,7 +19,8 @@ EPD_DEVICE_COLD int epd_coll_by_block(struct epd_coll_view view, struct epd_coll
 						  {NULL, 0, 0, 0, NULL, NULL, 0, 0},
 						  {NULL, 0, 0, 0, NULL, NULL, 0, 0},
 						  0,
-						  0};
+						  0,
+						  NULL};
 	struct epd_coll_channel channel;
 	int status;
 
@@ -52,11 +53,12 @@ EPD_DEVICE int epd_block_alltoall(const struct epd_coll_view *view, void *recv, 
 					     {(char *)send, total, bytes, bytes, NULL, NULL, 0, 0},
 					     {(char *)recv, total, bytes, bytes, NULL, NULL, 0, 0},
 					     0,
-					     0};
+					     0,
+					     NULL};
 	bool apart = epd_coll_are_apart(send, total, recv, total);
 
 	return epd_coll_by_block(*view, exchange,
-				 (uint32_t)type <= EPD_BYTE && apart &&
+				 (uint32_t)type <= EPD_LAST_TYPE && apart &&
 					 (!count || (send && recv)) &&
 					 count <= EPD_COLL_MAX_BYTES / view->world);
 }
@@ -78,11 +80,12 @@ EPD_DEVICE int epd_block_alltoallv(const struct epd_coll_view *view, struct epd_
 		{(char *)send.data, send.rows * row, row, 0, send.counts, send.offsets, 0, 0},
 		{(char *)recv.data, recv.rows * row, row, 0, recv.counts, recv.offsets, 0, 0},
 		0,
-		0};
+		0,
+		NULL};
 
 	return epd_coll_by_block(
 		*view, exchange,
-		(uint32_t)type <= EPD_BYTE && count <= EPD_COLL_MAX_BYTES &&
+		(uint32_t)type <= EPD_LAST_TYPE && count <= EPD_COLL_MAX_BYTES &&
 			epd_coll_split_is_valid(&send, count) &&
 			epd_coll_split_is_valid(&recv, count) &&
 			epd_coll_are_apart(send.data, send.rows * row, recv.data, recv.rows * row));

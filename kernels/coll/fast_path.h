@@ -8,7 +8,7 @@
 
 #include <epd/coll/handshake.h>
 
-#include "kernels/coll/sum.h"
+#include "kernels/coll/reduce.h"
 
 enum coll_fast_result {
 	COLL_FAST_UNSENT, /* the general path must send the headers */
@@ -167,7 +167,7 @@ EPD_DEVICE const struct epd_wide *coll_fast_addend(const struct epd_coll_fast_ar
 							   sizeof(struct epd_coll_header));
 }
 
-/* Sums the messages where they lie, in the order and with the rounding of sum.h. */
+/* Sums the messages where they lie, in the order and with the rounding of reduce.h. */
 EPD_DEVICE void coll_fast_sum(const struct epd_coll_fast_args *fast, uint64_t ticket)
 {
 	uint32_t type = fast->params.type;

@@ -210,11 +210,14 @@ EPD_DEVICE void epd_coll_header_fill(const struct epd_coll_channel *channel, uin
 	struct epd_coll_range in = epd_coll_range_of(channel->view, &conn->in);
 	uint64_t loss = epd_coll_earlier_loss(channel);
 
+	if (channel->exchange->result)
+		in.offset = (uint64_t)(channel->exchange->result - channel->view->heap);
 	header->maps = conn->heap != NULL;
 	header->accepts_writes = (uint8_t)channel->view->accepts_writes;
 	header->status = (int16_t)loss;
 	header->failed_rank =
-		loss & EPD_COLL_GIVEN_UP ? channel->view->rank : EPD_COLL_FAILED_RANK(loss);
+		(uint16_t)EPD_COLL_FAILED_RANK(epd_coll_loss_to_tell(channel->view, loss));
+	header->offers_result = channel->exchange->result != NULL;
 	header->params = channel->exchange->params;
 	header->out = out;
 	header->in = in;
@@ -263,6 +266,11 @@ EPD_DEVICE void epd_coll_write_headers(const struct epd_coll_channel *channel)
 	epd_group_sync(EPD_WAVE);
 }
 
+EPD_DEVICE uint32_t epd_coll_reduction_of(struct epd_coll_params params)
+{
+	return params.flags & EPD_COLL_REDUCTION;
+}
+
 /* Records the first field in which two headers differ, and returns the status. */
 EPD_DEVICE_COLD int epd_coll_differ(struct epd_coll_state *state, uint64_t number, uint32_t peer,
 				    struct epd_coll_params ours, struct epd_coll_params theirs,
@@ -270,14 +278,17 @@ EPD_DEVICE_COLD int epd_coll_differ(struct epd_coll_state *state, uint64_t numbe
 				    uint64_t offered)
 {
 	/* In the order of epd_coll_param. */
-	const uint64_t pairs[][2] = {{ours.op, theirs.op},
-				     {ours.type, theirs.type},
-				     {ours.count, theirs.count},
-				     {ours.scale_bytes, theirs.scale_bytes},
-				     {ours.average, theirs.average},
-				     {ours.blocks, theirs.blocks},
-				     {sent, taken},
-				     {expected, offered}};
+	const uint64_t pairs[][2] = {
+		{ours.op, theirs.op},
+		{ours.type, theirs.type},
+		{ours.count, theirs.count},
+		{ours.scale_bytes, theirs.scale_bytes},
+		{(ours.flags & EPD_COLL_AVERAGES) != 0, (theirs.flags & EPD_COLL_AVERAGES) != 0},
+		{epd_coll_reduction_of(ours), epd_coll_reduction_of(theirs)},
+		{(ours.flags & EPD_COLL_BY_NODE) != 0, (theirs.flags & EPD_COLL_BY_NODE) != 0},
+		{ours.blocks, theirs.blocks},
+		{sent, taken},
+		{expected, offered}};
 	uint32_t param = 0;
 
 	if (sent == EPD_COLL_NOWHERE || expected == EPD_COLL_NOWHERE)
@@ -285,7 +296,7 @@ EPD_DEVICE_COLD int epd_coll_differ(struct epd_coll_state *state, uint64_t numbe
 	while (param < EPD_COLL_PARAM_RECEIVED && pairs[param][0] == pairs[param][1])
 		param++;
 	if (param < EPD_COLL_PARAM_SENT)
-		epd_word_store(&state->mismatched, number, EPD_SCOPE_DEVICE);
+		epd_word_store(&state->ended_call, number, EPD_SCOPE_DEVICE);
 	return epd_coll_fault(state, EPD_ERR_MISMATCH, EPD_FAULT_COLL_TERM, peer, param,
 			      pairs[param][0], pairs[param][1]);
 }
@@ -308,6 +319,12 @@ EPD_DEVICE bool epd_coll_headers_agree(const struct epd_coll_header *ours,
 	       ours->out.bytes != EPD_COLL_NOWHERE && ours->in.bytes != EPD_COLL_NOWHERE;
 }
 
+/* Returns whether the writer of a header lets its peer write the message in place. */
+EPD_DEVICE bool epd_coll_takes_in_place(const struct epd_coll_header *header)
+{
+	return header->in.offset != EPD_COLL_NOWHERE && !header->offers_result;
+}
+
 EPD_DEVICE enum epd_coll_protocol epd_coll_protocol_of(const struct epd_coll_view *view,
 						       const struct epd_coll_header *sender,
 						       const struct epd_coll_header *receiver)
@@ -316,7 +333,7 @@ EPD_DEVICE enum epd_coll_protocol epd_coll_protocol_of(const struct epd_coll_vie
 
 	if (sender->out.bytes <= epd_coll_inline_bytes(view))
 		return EPD_COLL_INLINE;
-	if (receiver->in.offset != EPD_COLL_NOWHERE && (sender->maps || from_heap))
+	if (epd_coll_takes_in_place(receiver) && (sender->maps || from_heap))
 		return EPD_COLL_PUSHED;
 	/* Only a rank that accepts no writes itself checks what it has read. */
 	return from_heap && receiver->maps && sender->accepts_writes >= receiver->accepts_writes
@@ -360,8 +377,7 @@ EPD_DEVICE void epd_coll_choose_protocols(const struct epd_coll_channel *channel
 	}
 	epd_coll_flow_narrow(channel, &conn.in, in, from);
 	epd_coll_flow_narrow(channel, &conn.out, out,
-			     theirs->in.offset == EPD_COLL_NOWHERE ? NULL
-								   : heap + theirs->in.offset);
+			     epd_coll_takes_in_place(theirs) ? heap + theirs->in.offset : NULL);
 	channel->conns[peer] = conn;
 }
 
@@ -377,7 +393,8 @@ EPD_DEVICE void epd_coll_header_read(const struct epd_coll_channel *channel, uin
 	const struct epd_coll_view *view = channel->view;
 	const struct epd_coll_header *incoming = epd_coll_header_at(channel, false, peer);
 	struct epd_coll_conn *conn = &channel->conns[peer];
-	struct epd_coll_header ours = {0, 0, 0, 0, 0, {0, 0, 0, 0, 0, 0}, {0, 0}, {0, 0}}, theirs;
+	struct epd_coll_header ours = {0, 0, 0, 0, 0, 0, {0, 0, 0, 0, 0, 0}, {0, 0}, {0, 0}},
+			       theirs;
 
 	epd_coll_header_fill(channel, peer, &ours);
 	if (peer != view->rank && !conn->status)

@@ -44,19 +44,42 @@ EPD_DEVICE void epd_coll_give_up(const struct epd_coll_view *view, uint32_t peer
 	epd_peer_lose(&view->state->first_loss, loss);
 }
 
-/* Returns a loss that names a rank which has given this one up, or 0. */
-EPD_DEVICE uint64_t epd_coll_find_give_up(const struct epd_coll_state *state)
+/* What peers are told of a loss. If this rank was the late one, that names this rank. */
+EPD_DEVICE uint64_t epd_coll_loss_to_tell(const struct epd_coll_view *view, uint64_t loss)
 {
-	EPD_ROLLED
-	for (uint32_t peer = 0; peer < state->own.world; peer++)
-		if (epd_word_load(&state->give_ups[peer], EPD_SCOPE_SYSTEM) ==
-		    EPD_COLL_GIVEN_UP_AS_LATE)
-			return EPD_COLL_LOSS(peer, EPD_ERR_TIMEOUT) | EPD_COLL_GIVEN_UP;
-	return 0;
+	return loss & EPD_COLL_GIVEN_UP ? EPD_COLL_LOSS(view->rank, (int)loss)
+					: loss & ~EPD_COLL_TOLD;
 }
 
+/* Returns the loss for which some rank has given this one up, or 0. Our own lateness goes first. */
+EPD_DEVICE uint64_t epd_coll_find_give_up(const struct epd_coll_state *state)
+{
+	uint64_t found = 0;
+
+	EPD_ROLLED
+	for (uint32_t peer = 0; peer < state->own.world; peer++) {
+		uint64_t loss = epd_word_load(&state->give_ups[peer], EPD_SCOPE_SYSTEM);
+
+		if (loss == EPD_COLL_LOSS(state->own.rank, EPD_ERR_TIMEOUT))
+			return EPD_COLL_LOSS(peer, EPD_ERR_TIMEOUT) | EPD_COLL_GIVEN_UP;
+		if (loss && !found)
+			found = EPD_COLL_FAILED_RANK(loss) == state->own.rank
+					? EPD_COLL_LOSS(peer, (int)loss)
+					: loss;
+	}
+	return found;
+}
+
+/* What a wait is for. */
+struct epd_coll_waiting {
+	uint8_t op;
+	uint8_t by_node;       /* most ranks then send us no header, and may have finished */
+	uint8_t timeout_shift; /* the timeout is doubled so many times */
+};
+
 /* Returns the loss of any rank that is lost or has gone without sending its header, or 0. */
-EPD_DEVICE uint64_t epd_coll_find_loss(const struct epd_coll_state *state, uint64_t number)
+EPD_DEVICE uint64_t epd_coll_find_loss(const struct epd_coll_state *state, uint64_t number,
+				       bool by_node)
 {
 	const struct epd_coll_view *view = &state->own;
 	uint64_t alarms = epd_fault_word(state->view.state, epd_clock_ns()), loss = 0;
@@ -64,11 +87,14 @@ EPD_DEVICE uint64_t epd_coll_find_loss(const struct epd_coll_state *state, uint6
 	EPD_ROLLED
 	for (uint32_t peer = 0; peer < view->world && !loss; peer++) {
 		const uint64_t *header = &epd_coll_header_in(view, number, false, peer)->number;
+		uint32_t path = state->view.queues[peer].path;
 		int status =
-			epd_path_status(&state->view, alarms, peer, state->view.queues[peer].path);
+			epd_path_status(&state->view, alarms, peer,
+					path == EPD_PATH_NONE ? (uint32_t)EPD_PATH_DIRECT : path);
 
 		loss = epd_peer_loss(&view->peers[peer].lost) & ~EPD_COLL_TOLD;
-		if (loss || !status || peer == view->rank)
+		if (loss || !status || peer == view->rank ||
+		    (by_node && epd_peer_state(&state->view, peer) == EPD_RANK_LEFT))
 			continue;
 		/* A header that the peer sent before it went must be visible. */
 		epd_order_flag_before_data();
@@ -89,11 +115,16 @@ EPD_DEVICE int epd_coll_fail_for(struct epd_coll_state *state, uint32_t peer, ui
 	return epd_fault(&state->view, (int)loss, record);
 }
 
-EPD_DEVICE uint64_t epd_coll_interval_ns(const struct epd_coll_state *state, uint64_t waited_ns)
+/* Returns 0 once the wait has timed out. */
+EPD_DEVICE uint64_t epd_coll_interval_ns(const struct epd_coll_state *state, uint64_t waited_ns,
+					 struct epd_coll_waiting waiting)
 {
-	uint64_t left = state->view.timeout_ns - waited_ns;
+	uint64_t counted = waited_ns >> waiting.timeout_shift;
+	uint64_t left = counted < state->view.timeout_ns ? state->view.timeout_ns - counted : 0;
 
-	return left < EPD_COLL_WAIT_INTERVAL_NS ? left : (uint64_t)EPD_COLL_WAIT_INTERVAL_NS;
+	return left < (uint64_t)EPD_COLL_WAIT_INTERVAL_NS >> waiting.timeout_shift
+		       ? left << waiting.timeout_shift
+		       : (uint64_t)EPD_COLL_WAIT_INTERVAL_NS;
 }
 
 /*
@@ -102,34 +133,33 @@ EPD_DEVICE uint64_t epd_coll_interval_ns(const struct epd_coll_state *state, uin
  */
 EPD_DEVICE_COLD int epd_coll_check_wait(struct epd_coll_state *state,
 					volatile struct epd_peer_wait *wait, int status,
-					uint64_t number, uint32_t op)
+					uint64_t number, struct epd_coll_waiting waiting)
 {
-	struct epd_record record = epd_record_of(EPD_FAULT_COLL_LOST, 0, op, 0, 0);
+	struct epd_record record = epd_record_of(EPD_FAULT_COLL_LOST, 0, waiting.op, 0, 0);
 	uint64_t loss = epd_coll_find_give_up(state);
 
 	record.waited_ns = wait->waited_ns;
+	wait->interval_ns = epd_coll_interval_ns(state, record.waited_ns, waiting);
 	if (!loss && status == EPD_ERR_TIMEOUT)
-		loss = epd_coll_find_loss(state, number);
-	if (!loss && (status != EPD_ERR_TIMEOUT || record.waited_ns >= state->view.timeout_ns))
+		loss = epd_coll_find_loss(state, number, waiting.by_node);
+	if (!loss && (status != EPD_ERR_TIMEOUT || !wait->interval_ns))
 		loss = EPD_COLL_LOSS(wait->peer, status);
-	if (loss)
-		return epd_coll_fail_for(state, wait->peer, loss, record);
-	wait->interval_ns = epd_coll_interval_ns(state, record.waited_ns);
-	return EPD_PENDING;
+	return loss ? epd_coll_fail_for(state, wait->peer, loss, record) : EPD_PENDING;
 }
 
 EPD_DEVICE_COLD int epd_coll_wait_long(struct epd_coll_state *state, const uint64_t *signal,
-				       uint64_t value, uint32_t peer, uint64_t number, uint32_t op)
+				       uint64_t value, uint32_t peer, uint64_t number,
+				       struct epd_coll_waiting waiting)
 {
 	volatile struct epd_peer_wait wait =
 		epd_peer_wait_begin(&state->short_view, signal, value, peer,
-				    epd_coll_interval_ns(state, 0), EPD_WAIT_COLL_SIGNAL);
+				    epd_coll_interval_ns(state, 0, waiting), EPD_WAIT_COLL_SIGNAL);
 	int status;
 
 	do {
 		status = epd_peer_wait_resume(&wait);
 		if (status)
-			status = epd_coll_check_wait(state, &wait, status, number, op);
+			status = epd_coll_check_wait(state, &wait, status, number, waiting);
 	} while (epd_peer_wait_goes_on(&wait, status));
 	return status;
 }
@@ -186,7 +216,8 @@ EPD_DEVICE void epd_coll_wait(const struct epd_coll_view *view, struct epd_coll_
 	/* What a NIC brought may need a flush, which only the device API's wait makes. */
 	if (!conn->heap || !epd_coll_spin_on(signal, value))
 		epd_coll_lose_if(view, conn, peer,
-				 epd_coll_wait_long(view->state, signal, value, peer, number, op));
+				 epd_coll_wait_long(view->state, signal, value, peer, number,
+						    {(uint8_t)op, false, 0}));
 }
 
 #endif

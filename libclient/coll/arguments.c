@@ -11,10 +11,10 @@ struct buffer {
 
 static int check_type(enum epd_coll_op op, enum epd_type type)
 {
-	if ((unsigned)type > EPD_BYTE)
+	if ((unsigned)type > EPD_LAST_TYPE)
 		return fail(EPD_ERR_INVALID, "type is %d, which is no epd_type", (int)type);
-	if (coll_op_sums(op) && type > EPD_FP16)
-		return fail(EPD_ERR_INVALID, "%s takes FP32, BF16 or FP16, not %s",
+	if (coll_op_sums(op) && (type == EPD_FP8 || type == EPD_BYTE))
+		return fail(EPD_ERR_INVALID, "%s takes FP32, BF16, FP16 or integers, not %s",
 			    coll_op_name(op), coll_type_name(type));
 	return 0;
 }
@@ -60,7 +60,21 @@ static int check_unused(enum epd_coll_op op, const struct epd_coll_args *args)
 		field = "row_count or row_stride";
 	else if (!coll_op_sums(op) && args->average)
 		field = "average";
+	else if (!coll_op_sums(op) && args->reduction)
+		field = "reduction";
 	return field ? fail(EPD_ERR_INVALID, "%s takes no %s", coll_op_name(op), field) : 0;
+}
+
+static int check_reduction(const struct epd_coll_args *args)
+{
+	if (args->reduction > EPD_REDUCE_MAX)
+		return fail(EPD_ERR_INVALID, "reduction is %u, which is no epd_reduction",
+			    args->reduction);
+	if (args->average && !coll_sums_floats(args))
+		return fail(EPD_ERR_INVALID,
+			    "only a sum of floats takes average, and this is %s of %s",
+			    coll_reduction_name(args->reduction), coll_type_name(args->type));
+	return 0;
 }
 
 static int check_scales(const struct epd_coll *coll, const struct epd_coll_args *args,
@@ -134,6 +148,9 @@ int coll_take_args(const struct epd_coll *coll, enum epd_coll_op op,
 	TRY(args_take(given, args, sizeof(*args)));
 	TRY(check_type(op, args->type));
 	TRY(check_unused(op, args));
+	TRY(check_reduction(args));
+	if (op == EPD_COLL_RING)
+		TRY(coll_require_all_peers(coll, coll_op_name(op)));
 	TRY(check_size("count", args->count,
 		       (uint64_t)EPD_TYPE_BYTES(args->type) * coll->view.world));
 	return check_buffers(coll, op, args);
@@ -182,6 +199,7 @@ int coll_take_alltoallv_args(const struct epd_coll *coll,
 	struct buffer send = {"send"}, recv = {"recv"};
 
 	TRY(args_take(given, args, sizeof(*args)));
+	TRY(coll_require_all_peers(coll, coll_op_name(EPD_COLL_ALLTOALLV)));
 	TRY(check_type(EPD_COLL_ALLTOALLV, args->type));
 	args->row_count = args->row_count ?: 1;
 	TRY(check_size("row_count", args->row_count, EPD_TYPE_BYTES(args->type)));

@@ -16,6 +16,12 @@ static inline bool coll_op_sums(enum epd_coll_op op)
 	return op == EPD_COLL_REDUCE_SCATTER || op == EPD_COLL_ALLREDUCE;
 }
 
+/* Of a reduction: whether it is made in FP32, and rounded. */
+static inline bool coll_sums_floats(const struct epd_coll_args *args)
+{
+	return args->type <= EPD_FP16 && args->reduction == EPD_REDUCE_SUM;
+}
+
 static inline bool coll_op_gathers(enum epd_coll_op op)
 {
 	return op == EPD_COLL_ALLGATHER || op == EPD_COLL_RING;

@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "libclient/coll/arguments.h"
+#include "libclient/coll/rails.h"
 
 enum {
 	WIDE_BYTES = 16,
@@ -12,15 +13,18 @@ enum {
 
 static bool is_inline(const struct epd_coll *coll, uint64_t bytes)
 {
-	return bytes <= coll->view.header_stride - sizeof(struct epd_coll_header);
+	return bytes <= coll_inline_bytes(coll);
+}
+
+static uint32_t most_blocks(const struct coll_call *call)
+{
+	return MIN(call->args.blocks ?: UINT32_MAX, call->coll->blocks);
 }
 
 /* `bytes` is the longest message of any rank, so that all choose the same. */
 static uint32_t blocks_for(const struct coll_call *call, uint64_t bytes)
 {
-	uint32_t cap = MIN(call->args.blocks ?: UINT32_MAX, call->coll->blocks);
-
-	return (uint32_t)MIN(cap, howmany(bytes, BLOCK_BYTES)) ?: 1;
+	return (uint32_t)MIN(most_blocks(call), howmany(bytes, BLOCK_BYTES)) ?: 1;
 }
 
 static int launch(const struct coll_call *call, const struct epd_kernel *kernel, uint32_t blocks,
@@ -58,12 +62,13 @@ static bool has_fast_path(const struct coll_call *call, const struct epd_coll_ex
 {
 	const struct epd_coll *coll = call->coll;
 
-	if (coll->has_queues || call->begun)
+	if (coll->has_queues || exchange->follows)
 		return false;
 	if (call->op == EPD_COLL_ALLTOALL || call->op == EPD_COLL_ALLGATHER)
 		return is_inline(coll, exchange->send.bytes);
 	/* The shards of a long all-reduce may be inline, but differ in length. */
-	return exchange->sums && !call->args.row_count && has_whole_wides(exchange) &&
+	return exchange->sums && coll_sums_floats(&call->args) && !call->args.row_count &&
+	       has_whole_wides(exchange) &&
 	       is_inline(coll, call->args.count * EPD_TYPE_BYTES(call->args.type));
 }
 
@@ -89,33 +94,86 @@ static struct epd_coll_fast_args fast_path_args(const struct epd_coll *coll,
 					   exchange->params};
 }
 
-static int exchange(struct coll_call *call, uint64_t longest, struct epd_coll_side send,
-		    struct epd_coll_side recv, bool sums)
+static struct epd_coll_kernel_args kernel_args(struct coll_call *call, uint32_t blocks,
+					       struct epd_coll_exchange exchange)
 {
 	const struct epd_coll_args *given = &call->args;
-	const struct epd_coll *coll = call->coll;
 	uint64_t unit = EPD_TYPE_BYTES(given->type);
+
+	exchange.params = (struct epd_coll_params){
+		given->count,
+		(uint32_t)given->scale_bytes,
+		(uint8_t)call->op,
+		(uint8_t)given->type,
+		(uint8_t)(given->reduction | (given->average ? EPD_COLL_AVERAGES : 0)),
+		(uint8_t)blocks};
+	exchange.follows = call->begun;
+	call->begun = true;
+	return (struct epd_coll_kernel_args){.view = call->coll->view,
+					     exchange,
+					     given->row_count * unit,
+					     given->row_stride * unit};
+}
+
+static int exchange_directly(struct coll_call *call, uint64_t longest,
+			     struct epd_coll_exchange exchange)
+{
+	const struct epd_coll *coll = call->coll;
 	uint32_t blocks = blocks_for(call, longest), threads = coll->threads;
-	struct epd_coll_params params = {given->count,	    (uint32_t)given->scale_bytes,
-					 (uint8_t)call->op, (uint8_t)given->type,
-					 given->average,    (uint8_t)blocks};
-	struct epd_coll_kernel_args args = {.view = coll->view,
-					    {params, send, recv, sums, call->begun},
-					    given->row_count * unit,
-					    given->row_stride * unit};
+	struct epd_coll_kernel_args args = kernel_args(call, blocks, exchange);
 
 	if (has_fast_path(call, &args.exchange))
 		args.fast = fast_path_args(coll, &args.exchange);
 	/* Inline messages need a wave for each peer, and a fast sum a thread for each 16 bytes. */
 	if (is_inline(coll, longest)) {
-		uint32_t summing = sums ? args.fast.bytes / WIDE_BYTES : 0;
+		uint32_t summing = exchange.sums ? args.fast.bytes / WIDE_BYTES : 0;
 
 		threads = MIN(threads, MAX(coll->view.world, howmany(summing, coll->wave_size)) *
 					       coll->wave_size);
 	}
-	call->begun = true;
-	return launch(call, sums ? coll->kernels.reduce : coll->kernels.move, blocks, threads,
-		      &args, sizeof(args));
+	return launch(call, exchange.sums ? coll->kernels.reduce : coll->kernels.move, blocks,
+		      threads, &args, sizeof(args));
+}
+
+static bool is_inline_by_node(const struct coll_call *call, enum coll_pattern pattern,
+			      uint64_t longest)
+{
+	uint32_t blocks = 1;
+
+	return coll_rails_plan(call->coll, pattern, &call->args, longest, &blocks).is_inline;
+}
+
+/*
+ * An all-to-all has as many bytes on the network either way, so only a short one gains from fewer
+ * puts. One that asks for a single block may answer a call inside a kernel, which goes directly.
+ */
+static bool goes_by_node(const struct coll_call *call, enum coll_pattern pattern, uint64_t longest)
+{
+	const struct epd_coll *coll = call->coll;
+
+	if (!coll->layout.nodes)
+		return false;
+	if (pattern != COLL_SCATTER || coll->layout.rails_only)
+		return true;
+	return call->op == EPD_COLL_ALLTOALL && call->args.blocks != 1 &&
+	       !coll->asked_for_one_block && is_inline_by_node(call, pattern, longest);
+}
+
+static int exchange(struct coll_call *call, enum coll_pattern pattern, uint64_t longest,
+		    struct epd_coll_side send, struct epd_coll_side recv)
+{
+	const struct epd_coll *coll = call->coll;
+	struct epd_coll_exchange made = {.send = send, recv, pattern >= COLL_REDUCE};
+	struct coll_node_args args = {.layout = coll->layout};
+	uint32_t blocks = most_blocks(call);
+
+	if (!goes_by_node(call, pattern, longest))
+		return exchange_directly(call, longest, made);
+	args.plan = coll_rails_plan(coll, pattern, &call->args, longest, &blocks);
+	args.kernel = kernel_args(call, blocks, made);
+	args.kernel.exchange.params.flags |= EPD_COLL_BY_NODE;
+	return launch(call, made.sums ? coll->kernels.node_reduce : coll->kernels.node_move, blocks,
+		      coll->threads, &args, sizeof(args));
 }
 
 /* A side on which every peer has the same bytes. */
@@ -136,7 +194,7 @@ static int refuse(const struct coll_call *call, int status)
 	char reason[FAILURE_TEXT_BYTES];
 
 	snprintf(reason, sizeof(reason), "%s", failure_text());
-	if (!exchange(&refusal, 0, whole(NULL, 0), whole(NULL, 0), false))
+	if (!exchange(&refusal, COLL_SCATTER, 0, whole(NULL, 0), whole(NULL, 0)))
 		fill_if_failed(&refusal, whole(NULL, 0));
 	return fail(status, "%s", reason);
 }
@@ -155,7 +213,7 @@ static uint64_t bytes_of(const struct coll_call *call)
 
 static int gather(struct coll_call *call, const void *send, void *recv, uint64_t bytes)
 {
-	return exchange(call, bytes, whole(send, bytes), parts(call, recv, bytes), false);
+	return exchange(call, COLL_GATHER, bytes, whole(send, bytes), parts(call, recv, bytes));
 }
 
 static int gather_scales(struct coll_call *call)
@@ -167,24 +225,58 @@ static int gather_scales(struct coll_call *call)
 		       : 0;
 }
 
-/*
- * Every rank sums an inline message whole. Otherwise each sums a shard, and all gather the shards.
- */
-static int allreduce(struct coll_call *call)
+/* A buffer of `bytes`, in so many shards. The last ones may be shorter, or empty. */
+static struct epd_coll_side shards(const void *data, uint64_t bytes, uint32_t count,
+				   uint64_t alignment)
+{
+	uint64_t shard = roundup(howmany(bytes, count), alignment);
+
+	return (struct epd_coll_side){(char *)data, bytes, shard, shard};
+}
+
+/* Whether peers may store their shards of an all-reduce into `recv`; see kernels/coll/sum.h. */
+static bool offers_result(const struct epd_coll *coll, struct epd_coll_side recv)
+{
+	const struct epd_coll_view *view = &coll->view;
+	uint64_t offset = (uintptr_t)recv.data - (uintptr_t)view->heap;
+
+	return !coll->has_queues && view->accepts_writes && offset <= view->heap_size &&
+	       recv.total <= view->heap_size - offset &&
+	       recv.total > (view->world - 1) * recv.stride + coll_inline_bytes(coll);
+}
+
+/* Each rank reduces a shard, and all gather the shards. */
+static int allreduce_in_shards(struct coll_call *call)
 {
 	const struct epd_coll_view *view = &call->coll->view;
 	uint64_t bytes = bytes_of(call);
-	uint64_t shard = roundup(howmany(bytes, view->world), EPD_COLL_ALIGNMENT);
-	uint64_t first = MIN(view->rank * shard, bytes);
-	struct epd_coll_side send = {(char *)call->args.send, bytes, shard, shard};
-	struct epd_coll_side recv = {call->args.recv, bytes, shard, shard}, own;
+	struct epd_coll_side send = shards(call->args.send, bytes, view->world, EPD_COLL_ALIGNMENT);
+	struct epd_coll_side recv = shards(call->args.recv, bytes, view->world, EPD_COLL_ALIGNMENT);
+	uint64_t first = MIN(view->rank * recv.stride, bytes);
+	struct epd_coll_side own = whole(recv.data + first, MIN(recv.bytes, bytes - first));
 
-	if (is_inline(call->coll, bytes))
-		return exchange(call, bytes, whole(send.data, bytes), whole(recv.data, bytes),
-				true);
-	own = whole(recv.data + first, MIN(shard, bytes - first));
-	TRY(exchange(call, shard, send, own, true));
-	return exchange(call, shard, own, recv, false);
+	TRY(offers_result(call->coll, recv)
+		    ? exchange_directly(call, send.bytes,
+					(struct epd_coll_exchange){
+						.send = send, own, true, .result = recv.data})
+		    : exchange(call, COLL_REDUCE, send.bytes, send, own));
+	return exchange(call, COLL_GATHER, recv.bytes, own, recv);
+}
+
+/* A short one is a single exchange, in which every rank reduces all of it. */
+static int allreduce(struct coll_call *call)
+{
+	uint32_t rails = call->coll->layout.rails;
+	uint64_t bytes = bytes_of(call);
+	struct epd_coll_side send =
+		rails ? shards(call->args.send, bytes, rails, COLL_CHUNK_ALIGNMENT)
+		      : whole(call->args.send, bytes);
+
+	if (rails ? is_inline_by_node(call, COLL_REDUCE_ALL, send.bytes)
+		  : is_inline(call->coll, bytes))
+		return exchange(call, COLL_REDUCE_ALL, send.bytes, send,
+				whole(call->args.recv, bytes));
+	return allreduce_in_shards(call);
 }
 
 static int launch_exchanges(struct coll_call *call)
@@ -194,11 +286,11 @@ static int launch_exchanges(struct coll_call *call)
 
 	switch (call->op) {
 	case EPD_COLL_ALLTOALL:
-		return exchange(call, bytes, parts(call, args->send, bytes),
-				parts(call, args->recv, bytes), false);
+		return exchange(call, COLL_SCATTER, bytes, parts(call, args->send, bytes),
+				parts(call, args->recv, bytes));
 	case EPD_COLL_REDUCE_SCATTER:
-		return exchange(call, bytes, parts(call, args->send, bytes),
-				whole(args->recv, bytes), true);
+		return exchange(call, COLL_REDUCE, bytes, parts(call, args->send, bytes),
+				whole(args->recv, bytes));
 	case EPD_COLL_ALLREDUCE:
 		return allreduce(call);
 	default:
@@ -249,8 +341,8 @@ int coll_ring_step(struct coll_call *call, uint32_t step)
 {
 	const struct epd_coll_view *view = &call->coll->view;
 
-	TRY(exchange(call, bytes_of(call), ring_shard(call, step - 1, view->rank + 1),
-		     ring_shard(call, step, view->rank + view->world - 1), false));
+	TRY(exchange(call, COLL_SCATTER, bytes_of(call), ring_shard(call, step - 1, view->rank + 1),
+		     ring_shard(call, step, view->rank + view->world - 1)));
 	return fill_if_failed(call, outputs_of(call));
 }
 
@@ -304,7 +396,7 @@ int coll_alltoallv_launch(struct epd_coll *coll, const struct epd_coll_alltoallv
 	if (!args.counts_on_device)
 		TRY(upload_counts(&call, arrays));
 	/* No rank knows the others' counts. */
-	TRY(exchange(&call, EPD_COLL_MAX_BYTES, counted(&call, &args.send),
-		     counted(&call, &args.recv), false));
+	TRY(exchange(&call, COLL_SCATTER, EPD_COLL_MAX_BYTES, counted(&call, &args.send),
+		     counted(&call, &args.recv)));
 	return fill_if_failed(&call, counted(&call, &args.recv));
 }

@@ -30,7 +30,12 @@ struct epd_coll_options {
 	struct epd_contexts *contexts; /* NULL: the job's own. All ranks must be its peers */
 	const char *kernels; /* the stem of another build of the kernels. NULL: libepd's own */
 	uint32_t blocks; /* the most that a call uses. 0: 32, or 4 for an overlap; 1 on the CPU */
-	uint32_t unused;
+	/*
+	 * Connects each rank only to its rail. All-to-all then goes by node at any size, and there
+	 * is no all-to-all with counts, no ring and no call inside a kernel.
+	 */
+	bool rails_only;
+	uint8_t unused[3];
 };
 
 /* Collective, on the host. `options` may be NULL. A job may have several communicators. */
@@ -71,8 +76,9 @@ struct epd_coll_args {
 	uint64_t row_count;
 	uint64_t row_stride;
 
-	bool average; /* multiplies a sum by 1 / R before it is rounded */
-	uint8_t unused[7];
+	bool average;	   /* multiplies a sum by 1 / R before it is rounded */
+	uint8_t reduction; /* an epd_reduction */
+	uint8_t unused[6];
 };
 
 /* send [R, count] to recv [R, count]. They must not overlap. */

@@ -22,9 +22,17 @@ const char *coll_op_name(uint64_t op)
 
 const char *coll_type_name(uint64_t type)
 {
-	static const char *const names[] = {"FP32", "BF16", "FP16", "FP8", "bytes"};
+	static const char *const names[] = {"FP32", "BF16",  "FP16",  "FP8",  "bytes",
+					    "INT8", "UINT8", "INT32", "INT64"};
 
-	return type <= EPD_BYTE ? names[type] : "unknown";
+	return type <= EPD_LAST_TYPE ? names[type] : "unknown";
+}
+
+const char *coll_reduction_name(uint64_t reduction)
+{
+	static const char *const names[] = {"a sum", "a minimum", "a maximum"};
+
+	return reduction <= EPD_REDUCE_MAX ? names[reduction] : "an unknown reduction";
 }
 
 static void describe_bytes(const struct epd_record *record, char *text, size_t size)
@@ -64,6 +72,14 @@ static void describe_param(const struct epd_record *record, char *text, size_t s
 	else if (param == EPD_COLL_PARAM_TYPE)
 		snprintf(text, size, "a collective's type is %s on rank %d and %s on this rank",
 			 coll_type_name(theirs), peer, coll_type_name(ours));
+	else if (param == EPD_COLL_PARAM_REDUCTION)
+		snprintf(text, size, "a reduction is %s on rank %d and %s on this rank",
+			 coll_reduction_name(theirs), peer, coll_reduction_name(ours));
+	else if (param == EPD_COLL_PARAM_BY_NODE)
+		snprintf(text, size,
+			 "an all-to-all is inside a kernel or has `blocks` = 1 on %s and not on "
+			 "%s; rank %d and this one must both ask for one block, or neither",
+			 ours ? "another rank" : "this rank", ours ? "this one" : "another", peer);
 	else if (param <= EPD_COLL_PARAM_BLOCKS)
 		snprintf(text, size, "in a collective, %s is %ju on rank %d and %ju on this rank",
 			 numbers[param], theirs, peer, ours);

@@ -36,14 +36,19 @@ struct plot plot_draw(uint64_t seed, uint64_t most_bytes)
 	struct plot plot = {EPD_COLL_ALLTOALL + seed % EPD_COLL_RING, .seed = seed};
 	const uint64_t limits[] = {1, 40, 3000, 6000, most_bytes, most_bytes, most_bytes};
 	uint64_t limit = limits[draw(&seed, COUNT_OF(limits))];
+	bool is_exact = sums(&plot) && mix(seed, 1) % 3 == 0;
 
-	plot.type = draw(&seed, 1 + (sums(&plot) ? EPD_FP16 : EPD_BYTE));
+	plot.type = draw(&seed, 1 + (sums(&plot) ? EPD_FP16 : EPD_LAST_TYPE));
+	if (is_exact && draw(&seed, 2))
+		plot.type = EPD_INT8 + draw(&seed, 1 + EPD_INT64 - EPD_INT8);
+	if (is_exact)
+		plot.reduction = EPD_REDUCE_MAX - draw(&seed, plot.type < EPD_INT8 ? 2 : 3);
 	plot.count =
 		draw(&seed, limit < most_bytes ? limit : most_bytes) / EPD_TYPE_BYTES(plot.type);
 	plot.count -= draw(&seed, 3) ? plot.count % 16 : 0;
 	plot.placement = draw(&seed, 4) ? ANYWHERE : IN_HEAP + draw(&seed, 2);
 	plot.blocks = draw(&seed, TEST_BLOCKS + 2);
-	plot.average = sums(&plot) && !draw(&seed, 3);
+	plot.average = sums(&plot) && !is_exact && !draw(&seed, 3);
 	if (gathers(&plot) && (plot.type == EPD_FP8 || !draw(&seed, 4)))
 		plot.scale_bytes = 1 + draw(&seed, most_bytes / 8);
 	if (plot.op == EPD_COLL_ALLTOALLV) {
@@ -173,7 +178,8 @@ struct act act_new(struct member *member, struct plot plot)
 	struct rank *rank = member->rank;
 	struct act act = {member, plot,
 			  .args = {sizeof(act.args), .count = plot.count, plot.type, plot.blocks,
-				   .scale_bytes = plot.scale_bytes, .average = plot.average}};
+				   .scale_bytes = plot.scale_bytes, .average = plot.average,
+				   .reduction = (uint8_t)plot.reduction}};
 	uint64_t state = mix(plot.seed, EPD_MAX_RANKS + (uint64_t)rank->rank);
 
 	snprintf(rank->doing, sizeof(rank->doing), "seed %ju, op %d, type %d, count %ju",
@@ -200,7 +206,7 @@ static void write_values(char *to, uint64_t seed, enum epd_type type, int rank, 
 			 uint64_t count)
 {
 	for (uint64_t at = 0; at < count; at++) {
-		uint32_t bits = value_at(seed, type, rank, first + at);
+		uint64_t bits = value_at(seed, type, rank, first + at);
 
 		memcpy(to + at * EPD_TYPE_BYTES(type), &bits, EPD_TYPE_BYTES(type));
 	}
@@ -303,9 +309,7 @@ static void write_sums(const struct act *act, char *to, const char *found)
 
 	for (uint64_t i = 0; i < args->count; i++) {
 		uint64_t at = (i / row * args->row_stride + i % row) * unit;
-		uint32_t due = value_sum(act->data_seed, args->type, rank->world, first + i,
-					 args->average),
-			 bits = 0;
+		uint64_t due = value_reduced(rank, args, act->data_seed, first + i), bits = 0;
 
 		memcpy(&bits, found + at, unit);
 		memcpy(to + at,

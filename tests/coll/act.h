@@ -21,6 +21,7 @@ struct plot {
 	uint64_t scale_bytes;
 	uint64_t row_count;
 	bool average;
+	enum epd_reduction reduction;
 };
 
 struct act {

@@ -64,7 +64,7 @@ static void play_death(struct rank *rank)
 
 CASE(a_dead_rank_ends_each_call_with_its_rank)
 {
-	ranks_play((struct setup){WORLD, true, 2 * MIB, .goes_on = true}, play_death);
+	ranks_play((struct setup){WORLD, true, 4 * MIB, .goes_on = true}, play_death);
 }
 
 /* Dies once a chunk has been staged for it, which is in the middle of a call. */

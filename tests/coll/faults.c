@@ -53,6 +53,9 @@ static void play_disagreements(struct rank *rank)
 	disagree(&member, reduce,
 		 (struct plot){reduce.op, reduce.type, reduce.count, .average = true},
 		 "average is 1 on rank 1 and 0 on this rank");
+	disagree(&member, reduce,
+		 (struct plot){reduce.op, reduce.type, reduce.count, .reduction = EPD_REDUCE_MAX},
+		 "is a maximum on rank 1 and a sum on this rank");
 	disagree(&member, reduce, (struct plot){reduce.op, reduce.type, reduce.count, .blocks = 2},
 		 "blocks is 2 on rank 1 and 3 on this rank");
 	for (enum epd_coll_op op = EPD_COLL_ALLGATHER; op <= EPD_COLL_RING;
@@ -190,6 +193,15 @@ static const char *spoil(struct act *act, int which)
 		args->send_scales = args->send;
 		args->recv_scales = args->recv;
 		return act->plot.op == EPD_COLL_ALLGATHER ? "overlap" : "takes no scales";
+	case 10:
+		args->reduction = EPD_REDUCE_MAX + 1;
+		return act->plot.op >= EPD_COLL_REDUCE_SCATTER ? "no epd_reduction"
+							       : "takes no reduction";
+	case 11:
+		args->type = EPD_INT32;
+		args->average = true;
+		return act->plot.op >= EPD_COLL_REDUCE_SCATTER ? "a sum of INT32"
+							       : "takes no average";
 	default:
 		return NULL;
 	}

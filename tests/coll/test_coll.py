@@ -15,6 +15,9 @@ OVERLAPS = cases_in(HERE / "overlaps.c")
 FAULTS = cases_in(HERE / "faults.c")
 LIFE = cases_in(HERE / "life.c")
 SHAPES = [case for case in cases_in(HERE / "shapes.c") if case != "random_calls"]
+BY_NODE = cases_in(HERE / "by_node.c")
+# Equal nodes; nodes whose ranks alternate; and three layers on two rails.
+NODES = ["aabb", "abcabc", "aaaaabbccc"]
 ABSENCE = "an_absent_rank_is_named_at_the_communicators_deadline"
 JOBS = [("store", 1), ("store", 2), ("store", 5), ("soft", 1), ("soft", 3), ("abab", None)]
 
@@ -40,6 +43,39 @@ def test_random_calls(run, where, world, wave):
     run("random_calls", where, wave, world=world, seed=seed_of(where, world), rounds=20)
 
 
+@pytest.mark.parametrize("wave", [1, GPU])
+@pytest.mark.parametrize("goes_on", [0, 1])
+@pytest.mark.parametrize("where", NODES[1:])
+def test_random_calls_by_node(run, where, goes_on, wave):
+    run("random_calls", where, wave, seed=seed_of(where, goes_on), rounds=5, goes_on=goes_on)
+
+
+@pytest.mark.parametrize("wave", [1, GPU])
+@pytest.mark.parametrize("case", BY_NODE)
+def test_by_node(run, case, wave):
+    run(case, "aabbcc", wave)
+
+
+@pytest.mark.parametrize(
+    ("case", "seed"),
+    [
+        ("rails_alone_carry_every_size", 0),
+        ("rails_alone_refuse_what_needs_all_peers", 0),
+        ("a_late_rank_is_named_on_every_node", 1),
+        ("ranks_that_disagree_are_named_with_their_values", 0),
+        ("a_dead_rank_ends_each_call_with_its_rank", 2),
+        ("a_death_in_mid_call_is_blamed_on_no_survivor", 0),
+    ],
+)
+def test_unequal_nodes(run, case, seed):
+    run(case, "aaabbccc", seed=seed, rounds=3)
+
+
+def test_nodes_with_the_least_room_and_queues_that_lag(run):
+    small = {"blocks": 1, "bytes": 4224, "most_bytes": 1000, "rounds": 3}
+    run("random_calls", "aabb", flags=["--soft-delay", 100], **small)
+
+
 @pytest.mark.parametrize("wave", [32, 64])
 @pytest.mark.parametrize("where", PLACES)
 @pytest.mark.parametrize("case", ["random_calls", "all_to_all_inside_a_kernel"])
@@ -61,7 +97,7 @@ def test_long_messages_and_many_blocks(run, where, wave):
 
 @pytest.mark.long
 @pytest.mark.parametrize(("wave", "rounds"), [(1, 1000), (32, 100), (64, 100)])
-@pytest.mark.parametrize(("where", "world"), JOBS)
+@pytest.mark.parametrize(("where", "world"), [*JOBS, *((where, None) for where in NODES)])
 def test_many_random_calls(run, where, world, wave, rounds):
     run("random_calls", where, wave, world=world, seed=10**7, rounds=rounds)
 
@@ -171,7 +207,7 @@ def test_what_peers_see_is_ordered_at_system_scope():
     assert {scopes[name] for name in re.findall(r"epd_order_\w+", code)} == {"EPD_SCOPE_SYSTEM"}
     for word, scope in re.findall(r"epd_word_\w+\( ?([^,]+),[^;]*?EPD_SCOPE_(\w+)", code):
         assert scope == "SYSTEM" or re.search(
-            r"(tickets|mismatched|lost|first_loss|broken_at)$", word
+            r"(tickets|ended_call|lost|first_loss|broken_at)$", word
         ), word
     signals = re.findall(r"([^;{]*); epd_word_store\([^;]*EPD_SCOPE_SYSTEM", code)
     assert {before.strip() for before in signals} == {"epd_order_data_before_flag()"}
@@ -183,6 +219,7 @@ def test_what_peers_see_is_ordered_at_system_scope():
     [
         ("random_calls", "store"),
         ("random_calls", "aab"),
+        ("random_calls", "aabb"),
         ("back_to_back_reuse_with_skewed_ranks", "store"),
         ("two_jobs_run_at_once_and_one_outlives_the_other", "store"),
         ("options_are_checked_on_all_ranks", "store"),

@@ -22,9 +22,9 @@ MEMBERS = {
         unused""",
     "contexts_options": """epd_contexts_options size depth block_contexts explicit_contexts n_peers
         peers for_host no_atomics""",
-    "coll_options": "epd_coll_options size bytes timeout_ns contexts kernels blocks unused",
+    "coll_options": "epd_coll_options size bytes timeout_ns contexts kernels blocks rails_only",
     "coll_args": """epd_coll_args size send recv count type blocks send_scales recv_scales
-        scale_bytes row_count row_stride average""",
+        scale_bytes row_count row_stride average reduction""",
     "alltoallv_args": f"""epd_coll_alltoallv_args size {SPLIT.format("send")} {SPLIT.format("recv")}
         row_count type blocks counts_on_device""",
     "moe_shape": "epd_moe_shape hidden experts topk token_cap",

@@ -98,7 +98,7 @@ CHECK_HEADERS := tools/epbench/check/kernels/args.h tools/epbench/kernels/args.h
 $(eval $(call kernel_rules,$(BUILD)/lib/epd/epbench-check,$(CHECK_SOURCE),$(CHECK_HEADERS)))
 
 COLL_SOURCE := kernels/coll/coll.hip
-COLL_SOURCE_HEADERS := $(COLL_HEADERS) kernels/coll/fast_path.h kernels/coll/sum.h $(wildcard kernels/common/*.h)
+COLL_SOURCE_HEADERS := $(COLL_HEADERS) libclient/coll/node_abi.h $(wildcard kernels/coll/*.h kernels/common/*.h)
 $(eval $(call kernel_rules,$(BUILD)/lib/epd/coll,$(COLL_SOURCE),$(COLL_SOURCE_HEADERS)))
 programs: $(COLL_HEADERS) $(call kernel_files,$(BUILD)/lib/epd/coll)
 

@@ -41,7 +41,7 @@ class Overlap(Keyed):
         self._pieces = checks.integer("pieces", pieces, 1, _MAX_PIECES)
         self._order = StreamOrder(job.device)
         self._buffer = job._heap.allocate(size)
-        options = structs.coll_options(0, 0, 0, 0, blocks, 0)
+        options = structs.coll_options(0, 0, 0, 0, blocks, False)
         self._pointer = job._heap.with_room(
             lambda: job._job_handle.create(lib.epd_overlap_create, 0, options)
         )

@@ -41,8 +41,8 @@ class Named:
 
 join_options = _sized("PPPP iii I QQ PPP PP II")
 contexts_options = _sized("IIII P ??")
-coll_options = _sized("QQ PP II")
-coll_args = _sized("PP Q II PPQ QQ ?")
+coll_options = _sized("QQ PP I?")
+coll_args = _sized("PP Q II PPQ QQ ?B")
 alltoallv_args = _sized(f"{_SPLIT} {_SPLIT} Q II ?")
 
 moe_shape = struct.Struct(_SHAPE).pack

@@ -36,7 +36,7 @@ def arguments(
 ) -> bytes:
     """Packs a struct epd_coll_args. `send` and `recv` are addresses."""
     return structs.coll_args(
-        send, recv, *elements(dtype, count), 0, 0, 0, 0, row_count, row_stride, average
+        send, recv, *elements(dtype, count), 0, 0, 0, 0, row_count, row_stride, average, 0
     )
 
 
