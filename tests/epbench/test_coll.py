@@ -38,6 +38,16 @@ def test_a_sweep(start_daemon, plain, command):
         )
 
 
+@pytest.mark.parametrize(
+    ("command", "least"), [("allgather", 3 * 2**15), ("reducescatter", 6 * 2**15)]
+)
+def test_wire_bytes_at_four_nodes_of_eight(start_daemon, plain, command, least):
+    line = f"{command} --ranks 32 --ranks-per-node 8 --size 32K --type bf16 --iters 1"
+    (row,) = bench(start_daemon(plain), line)["results"]
+    assert least < row["wire_bytes"] <= 1.1 * least
+    assert row["wire_ratio"] == pytest.approx(row["wire_bytes"] / least, abs=0.01)
+
+
 def test_the_table_and_its_flags(daemon):
     line = "reducescatter --size 40K --type fp16 --staged --blocks 2 --iters 1 --path soft"
     lines = daemon.run("bin/epbench", *line.split()).stdout.splitlines()

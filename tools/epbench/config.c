@@ -14,7 +14,7 @@
 
 #define MAX_SIZE (1ULL << 40)
 #define MAX_ITERS (1ULL << 40)
-#define SWEEP_FLAGS "type max-size blocks staged"
+#define SWEEP_FLAGS "type max-size blocks staged ranks-per-node"
 
 enum {
 	MAX_RANKS = 1024,
@@ -179,6 +179,7 @@ static const struct flag flags[] = {
 	 FLAG_CHOICE, AT(type), .choices = "fp32 bf16 fp16 fp8"},
 	{"--blocks", "N", "the most that a rank's kernel uses (32; 2 for overlap; 1 on the CPU)",
 	 FLAG_HELP_ONLY},
+	{"--ranks-per-node", "N", "as for moe", FLAG_HELP_ONLY},
 	{"--staged", NULL, "the buffers lie outside the heap", FLAG_SWITCH, AT(staged)},
 	{"--mpi", NULL, "alltoall, on the CPU under mpirun: beside Open MPI's MPI_Alltoall",
 	 FLAG_SWITCH, AT(mpi)},

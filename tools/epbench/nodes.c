@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 
 static pthread_mutex_t environment = PTHREAD_MUTEX_INITIALIZER;
 
@@ -17,6 +18,15 @@ static int set_node(uint64_t node)
 
 	snprintf(name, sizeof(name), "%ju", (uintmax_t)node);
 	return setenv("EPD_NODE", name, true) ? fail_errno("setting EPD_NODE") : 0;
+}
+
+int nodes_resolve(const struct config *config)
+{
+	if (config->ranks_per_node && strcasecmp(config_wanted_path(config), "auto") != 0)
+		return fail(EPD_ERR_INVALID,
+			    "--ranks-per-node chooses each peer's path, but path %s is forced",
+			    config_wanted_path(config));
+	return 0;
 }
 
 int nodes_prepare(const struct config *config)

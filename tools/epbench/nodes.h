@@ -4,6 +4,8 @@
 
 #include "tools/epbench/bench.h"
 
+/* Refuses the flag beside a forced path. */
+int nodes_resolve(const struct config *config);
 /* Call it before ranks start as threads, which may then change $EPD_NODE but need not add it. */
 int nodes_prepare(const struct config *config);
 /* epd_join, on the rank's pretended node if there are any. */

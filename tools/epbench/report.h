@@ -22,6 +22,8 @@ struct result {
 	double p99_us;
 	double gb_per_s;
 	double bus_gb_per_s;
+	double wire_bytes; /* that a rank posts on queues in a call */
+	double least_wire_bytes;
 	uint64_t size;
 	uint64_t count;	 /* of elements, in a sweep */
 	uint64_t errors; /* among them */

@@ -11,6 +11,7 @@
 #include "proto/util/clock.h"
 #include "tools/epbench/coll/data.h"
 #include "tools/epbench/coll/mpi.h"
+#include "tools/epbench/coll/wire.h"
 #include "tools/epbench/measure.h"
 
 enum {
@@ -154,7 +155,9 @@ static int add_up(const struct team *team, uint64_t *errors)
 	return status;
 }
 
-static void report_size(const struct sweep *sweep, const struct timing *timings, uint64_t errors)
+/* Collective. `posted` are this rank's bytes on queues in one call. */
+static int report_size(const struct sweep *sweep, const struct timing *timings, uint64_t errors,
+		       uint64_t posted)
 {
 	const struct bench *bench = sweep->team.bench;
 	double calls = (double)sweep->calls, world = (double)sweep->team.world;
@@ -175,7 +178,10 @@ static void report_size(const struct sweep *sweep, const struct timing *timings,
 	result.gb_per_s = timing_gb_per_s(&timings[CALLS], whole_bytes(sweep) * sweep->calls);
 	result.bus_gb_per_s =
 		result.gb_per_s * (world - 1) / world * (sweep->op == EPD_COLL_ALLREDUCE ? 2 : 1);
-	report_add(bench->run->report, &result);
+	TRY(wire_add_to(&sweep->team, sweep->op, &sweep->args, posted, &result));
+	if (bench->rank == 0)
+		report_add(bench->run->report, &result);
+	return 0;
 }
 
 /* Collective. One call by itself, with fresh data. Adds this rank's wrong elements. */
@@ -224,7 +230,7 @@ static int measure_size(struct sweep *sweep)
 	static const struct step runs[N_RUNS] = {{{run_calls}}, {{run_baselines}}};
 	struct bench *bench = sweep->team.bench;
 	struct timing timings[N_RUNS];
-	uint64_t errors = 0;
+	uint64_t errors = 0, before, after;
 
 	sweep->args.count = sweep->size / EPD_TYPE_BYTES(sweep->args.type);
 	sweep->calls = bench->has_queues ? 0 : MIN(RUN_BYTES / sweep->size, MOST_CALLS);
@@ -233,13 +239,14 @@ static int measure_size(struct sweep *sweep)
 	TRY(enqueue_baseline(sweep, epd_stream(bench->job)));
 	EPD_TRY(epd_sync(bench->job));
 	TRY(record_runs(sweep));
+	TRY(wire_posted_bytes(&sweep->team, &before));
 	TRY(check_one_call(sweep, &errors));
+	TRY(wire_posted_bytes(&sweep->team, &after));
 	TRY(data_fill(bench, sweep->op, &sweep->args));
 	TRY(stopwatch_time(&sweep->team.watch, runs, N_RUNS, timings));
 	TRY(data_check(bench, sweep->op, &sweep->args, &errors));
 	TRY(add_up(&sweep->team, &errors));
-	if (bench->rank == 0)
-		report_size(sweep, timings, errors);
+	TRY(report_size(sweep, timings, errors, after - before));
 	return fail_on_errors(sweep, errors);
 }
 

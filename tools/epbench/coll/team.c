@@ -3,6 +3,8 @@
 
 #include <stdio.h>
 
+#include "tools/epbench/nodes.h"
+
 enum {
 	GPU_RANKS = 4,
 	ROUNDS = 11,
@@ -18,7 +20,7 @@ int team_resolve(struct config *config)
 	if (config->blocks > EPD_COLL_MAX_BLOCKS)
 		return fail(EPD_ERR_INVALID, "--blocks must be at most %d, not %ju",
 			    EPD_COLL_MAX_BLOCKS, (uintmax_t)config->blocks);
-	return 0;
+	return nodes_resolve(config);
 }
 
 int team_open(struct team *team, uint64_t buffer_bytes, void *rank)

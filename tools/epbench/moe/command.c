@@ -1,7 +1,6 @@
 /* `epbench moe`: fills in the shape's defaults, and runs one of the two modes. */
-#include <strings.h>
-
 #include "tools/epbench/moe/rank.h"
+#include "tools/epbench/nodes.h"
 
 enum {
 	EXPERTS = 256,
@@ -53,10 +52,7 @@ int bench_moe_resolve(struct config *config)
 			    (uintmax_t)config->topk, (uintmax_t)config->experts);
 	if (config->method != MOE_AUTO && ht)
 		return fail(EPD_ERR_INVALID, "--method goes only with --mode ll");
-	if (config->ranks_per_node && strcasecmp(config_wanted_path(config), "auto") != 0)
-		return fail(EPD_ERR_INVALID,
-			    "--ranks-per-node chooses each peer's path, but path %s is forced",
-			    config_wanted_path(config));
+	TRY(nodes_resolve(config));
 	if (config->in_heap && !ht)
 		return fail(EPD_ERR_INVALID, "--in-heap goes only with --mode ht");
 	if (ht && config->blocks > EPD_MOE_MAX_BLOCKS)
