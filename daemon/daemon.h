@@ -25,6 +25,13 @@ enum daemon_phase {
 	DAEMON_ENDING,
 };
 
+/* A connection is accepted by this daemon, or forwarded by the one that has replaced it. */
+enum connection_origin {
+	ACCEPTED,
+	FORWARDED_TENANT,
+	FORWARDED_ADMINISTRATOR,
+};
+
 struct daemon {
 	uv_loop_t loop;
 	struct workers *workers;
@@ -40,9 +47,11 @@ struct daemon {
 	struct inventory *inventory; /* has copies of the ports of `nics`; none on `soft` */
 	/* Called after any change to a port's state, so that nic/ need not know about ranks. */
 	void (*on_port_change)(struct daemon *daemon);
+	/* Takes each new connection, so that its sources need not know about requests. */
+	void (*on_connection)(struct daemon *daemon, int socket, enum connection_origin origin);
 	uint64_t node; /* a random id, by which clients tell whether they share a daemon */
 	uint64_t started_ns;
-	uint64_t last_job_id;
+	uint64_t last_job_id; /* while it has no ledger */
 	LIST_HEAD(, tenant) tenants;
 	uint32_t tenants_throttled;
 	LIST_HEAD(, client) clients;
@@ -50,6 +59,15 @@ struct daemon {
 	LIST_HEAD(, rendezvous) forming; /* the rendezvous that still lack members */
 	LIST_HEAD(, rendezvous) parts;	 /* complete and healthy ones of named parts of a launch */
 	struct ambiguous_name *ambiguous_names;
+
+	/* For `epd --replace`: see server/handover.h. */
+	bool is_service;  /* it is the main process of a systemd unit */
+	bool is_replaced; /* it accepts no connection, and ends after its last client */
+	struct listener *listener;
+	struct ledger *ledger;
+	struct client *newcomer; /* has got a Handover, and has yet to commit */
+	struct successor *successor;
+	LIST_HEAD(, predecessor) predecessors;
 };
 
 static inline void handle_free_data(uv_handle_t *handle)

@@ -9,7 +9,9 @@
 #include "daemon/job/rank.h"
 #include "daemon/job/sampler.h"
 #include "daemon/nic/nics.h"
+#include "daemon/server/predecessors.h"
 #include "daemon/server/session.h"
+#include "daemon/server/successor.h"
 #include "proto/util/clock.h"
 #include "proto/util/failure.h"
 
@@ -21,8 +23,10 @@ int daemon_open(struct daemon *daemon, const struct options *options)
 {
 	int error;
 
-	*daemon = (struct daemon){
-		.options = options, .on_port_change = ranks_show_ports, .started_ns = clock_now()};
+	*daemon = (struct daemon){.options = options,
+				  .on_port_change = ranks_show_ports,
+				  .on_connection = session_new,
+				  .started_ns = clock_now()};
 	TAILQ_INIT(&daemon->jobs);
 	error = uv_loop_init(&daemon->loop);
 	if (error)
@@ -59,6 +63,9 @@ void daemon_close(struct daemon *daemon)
 	TAILQ_FOREACH (job, &daemon->jobs, list_entry)
 		job_cut_off(job);
 	sessions_free_all(daemon);
+	successor_close(daemon);
+	tenants_close_ledger(daemon);
+	predecessors_free(daemon);
 	sampler_close(daemon);
 	ambiguous_names_free(daemon);
 	nics_stop(daemon);

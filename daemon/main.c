@@ -8,10 +8,13 @@
 #include <unistd.h>
 
 #include "daemon/base/event_log.h"
+#include "daemon/client/ledger.h"
+#include "daemon/detach.h"
 #include "daemon/job/job.h"
 #include "daemon/lifecycle.h"
 #include "daemon/sd_notify.h"
-#include "daemon/server/listener.h"
+#include "daemon/server/predecessors.h"
+#include "daemon/takeover.h"
 #include "proto/util/clock.h"
 #include "proto/util/failure.h"
 #include "proto/util/text.h"
@@ -25,6 +28,8 @@ struct process {
 	struct daemon daemon;
 	struct listener listener;
 	struct notifier notifier;
+	struct takeover takeover;
+	int detach_channel; /* -1 unless a caller of --detach waits */
 	uv_signal_t interrupt;
 	uv_signal_t terminate;
 	uv_signal_t hang_up;
@@ -37,6 +42,16 @@ static void on_grace_over(uv_timer_t *timer)
 	uv_stop(timer->loop);
 }
 
+/*
+ * systemd signals only the unit's main process (KillMode=process), so that the replaced daemons
+ * outlive its crash. A stop has to be passed on to them.
+ */
+static void signal_service(const struct daemon *daemon, int number)
+{
+	if (daemon->is_service)
+		predecessors_signal(daemon, number);
+}
+
 static void on_stop_signal(uv_signal_t *handle, int number)
 {
 	struct process *process = handle->data;
@@ -44,14 +59,18 @@ static void on_stop_signal(uv_signal_t *handle, int number)
 	uint64_t grace_ns = process->options.grace_ns;
 
 	notifier_announce_stop(&process->notifier);
-	if (number == SIGINT || daemon->phase == DAEMON_DRAINING || TAILQ_EMPTY(&daemon->jobs)) {
+	if (number == SIGINT || uv_is_active((uv_handle_t *)&process->grace) ||
+	    (!daemon->is_replaced && !daemon_has_jobs(daemon))) {
 		log_info("stopping on signal %d", number);
 		uv_stop(handle->loop);
 		return;
 	}
 	log_info("stopping on signal %d: new jobs are refused, and running ones have %g s", number,
 		 (double)grace_ns / NS_PER_S);
-	daemon_drain(daemon);
+	/* A replaced daemon stops by itself, and still admits a job whose ranks have connected. */
+	if (!daemon->is_replaced)
+		daemon_drain(daemon);
+	signal_service(daemon, SIGTERM);
 	uv_timer_start(&process->grace, on_grace_over, grace_ns / NS_PER_MS, 0);
 }
 
@@ -82,6 +101,7 @@ static void on_hang_up(uv_signal_t *handle, int number)
 			      failure_text());
 		return;
 	}
+	daemon_share_settings(&process->daemon);
 	warn_of_few_files(&process->options);
 	event_log_add(&process->daemon, &reload, "reloaded %s", process->options.config_path);
 }
@@ -107,22 +127,32 @@ static int serve(struct process *process)
 {
 	struct daemon *daemon = &process->daemon;
 
-	TRY(listener_open(&process->listener, daemon, &process->options));
+	if (!daemon->listener)
+		TRY(listener_open(&process->listener, daemon, &process->options));
 	log_about(LOG_LEVEL_INFO,
 		  LOG_FIELDS({"VERSION", EPD_VERSION}, {"BACKEND", daemon->backend->name}),
 		  "version " EPD_VERSION ", backend %s, listening on %s", daemon->backend->name,
 		  process->options.socket);
 	notifier_open(&process->notifier, daemon);
+	detach_finish(&process->detach_channel);
 	uv_run(&daemon->loop, UV_RUN_DEFAULT);
+	signal_service(daemon, SIGINT);
 	notifier_close(&process->notifier);
-	listener_close(&process->listener);
 	return 0;
 }
 
 static int run(struct process *process)
 {
-	int status = daemon_open(&process->daemon, &process->options);
+	struct takeover *takeover = &process->takeover;
+	int status = takeover_init(takeover, &process->options);
 
+	if (!status)
+		status = daemon_open(&process->daemon, &process->options);
+	/* Before the signals are caught, so that they can end a wait for an old daemon that hangs.
+	 */
+	if (!status && takeover->link >= 0)
+		status = takeover_commit(takeover, &process->daemon, &process->listener);
+	takeover_deinit(takeover);
 	if (!status) {
 		uv_timer_init(&process->daemon.loop, &process->grace);
 		watch_signal(process, &process->interrupt, on_stop_signal, SIGINT);
@@ -136,6 +166,7 @@ static int run(struct process *process)
 	}
 	if (status)
 		log_error("%s", failure_text());
+	listener_close(process->daemon.listener);
 	daemon_close(&process->daemon);
 	return status;
 }
@@ -193,7 +224,7 @@ static void print_settings(const struct options *options)
 
 int main(int argc, char **argv)
 {
-	struct process process;
+	struct process process = {.detach_channel = -1};
 	struct options *options = &process.options;
 
 	log_find_journal();
@@ -206,7 +237,7 @@ int main(int argc, char **argv)
 	if (options->purpose != PURPOSE_SERVE)
 		return EXIT_SUCCESS;
 	log_set_level(options->log_level);
-	if (drop_capabilities()) {
+	if (drop_capabilities() || (options->detaches && detach_start(&process.detach_channel))) {
 		log_error("%s", failure_text());
 		return EXIT_FAILURE;
 	}

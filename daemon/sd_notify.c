@@ -113,6 +113,9 @@ static void on_tick(uv_timer_t *timer)
 		!notifier->is_ready && !notifier->is_stopping &&
 		(pools_are_warm(daemon) || clock_now() - daemon->started_ns >= WARM_UP_NS);
 
+	/* Once it is replaced, its successor speaks for the unit. */
+	if (!daemon->is_service)
+		return;
 	notifier->is_ready |= becomes_ready;
 	update_status(notifier);
 	if (becomes_ready)
@@ -130,6 +133,7 @@ void notifier_open(struct notifier *notifier, struct daemon *daemon)
 	uint64_t watchdog_us;
 
 	*notifier = (struct notifier){daemon, .is_there = has_a_manager(), .period_ms = STATUS_MS};
+	daemon->is_service = notifier->is_there;
 	if (!notifier->is_there)
 		return;
 	if (sd_watchdog_enabled(false, &watchdog_us) > 0) {
@@ -146,7 +150,7 @@ void notifier_announce_stop(struct notifier *notifier)
 {
 	uint64_t time_ns = notifier->daemon->options->grace_ns + CLEAN_UP_NS;
 
-	if (!notifier->is_there || notifier->is_stopping)
+	if (!notifier->daemon->is_service || notifier->is_stopping)
 		return;
 	notifier->is_stopping = true;
 	update_status(notifier);

@@ -13,6 +13,7 @@
 #include "libclient/base/settings.h"
 #include "libclient/bootstrap/arrival.h"
 #include "libclient/bootstrap/join_options.h"
+#include "libclient/bootstrap/restart.h"
 #include "libclient/transport/contexts.h"
 #include "libclient/transport/device_state.h"
 #include "libclient/transport/region.h"
@@ -22,11 +23,11 @@
 
 enum {
 	PAYLOAD_SECRET, /* two words */
-	PAYLOAD_NODE = 2,
+	PAYLOAD_DAEMON = 2,
 };
 
 enum {
-	PAYLOAD_DAEMON,
+	PAYLOAD_NODE,
 	PAYLOAD_NICS,
 	PAYLOAD_ROUTED,
 };
@@ -65,23 +66,23 @@ static const char *on_fault_name(uint64_t stops)
 static int job_agree(struct epd_job *job, struct offer *offer)
 {
 	int status = job_prepare(job, offer); /* first, since it sets what the step compares */
-	struct step_args step = {
-		STEP_JOIN,
-		status,
-		{{"the number of ranks", (uint64_t)job->world},
-		 {"the heap size", job->transport.heap.size},
-		 {"the platform", job->platform.number, platform_name},
-		 {"the path", job->transport.paths.forced, forced_path_name},
-		 {"the heap's memory", epd_heap_memory(job), heap_memory_name},
-		 {"on_fault", job->faults.stops, on_fault_name}},
-		{offer->secret[0], offer->secret[1], settings_node(job->connection.node)}};
+	struct step_args step = {STEP_JOIN,
+				 status,
+				 {{"the number of ranks", (uint64_t)job->world},
+				  {"the heap size", job->transport.heap.size},
+				  {"the platform", job->platform.number, platform_name},
+				  {"the path", job->transport.paths.forced, forced_path_name},
+				  {"the heap's memory", epd_heap_memory(job), heap_memory_name},
+				  {"on_fault", job->faults.stops, on_fault_name}},
+				 {offer->secret[0], offer->secret[1], job->connection.node}};
 
 	TRY(bootstrap_agree(&job->bootstrap, &step));
+	TRY(restart_if_split(&job->bootstrap, PAYLOAD_DAEMON));
 	memcpy(offer->secret, &bootstrap_payload(&job->bootstrap, 0)[PAYLOAD_SECRET],
 	       sizeof(offer->secret));
 	for (int rank = 0; rank < job->world; rank++)
-		job->transport.paths.peers[rank].node =
-			bootstrap_payload(&job->bootstrap, rank)[PAYLOAD_NODE];
+		job->transport.paths.peers[rank].daemon =
+			bootstrap_payload(&job->bootstrap, rank)[PAYLOAD_DAEMON];
 	return 0;
 }
 
@@ -130,14 +131,14 @@ static int job_ask_to_join(struct epd_job *job, struct offer *offer)
 	return connection_watch(&job->connection, report_on_update, &job->reporter);
 }
 
-/* STEP_REGISTER: joins at the daemon, and learns each rank's daemon and nearest NIC. */
+/* STEP_REGISTER: joins at the daemon, and learns each rank's node and nearest NIC. */
 static int job_register(struct epd_job *job, struct offer *offer)
 {
 	int status = job_ask_to_join(job, offer);
 	const struct connection *connection = &job->connection;
 	struct step_args step = {
 		STEP_REGISTER, status,
-		.payload = {[PAYLOAD_DAEMON] = connection->node,
+		.payload = {[PAYLOAD_NODE] = settings_node(connection->node),
 			    [PAYLOAD_NICS] = (uint64_t)connection->n_ports << 32 |
 					     job->transport.paths.peers[job->rank].nearest_nic,
 			    [PAYLOAD_ROUTED] = connection->routed}};
@@ -147,7 +148,7 @@ static int job_register(struct epd_job *job, struct offer *offer)
 		const uint64_t *payload = bootstrap_payload(&job->bootstrap, rank);
 		struct peer *peer = &job->transport.paths.peers[rank];
 
-		peer->daemon = payload[PAYLOAD_DAEMON];
+		peer->node = payload[PAYLOAD_NODE];
 		peer->n_ports = (uint32_t)(payload[PAYLOAD_NICS] >> 32);
 		peer->nearest_nic = (uint32_t)payload[PAYLOAD_NICS];
 		peer->routed = payload[PAYLOAD_ROUTED];
@@ -266,25 +267,35 @@ static void job_init(struct epd_job *job, const struct epd_join_options *resolve
 	job->scratch = (struct scratch){&job->platform, PTHREAD_MUTEX_INITIALIZER};
 }
 
-int epd_join(const struct epd_join_options *options, struct epd_job **job)
+static int job_new(const struct epd_join_options *resolved, bool timeout_is_default,
+		   struct epd_job **job)
 {
-	struct epd_join_options resolved;
-	struct epd_job *fresh;
+	struct epd_job *fresh = malloc(sizeof(*fresh));
 	int status;
 
-	REQUIRE(job);
-	*job = NULL;
-	TRY(join_options_resolve(options, &resolved));
-	fresh = malloc(sizeof(*fresh));
 	if (!fresh)
 		return fail_no_memory();
-	job_init(fresh, &resolved);
-	fresh->timeout_is_default = !join_options_give_timeout(options);
-	status = job_start(fresh, &resolved);
+	job_init(fresh, resolved);
+	fresh->timeout_is_default = timeout_is_default;
+	status = job_start(fresh, resolved);
 	if (status)
 		job_free(fresh);
 	else
 		*job = fresh;
+	return status;
+}
+
+int epd_join(const struct epd_join_options *options, struct epd_job **job)
+{
+	struct epd_join_options resolved;
+	int status, tries = 0;
+
+	REQUIRE(job);
+	*job = NULL;
+	TRY(join_options_resolve(options, &resolved));
+	do
+		status = job_new(&resolved, !join_options_give_timeout(options), job);
+	while (restart_is_due(&status, &tries));
 	return status;
 }
 

@@ -213,6 +213,16 @@ int packet_receive(int socket, size_t max_bytes, struct packet *packet)
 	return status;
 }
 
+int packet_check_reply(const Wire__Packet *reply, Wire__Packet__BodyCase expected)
+{
+	if (reply->body_case == expected)
+		return 0;
+	if (reply->body_case == WIRE__PACKET__BODY_FAILURE && reply->failure->status < 0)
+		return fail(reply->failure->status, "%s", reply->failure->text);
+	return fail(EPD_ERR_PROTOCOL, "the daemon sent reply %d where %d was due", reply->body_case,
+		    expected);
+}
+
 int packet_fd(const struct packet *packet, size_t position)
 {
 	return position < packet->n_fds ? packet->fds[position] : -1;

@@ -2,6 +2,7 @@
 #ifndef EPD_PROTO_PACKET_H
 #define EPD_PROTO_PACKET_H
 
+#include <errno.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <sys/un.h>
@@ -25,7 +26,36 @@ enum {
 	NOTE_MAX_BYTES = 512,
 	JOB_SECRET_BYTES = 16,
 	HEAP_HANDLE_MAX_BYTES = 128,
+	MAX_DAEMONS = 16, /* on one socket: the serving one, and those that it has replaced */
+	VERSION_TEXT_BYTES = 32,
 };
+
+/*
+ * A replaced daemon's answer to a request that is for the serving one. The client connects again,
+ * at most MAX_RECONNECTS times. No public call returns it.
+ */
+enum {
+	STATUS_REPLACED = -EREMCHG,
+	MAX_RECONNECTS = 8,
+};
+
+#define fail_replaced() fail(STATUS_REPLACED, "the daemon is being replaced again and again")
+
+/*
+ * A node id's low bits are its generation. A daemon that replaces another keeps the other bits, its
+ * lineage, by which ranks can tell two daemons of one socket from two nodes.
+ */
+#define NODE_GENERATION_MASK UINT64_C(0xffff)
+
+static inline uint64_t node_lineage(uint64_t node)
+{
+	return node & ~NODE_GENERATION_MASK;
+}
+
+static inline uint64_t node_next_generation(uint64_t node)
+{
+	return node_lineage(node) | ((node + 1) & NODE_GENERATION_MASK);
+}
 
 struct packet {
 	Wire__Packet *message;
@@ -55,6 +85,9 @@ int packet_send(int socket, const Wire__Packet *message, const int *fds, size_t 
 int packet_receive(int socket, size_t max_bytes, struct packet *packet);
 /* As packet_receive, but it closes no fd, and the packet must be released even on failure. */
 int packet_take(int socket, size_t max_bytes, struct packet *packet);
+
+/* Returns 0 if the reply is the expected one, and else the daemon's failure or a protocol error. */
+int packet_check_reply(const Wire__Packet *reply, Wire__Packet__BodyCase expected);
 
 /* The fd at `position`, which stays the packet's; or -1. */
 int packet_fd(const struct packet *packet, size_t position);

@@ -46,6 +46,7 @@ struct counters {
 	uint64_t ranks_ended[N_RANK_ENDS];
 	uint64_t quota_refusals[N_QUOTAS];
 	uint64_t clients_dropped;
+	uint64_t jobs_started;
 	uint64_t jobs_failed;
 	uint64_t faults;
 	uint64_t masks[N_MASK_CAUSES];

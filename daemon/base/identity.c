@@ -4,6 +4,7 @@
  */
 #include "daemon/base/identity.h"
 
+#include <linux/capability.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,6 +16,7 @@ enum {
 	LINE_BYTES = 300,
 	PATH_BYTES = 64,
 	INIT_PID = 1,
+	HEXADECIMAL = 16,
 };
 
 /* Copies the first line of /proc/PID/NAME that starts with `key`, or leaves `line` empty. */
@@ -58,23 +60,39 @@ static int pid_namespace_depth(pid_t pid)
 	return depth;
 }
 
-static bool shares_our_uids(pid_t pid)
+static bool shares_our_line(pid_t pid, const char *name, const char *key)
 {
 	char ours[LINE_BYTES], theirs[LINE_BYTES];
 
-	read_process_line(getpid(), "uid_map", "", ours);
-	read_process_line(pid, "uid_map", "", theirs);
+	read_process_line(getpid(), name, key, ours);
+	read_process_line(pid, name, key, theirs);
 	return !strcmp(ours, theirs);
+}
+
+/* `name` starts zeroed. Returns false if the daemon may not see the namespace. */
+static bool read_namespace(pid_t pid, const char *kind, char *name)
+{
+	char path[PATH_BYTES];
+
+	snprintf(path, sizeof(path), "/proc/%d/ns/%s", pid, kind);
+	return readlink(path, name, LINE_BYTES - 1) > 0;
+}
+
+static bool shares_our_namespace(pid_t pid, const char *kind)
+{
+	char ours[LINE_BYTES] = "", theirs[LINE_BYTES] = "";
+
+	return read_namespace(getpid(), kind, ours) && read_namespace(pid, kind, theirs) &&
+	       !strcmp(ours, theirs);
 }
 
 /* Where the daemon may not see the namespace itself, the process's cgroup stands in. */
 static void add_namespace(struct identity *identity, pid_t pid, const char *kind)
 {
-	char path[PATH_BYTES], name[LINE_BYTES] = "";
+	char name[LINE_BYTES] = "";
 	size_t used = strlen(identity->container);
 
-	snprintf(path, sizeof(path), "/proc/%d/ns/%s", pid, kind);
-	if (readlink(path, name, sizeof(name) - 1) < 0)
+	if (!read_namespace(pid, kind, name))
 		read_process_line(pid, "cgroup", "0::", name);
 	snprintf(identity->container + used, sizeof(identity->container) - used, "%s %s;", kind,
 		 name);
@@ -103,7 +121,7 @@ struct identity identity_of(pid_t pid, uid_t uid)
 		snprintf(identity.container, sizeof(identity.container), "mnt %lu;", mount);
 	if (pid_namespace_depth(pid) != pid_namespace_depth(getpid()))
 		add_namespace(&identity, pid, "pid");
-	if (!shares_our_uids(pid))
+	if (!shares_our_line(pid, "uid_map", ""))
 		add_namespace(&identity, pid, "user");
 	return identity;
 }
@@ -122,6 +140,27 @@ static bool is_on_the_host(const struct identity *identity)
 bool identity_is_administrator(const struct identity *identity)
 {
 	return is_on_the_host(identity) && (identity->uid == 0 || identity->uid == geteuid());
+}
+
+bool identity_is_privileged(const struct identity *identity, pid_t pid)
+{
+	static const char key[] = "CapEff:";
+	char line[LINE_BYTES];
+
+	if (identity->is_unseen || identity->uid != 0 || !shares_our_namespace(pid, "user") ||
+	    !shares_our_namespace(pid, "pid"))
+		return false;
+	read_process_line(pid, "status", key, line);
+	return *line &&
+	       strtoull(line + strlen(key), NULL, HEXADECIMAL) & CAP_TO_MASK(CAP_SYS_ADMIN);
+}
+
+/* systemd keeps its units in the unified hierarchy, or without one in the named hierarchy 1. */
+bool identity_shares_our_cgroup(const struct identity *identity, pid_t pid)
+{
+	return !identity->is_unseen && identity->uid == geteuid() &&
+	       pid_namespace_depth(pid) == pid_namespace_depth(getpid()) &&
+	       shares_our_line(pid, "cgroup", "0::") && shares_our_line(pid, "cgroup", "1:");
 }
 
 static bool is_in_group(int socket, uint64_t group)

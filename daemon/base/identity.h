@@ -21,6 +21,10 @@ struct identity identity_of(pid_t pid, uid_t uid);
 bool identity_equals(const struct identity *one, const struct identity *other);
 /* Whether this is root or the daemon's own user, outside any container. */
 bool identity_is_administrator(const struct identity *identity);
+/* Whether this is root with CAP_SYS_ADMIN over the host, as in a privileged container. */
+bool identity_is_privileged(const struct identity *identity, pid_t pid);
+/* Whether this is the daemon's user in the daemon's cgroup, and so in its systemd unit. */
+bool identity_shares_our_cgroup(const struct identity *identity, pid_t pid);
 
 /*
  * Returns NULL if the client on this socket may use path `direct`, and otherwise the reason. The

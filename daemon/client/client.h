@@ -28,6 +28,9 @@ struct client {
 	bool reply_is_due;
 	bool nudged; /* a nudge was sent after the client had read the last reply */
 	bool cut_off;
+	bool is_forwarded; /* by the serving daemon, for epctl. It starts no job here */
+	bool is_handed_on; /* the socket lives on elsewhere, so the session ends without a shutdown
+			    */
 	struct rendezvous_slot *rendezvous_slot;
 	struct arrival *arrival;
 	struct rank *rank;

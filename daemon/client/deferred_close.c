@@ -4,7 +4,6 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "daemon/base/worker.h"
@@ -130,10 +129,8 @@ void deferred_close_packet(struct packet *packet, struct tenant *tenant)
 
 void deferred_close_socket(int socket, struct charge *charge, bool fds_unread)
 {
-	struct deferred_close *deferred_close;
+	struct deferred_close *deferred_close = deferred_close_new(&socket, 1, charge);
 
-	shutdown(socket, SHUT_RDWR);
-	deferred_close = deferred_close_new(&socket, 1, charge);
 	if (deferred_close && fds_unread && socket_has_unread(socket))
 		uv_timer_start(&deferred_close->timer, on_timer, UNREAD_POLL_MS, UNREAD_POLL_MS);
 	else if (deferred_close)

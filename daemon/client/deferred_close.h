@@ -12,7 +12,7 @@
 void deferred_close_packet(struct packet *packet, struct tenant *tenant);
 
 /*
- * Ends a connection, and takes over its charge. Fds that the client has not read count against the
+ * Closes a socket, and takes over its charge. Fds that the client has not read count against the
  * daemon's limit for as long as the client likes. So if `fds_unread` is set, the charge is kept
  * until the socket has no unread data.
  */

@@ -18,6 +18,7 @@ struct tenant {
 	struct identity identity;
 	uint64_t charges;
 	struct amounts used;
+	struct account *account; /* a copy of `used` in the ledger, or NULL */
 	struct throttle *throttle;
 	struct thread_share threads;
 	uint64_t peer_lines;			  /* in the listing that is being written */
@@ -41,6 +42,11 @@ void charge_force(struct charge *charge, struct tenant *tenant, struct amounts m
 void charge_move(struct charge *to, struct charge *from);
 /* Releases the charge, which may be empty. It frees the tenant if this was its last. */
 void charge_return(struct charge *charge);
+
+/* Enters the present tenants in a ledger that the daemon has just got. */
+void tenants_open_accounts(struct daemon *daemon);
+/* Closes the daemon's ledger, if it has one. */
+void tenants_close_ledger(struct daemon *daemon);
 
 /* For UNREAD_FDS and CLOSING_FDS: whether there are more than its quota of fds. */
 bool tenant_has_too_many(const struct tenant *tenant, enum quota kind);

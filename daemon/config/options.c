@@ -140,6 +140,8 @@ _Static_assert(sizeof(table) / sizeof(table[0]) == N_OPTIONS, "N_OPTIONS counts 
 enum action {
 	ACTION_CONFIG = N_OPTIONS,
 	ACTION_CHECK,
+	ACTION_REPLACE,
+	ACTION_DETACH,
 	ACTION_VERSION,
 	ACTION_HELP,
 	N_FLAGS,
@@ -152,6 +154,8 @@ static const struct {
 } actions[N_FLAGS - N_OPTIONS] = {
 	{"config", "FILE", "the file of settings ($EPD_CONFIG, or " DEFAULT_CONFIG_PATH ")"},
 	{"check-config", NULL, "check the file and the flags, print what they set, and exit"},
+	{"replace", NULL, "take over from the running daemon, which keeps its jobs"},
+	{"detach", NULL, "go to the background once it serves, and print its pid"},
 	{"version", NULL, "print the version"},
 	{"help", NULL, "print this"},
 };
@@ -301,6 +305,12 @@ static int take_flag(struct options *options, int index, const char *text)
 	case ACTION_CHECK:
 		options->purpose = MAX(options->purpose, PURPOSE_CHECK);
 		return 0;
+	case ACTION_REPLACE:
+		options->replaces = true;
+		return 0;
+	case ACTION_DETACH:
+		options->detaches = true;
+		return 0;
 	case ACTION_VERSION:
 		puts("epd " EPD_VERSION);
 		break;
@@ -376,6 +386,9 @@ int options_parse(struct options *options, int argc, char **argv)
 	TRY(read_flags(options, argc, argv));
 	if (options->purpose == PURPOSE_ANSWERED)
 		return 0;
+	if (options->purpose == PURPOSE_CHECK && (options->replaces || options->detaches))
+		return fail(EPD_ERR_INVALID,
+			    "--check-config starts no daemon; leave --replace and --detach out");
 	TRY(read_file(options));
 	TRY(check_socket(options));
 	return check_together(options);

@@ -65,6 +65,8 @@ struct options {
 	uint64_t soft_first_index;
 
 	enum options_purpose purpose;
+	bool replaces;
+	bool detaches;
 	const char *config_path;
 	bool config_is_missing; /* which only the default one may be */
 	int argc;

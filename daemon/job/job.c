@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/base/counters.h"
+#include "daemon/client/ledger.h"
 #include "daemon/job/cause.h"
 #include "daemon/job/heartbeat.h"
 #include "proto/util/clock.h"
@@ -83,7 +85,7 @@ static int job_new(const struct client *client, const Wire__Join *join, struct j
 	if (!job)
 		return fail_no_memory();
 	*job = (struct job){.daemon = daemon,
-			    .id = ++daemon->last_job_id,
+			    .id = daemon_next_job_id(daemon),
 			    .uid = client->tenant->identity.uid,
 			    .started_ns = clock_now(),
 			    .world = join->world,
@@ -97,6 +99,7 @@ static int job_new(const struct client *client, const Wire__Join *join, struct j
 		job_free(job);
 		return fail_no_memory();
 	}
+	daemon->counters->jobs_started++;
 	job_event(job, NULL,
 		  &(struct event_attr){"job_started", LOG_LEVEL_INFO,
 				       .tenant = &client->tenant->identity},
@@ -275,16 +278,22 @@ uint32_t job_key(const struct job *job)
 	return key;
 }
 
+bool daemon_has_jobs(const struct daemon *daemon)
+{
+	return !TAILQ_EMPTY(&daemon->jobs) ||
+	       (daemon->is_service && !LIST_EMPTY(&daemon->predecessors));
+}
+
 void daemon_drain(struct daemon *daemon)
 {
 	daemon->phase = DAEMON_DRAINING;
-	if (TAILQ_EMPTY(&daemon->jobs))
+	if (!daemon_has_jobs(daemon))
 		uv_stop(&daemon->loop);
 }
 
 int daemon_check_serving(const struct daemon *daemon)
 {
-	if (daemon->phase == DAEMON_SERVING && daemon->is_drained)
+	if (daemon->phase == DAEMON_SERVING && daemon_is_drained(daemon))
 		return fail(EPD_ERR_DENIED,
 			    "this node is drained and takes no new job; use another, or have an "
 			    "operator run 'epctl drain --undo'");

@@ -98,6 +98,8 @@ bool job_has_failed(const struct job *job);
 void job_event(const struct job *job, const struct rank_base *rank, struct event_attr *attr,
 	       const char *format, ...) __attribute__((format(printf, 4, 5)));
 
+/* A service also answers for the jobs of the daemons that it has replaced. */
+bool daemon_has_jobs(const struct daemon *daemon);
 /* Refuses new jobs from now on, and stops the loop once the last job has ended. */
 void daemon_drain(struct daemon *daemon);
 /* Returns 0 if the daemon takes new jobs, and otherwise fails with the reason. */

@@ -338,6 +338,12 @@ void rendezvous_abort(struct rendezvous_slot *slot)
 				     slot - slot->rendezvous->slots));
 }
 
+void rendezvous_fail_forming(struct daemon *daemon, int status)
+{
+	while (!LIST_EMPTY(&daemon->forming))
+		rendezvous_fail(LIST_FIRST(&daemon->forming), status);
+}
+
 void rendezvous_leave(struct rendezvous_slot *slot)
 {
 	struct rendezvous *rendezvous;

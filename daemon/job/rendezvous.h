@@ -11,6 +11,8 @@ int rendezvous_gather(struct client *client, const Wire__Gather *gather);
 void rendezvous_check_timeout(struct rendezvous_slot *slot, uint64_t waited_ms);
 /* Fails this round and those to come, for a rank whose GPU has stopped. Accepts NULL. */
 void rendezvous_abort(struct rendezvous_slot *slot);
+/* Fails every rendezvous that still lacks members, with `status` and failure_text(). */
+void rendezvous_fail_forming(struct daemon *daemon, int status);
 /* Releases a client's slot, which fails all later rounds. Accepts NULL. */
 void rendezvous_leave(struct rendezvous_slot *slot);
 

@@ -3,6 +3,7 @@
  * job's owner may also evict it.
  */
 #include "daemon/base/event_log.h"
+#include "daemon/client/ledger.h"
 #include "daemon/client/reply.h"
 #include "daemon/job/job.h"
 #include "daemon/server/handlers.h"
@@ -23,6 +24,7 @@ int admin_drain(struct client *client, const Wire__Drain *request)
 	if (status || daemon->is_drained != request->undo)
 		return status;
 	daemon->is_drained = !request->undo;
+	daemon_share_settings(daemon);
 	event_log_add(daemon,
 		      &(struct event_attr){request->undo ? "undrained" : "drained", LOG_LEVEL_INFO},
 		      request->undo ? "uid %u lets the node take new jobs again"

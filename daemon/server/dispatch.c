@@ -4,7 +4,9 @@
 #include "daemon/job/rendezvous.h"
 #include "daemon/server/arrivals.h"
 #include "daemon/server/handlers.h"
+#include "daemon/server/handover.h"
 #include "daemon/server/listing.h"
+#include "daemon/server/predecessors.h"
 #include "proto/util/failure.h"
 
 /*
@@ -23,11 +25,18 @@ static int serve_hello(struct client *client, const Wire__Hello *hello)
 	Wire__Welcome welcome = WIRE__WELCOME__INIT;
 	const struct daemon *daemon = client->daemon;
 	struct port_address ports[EPD_MAX_NICS];
+	Wire__Sibling *predecessors[MAX_DAEMONS];
 
 	welcome.protocol_version = PROTOCOL_VERSION;
 	welcome.layout_version = EPD_LAYOUT_VERSION;
 	TRY(versions_check(hello, &welcome));
+	if (hello->predecessor)
+		return client->greeted
+			       ? fail(EPD_ERR_INVALID, "this connection has a daemon already")
+			       : replied_unless(predecessors_forward(client, hello->predecessor));
 	client->greeted = true;
+	welcome.predecessors = predecessors;
+	welcome.n_predecessors = predecessors_list(daemon, predecessors, NULL);
 	for (uint32_t n = 0; n < daemon->n_nics; n++)
 		ports[n] = daemon->nics[n]->port.state.address;
 	welcome.node = daemon->node;
@@ -160,10 +169,43 @@ static int serve_for_rank(struct client *client, struct packet *request)
 	}
 }
 
+/*
+ * Returns whether a replaced daemon leaves the request to the serving one. It still takes the Join
+ * of a rank that had connected in time, since the job's other ranks may have joined already.
+ */
+static bool is_for_successor(const struct client *client, const Wire__Packet *message)
+{
+	switch (message->body_case) {
+	case WIRE__PACKET__BODY_HELLO:
+		return message->hello->predecessor != 0;
+	case WIRE__PACKET__BODY_GATHER:
+		return !client->rendezvous_slot;
+	case WIRE__PACKET__BODY_ARRIVE:
+	case WIRE__PACKET__BODY_JOIN:
+		return client->is_forwarded;
+	case WIRE__PACKET__BODY_GET_STATUS:
+	case WIRE__PACKET__BODY_LIST:
+	case WIRE__PACKET__BODY_GET_EVENTS:
+	case WIRE__PACKET__BODY_GET_TOTALS:
+	case WIRE__PACKET__BODY_GET_RING:
+	case WIRE__PACKET__BODY_EVICT:
+		return !client->is_forwarded;
+	case WIRE__PACKET__BODY_DRAIN:
+	case WIRE__PACKET__BODY_GET_CONFIG:
+	case WIRE__PACKET__BODY_REPLACE:
+	case WIRE__PACKET__BODY_ATTACH:
+		return true;
+	default:
+		return false;
+	}
+}
+
 static int dispatch(struct client *client, struct packet *request)
 {
 	const Wire__Packet *message = request->message;
 
+	if (client->daemon->is_replaced && is_for_successor(client, message))
+		return fail_replaced();
 	switch (message->body_case) {
 	case WIRE__PACKET__BODY__NOT_SET:
 		return fail(EPD_ERR_UNSUPPORTED,
@@ -195,6 +237,12 @@ static int dispatch(struct client *client, struct packet *request)
 		return admin_evict(client, message->evict);
 	case WIRE__PACKET__BODY_GET_CONFIG:
 		return replied_unless(admin_reply_config(client));
+	case WIRE__PACKET__BODY_REPLACE:
+		return replied_unless(handover_offer(client, message->replace));
+	case WIRE__PACKET__BODY_COMMIT:
+		return replied_unless(handover_commit(client));
+	case WIRE__PACKET__BODY_ATTACH:
+		return replied_unless(handover_attach(client, message->attach));
 	default:
 		return serve_for_rank(client, request);
 	}

@@ -1,5 +1,6 @@
 #include "daemon/server/listener.h"
 
+#include <fcntl.h>
 #include <libgen.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -8,7 +9,6 @@
 #include <unistd.h>
 
 #include "daemon/base/log.h"
-#include "daemon/server/session.h"
 #include "proto/packet.h"
 #include "proto/util/failure.h"
 #include "proto/util/memfd.h"
@@ -34,8 +34,7 @@ static void on_connection(uv_poll_t *poll, int status, int events)
 	int socket = accept4(listener->socket, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 
 	if (socket >= 0) {
-		if (session_new(listener->daemon, socket))
-			log_warning("a connection was refused: %s", failure_text());
+		listener->daemon->on_connection(listener->daemon, socket, ACCEPTED);
 	} else if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
 		/* Out of fds or memory. The socket stays readable, so polling on would spin. */
 		log_warning("cannot accept connections for now: %m");
@@ -118,35 +117,69 @@ static int adopt_socket(struct listener *listener, int passed, struct options *o
 	return 0;
 }
 
-int listener_open(struct listener *listener, struct daemon *daemon, struct options *options)
+/* `status` is that of getting the socket. */
+static int listener_start(struct listener *listener, int status)
 {
-	/* sd_listen_fds returns 0 for variables that were meant for another process. */
-	int passed = sd_listen_fds(false), status;
+	struct daemon *daemon = listener->daemon;
 
-	*listener = (struct listener){.daemon = daemon, .socket = -1};
-	status = passed ? adopt_socket(listener, passed, options)
-			: make_socket(listener, options->socket);
 	/* This also makes a passed socket non-blocking. */
 	if (!status && uv_poll_init(&daemon->loop, &listener->poll, listener->socket))
-		status = fail(EPD_ERR_SYSTEM, "cannot poll %s", options->socket);
+		status = fail(EPD_ERR_SYSTEM, "cannot poll %s", daemon->options->socket);
 	if (status) {
 		fd_close(&listener->socket);
 		return status;
 	}
 	uv_timer_init(&daemon->loop, &listener->retry);
-	listener->poll.data = listener->retry.data = listener;
+	listener->poll.data = listener->retry.data = daemon->listener = listener;
 	uv_poll_start(&listener->poll, UV_READABLE, on_connection);
 	return 0;
+}
+
+int listener_open(struct listener *listener, struct daemon *daemon, struct options *options)
+{
+	/* sd_listen_fds returns 0 for variables that were meant for another process. */
+	int passed = sd_listen_fds(false);
+
+	*listener = (struct listener){.daemon = daemon, .socket = -1};
+	return listener_start(listener, passed ? adopt_socket(listener, passed, options)
+					       : make_socket(listener, options->socket));
+}
+
+int listener_inherit(struct listener *listener, struct daemon *daemon, int socket)
+{
+	*listener =
+		(struct listener){.daemon = daemon, .socket = fcntl(socket, F_DUPFD_CLOEXEC, 0)};
+	return listener_start(listener,
+			      listener->socket < 0 ? fail_errno("keeping the socket") : 0);
+}
+
+void listener_own_file(struct listener *listener, const char *path)
+{
+	struct stat file;
+
+	if (stat(path, &file))
+		return;
+	listener->path = path;
+	listener->inode = file.st_ino;
+}
+
+void listener_give_up(struct listener *listener)
+{
+	listener->path = NULL;
+	listener_close(listener);
 }
 
 void listener_close(struct listener *listener)
 {
 	struct stat file;
 
+	if (!listener)
+		return;
 	/* Another daemon may have the path by now. */
 	if (listener->path && !stat(listener->path, &file) && file.st_ino == listener->inode)
 		unlink(listener->path);
 	uv_close((uv_handle_t *)&listener->poll, NULL);
 	uv_close((uv_handle_t *)&listener->retry, NULL);
 	fd_close(&listener->socket);
+	listener->daemon->listener = NULL;
 }

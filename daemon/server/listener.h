@@ -19,10 +19,17 @@ struct listener {
 
 /*
  * Uses the socket that systemd has passed, and puts its path in `options`. If there is none, binds
- * `options->socket`.
+ * `options->socket`. `daemon->listener` is set for as long as it is open.
  */
 int listener_open(struct listener *listener, struct daemon *daemon, struct options *options);
-/* The loop must run once more before `listener` goes. */
+/* As listener_open, on a copy of another daemon's socket. It accepts once the loop runs. */
+int listener_inherit(struct listener *listener, struct daemon *daemon, int socket);
+/* Makes listener_close remove the inherited socket's file. `path` must last. */
+void listener_own_file(struct listener *listener, const char *path);
+
+/* Accepts NULL. The loop must run once more before `listener` goes. */
 void listener_close(struct listener *listener);
+/* Closes it, and leaves the file to the daemon that has inherited the socket. */
+void listener_give_up(struct listener *listener);
 
 #endif

@@ -6,6 +6,7 @@
 #include "daemon/job/rendezvous.h"
 #include "daemon/job/sampler.h"
 #include "daemon/server/arrivals.h"
+#include "daemon/server/sibling.h"
 #include "proto/describe/describe.h"
 #include "proto/queue_order.h"
 #include "proto/util/clock.h"
@@ -243,6 +244,7 @@ static bool is_listed(const struct listing *listing, const struct job *job)
 static void listing_reply(struct listing *listing)
 {
 	Wire__Listing reply = WIRE__LISTING__INIT;
+	Wire__Sibling self = sibling_of(listing->client->daemon->node);
 	struct client *client = listing->client;
 	size_t n_jobs = 0;
 	struct tenant *tenant;
@@ -254,8 +256,10 @@ static void listing_reply(struct listing *listing)
 		n_jobs++;
 	reply.jobs = reply_repeat(&listing->memory, n_jobs, &wire__job_info__descriptor);
 	TAILQ_FOREACH (job, &client->daemon->jobs, list_entry)
-		if (reply.jobs && is_listed(listing, job))
+		if (reply.jobs && is_listed(listing, job)) {
+			reply.jobs[reply.n_jobs]->daemon = &self;
 			describe_job(listing, job, reply.jobs[reply.n_jobs++]);
+		}
 	rendezvous_list(client, &listing->memory, &reply);
 	arrivals_list(client, &listing->memory, &reply);
 	reply_send(&listing->memory, client, &PACKET_OF(LISTING, listing, &reply));

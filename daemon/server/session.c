@@ -6,6 +6,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "daemon/base/log.h"
 #include "daemon/client/deferred_close.h"
 #include "daemon/job/rank.h"
 #include "daemon/job/rendezvous.h"
@@ -35,8 +36,24 @@ static void close_handle(struct client *client, void *handle)
 	uv_close(handle, on_handle_closed);
 }
 
+/* Any client but a forwarded one may be a rank whose job has yet to start. */
+static void stop_if_replaced_and_idle(struct daemon *daemon)
+{
+	const struct client *client;
+
+	if (!daemon->is_replaced || daemon->phase == DAEMON_ENDING)
+		return;
+	LIST_FOREACH (client, &daemon->clients, list_entry)
+		if (!client->is_forwarded)
+			return;
+	log_info("stopping, as it has been replaced and has no job left");
+	daemon->phase = DAEMON_ENDING;
+	uv_stop(&daemon->loop);
+}
+
 static void session_free(struct client *client)
 {
+	struct daemon *daemon = client->daemon;
 	bool fds_unread = client->unread_fds.tenant != NULL;
 
 	listing_free(client->listing);
@@ -50,7 +67,12 @@ static void session_free(struct client *client)
 	close_handle(client, &client->hello_timer);
 	fd_close(&client->process);
 	charge_move(&client->charge, &client->unread_fds);
+	if (!client->is_handed_on)
+		shutdown(client->socket, SHUT_RDWR);
 	deferred_close_socket(client->socket, &client->charge, fds_unread);
+	if (daemon->newcomer == client)
+		daemon->newcomer = NULL;
+	stop_if_replaced_and_idle(daemon);
 }
 
 /* Sends the client the status and failure_text(), and frees it. */
@@ -114,6 +136,8 @@ static void session_serve(struct client *client)
 	throttle_spend(client->tenant->throttle, began);
 	if (status)
 		session_drop(client, status);
+	else if (client->is_handed_on)
+		session_free(client);
 }
 
 /* While a client is throttled, only its disconnection is polled for, which is never delayed. */
@@ -212,7 +236,7 @@ static int session_start(struct client *client)
 	return 0;
 }
 
-static int session_identify(struct client *client)
+static int session_identify(struct client *client, enum connection_origin origin)
 {
 	struct ucred peer;
 	socklen_t size = sizeof(peer);
@@ -222,10 +246,23 @@ static int session_identify(struct client *client)
 		return fail_errno("SO_PEERCRED");
 	client->pid = peer.pid;
 	identity = identity_of(peer.pid, peer.uid);
+	/* In the serving daemon's container, epctl is an administrator only to that daemon. */
+	if (origin == FORWARDED_ADMINISTRATOR)
+		identity = (struct identity){.uid = peer.uid};
 	return charge_open(&client->charge, client->daemon, &identity);
 }
 
-int session_new(struct daemon *daemon, int socket)
+/* Answers the Hello that the serving daemon has read. The two have the same versions. */
+static int greet_forwarded(struct client *client)
+{
+	Wire__Hello hello = WIRE__HELLO__INIT;
+
+	hello.protocol_version = PROTOCOL_VERSION;
+	hello.layout_version = EPD_LAYOUT_VERSION;
+	return request_serve(client, &(struct packet){&PACKET_OF(HELLO, hello, &hello)});
+}
+
+void session_new(struct daemon *daemon, int socket, enum connection_origin origin)
 {
 	struct client *client = malloc(sizeof(*client));
 	int status;
@@ -234,19 +271,22 @@ int session_new(struct daemon *daemon, int socket)
 		*client = (struct client){.daemon = daemon,
 					  .waiter = {.resume = on_admitted, .owner = client},
 					  .socket = socket,
-					  .process = -1};
-	status = client ? session_identify(client) : fail_no_memory();
+					  .process = -1,
+					  .is_forwarded = origin != ACCEPTED};
+	status = client ? session_identify(client, origin) : fail_no_memory();
 	if (status) {
+		log_warning("a connection was refused: %s", failure_text());
 		close(socket);
 		free(client);
-		return status;
+		return;
 	}
 	client->tenant = client->charge.tenant;
 	uv_timer_init(&daemon->loop, &client->hello_timer);
 	client->hello_timer.data = client;
 	LIST_INSERT_HEAD(&daemon->clients, client, list_entry);
 	status = session_start(client);
+	if (!status && client->is_forwarded)
+		status = greet_forwarded(client);
 	if (status)
 		session_drop(client, status);
-	return 0;
 }

@@ -4,8 +4,8 @@
 
 #include "daemon/daemon.h"
 
-/* Creates a `struct client` for an accepted socket, which it takes over even on failure. */
-int session_new(struct daemon *daemon, int socket);
+/* Creates a `struct client` for the socket, or logs why not and closes it. */
+void session_new(struct daemon *daemon, int socket, enum connection_origin origin);
 void sessions_free_all(struct daemon *daemon);
 
 #endif

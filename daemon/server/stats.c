@@ -91,7 +91,7 @@ static void describe_tenants(struct reply_memory *memory, const struct daemon *d
 	struct counters *counters = daemon->counters;
 
 	reply->of_all_tenants = true;
-	reply->jobs = daemon->last_job_id;
+	reply->jobs = counters->jobs_started;
 	reply->clients_dropped = counters->clients_dropped;
 	reply->jobs_failed = counters->jobs_failed;
 	reply->faults = counters->faults;

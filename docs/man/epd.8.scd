@@ -30,6 +30,18 @@ Started as root, it drops CAP_NET_RAW and CAP_SYS_RAWIO before it opens a NIC.
 	Check the file and the flags, print what they set, and exit. A fault is
 	named with its line, and an unknown key with the nearest known one.
 
+*--replace*
+	Take the socket over from the running daemon, with no refused connection,
+	and serve all new jobs. That daemon keeps its running jobs, and exits after
+	the last. It goes on serving if this one fails to start, or if their
+	protocol, layout or handover versions differ. With no daemon running, just
+	start. Under systemd, use *systemctl reload epd*, which does this once a new
+	program is installed.
+
+*--detach*
+	Go to the background. The command prints the daemon's pid and exits with 0
+	once that serves, or with 1 if it has failed.
+
 *--version*, *--help*
 	Print that, and exit.
 

@@ -61,17 +61,16 @@ static int adopt_welcome(struct connection *connection, const Wire__Welcome *wel
 	memcpy(connection->ports, welcome->ports.data, welcome->ports.len);
 	snprintf(connection->why_not_direct, sizeof(connection->why_not_direct), "%s",
 		 welcome->why_not_direct);
-	return 0;
-}
+	for (size_t i = 0; i < welcome->n_predecessors && i < MAX_DAEMONS - 1; i++) {
+		struct replaced_daemon *daemon =
+			&connection->predecessors[connection->n_predecessors++];
 
-static int check_reply(const Wire__Packet *reply, Wire__Packet__BodyCase expected)
-{
-	if (reply->body_case == expected)
-		return 0;
-	if (reply->body_case == WIRE__PACKET__BODY_FAILURE && reply->failure->status < 0)
-		return fail(reply->failure->status, "%s", reply->failure->text);
-	return fail(EPD_ERR_PROTOCOL, "the daemon sent reply %d where %d was due", reply->body_case,
-		    expected);
+		daemon->node = welcome->predecessors[i]->node;
+		daemon->pid = welcome->predecessors[i]->pid;
+		snprintf(daemon->version, sizeof(daemon->version), "%s",
+			 welcome->predecessors[i]->version);
+	}
+	return 0;
 }
 
 /*
@@ -90,12 +89,12 @@ static int find_refusal(struct connection *connection, int status)
 		missing = packet_receive(connection->socket, PACKET_MAX_BYTES, &last);
 	if (missing)
 		return fail(status, "%s", reason);
-	refusal = check_reply(last.message, WIRE__PACKET__BODY_WELCOME);
+	refusal = packet_check_reply(last.message, WIRE__PACKET__BODY_WELCOME);
 	packet_release(&last);
 	return refusal ?: fail(status, "%s", reason);
 }
 
-static int say_hello(struct connection *connection)
+static int say_hello(struct connection *connection, uint64_t predecessor)
 {
 	Wire__Hello hello = WIRE__HELLO__INIT;
 	const Wire__Welcome *welcome;
@@ -104,6 +103,7 @@ static int say_hello(struct connection *connection)
 
 	hello.protocol_version = PROTOCOL_VERSION;
 	hello.layout_version = EPD_LAYOUT_VERSION;
+	hello.predecessor = predecessor;
 	status = connection_call(connection, &PACKET_OF(HELLO, hello, &hello), -1,
 				 WIRE__PACKET__BODY_WELCOME, &reply);
 	if (status)
@@ -138,17 +138,25 @@ static int connection_start(struct connection *connection, const char *path, uin
 	while (connect(connection->socket, (struct sockaddr *)&address, sizeof(address)))
 		if (errno != EINTR)
 			return explain_refusal(path);
-	return say_hello(connection);
+	return 0;
 }
 
 int connection_open(struct connection *connection, const char *path, uint64_t timeout_ns)
 {
-	return connection_start(connection, path, timeout_ns, false);
+	return connection_open_to_predecessor(connection, path, timeout_ns, 0);
+}
+
+int connection_open_to_predecessor(struct connection *connection, const char *path,
+				   uint64_t timeout_ns, uint64_t node)
+{
+	TRY(connection_start(connection, path, timeout_ns, false));
+	return say_hello(connection, node);
 }
 
 int connection_open_for_rank(struct connection *connection, const char *path, uint64_t timeout_ns)
 {
-	return connection_start(connection, path, timeout_ns + DAEMON_SLACK_NS, true);
+	TRY(connection_start(connection, path, timeout_ns + DAEMON_SLACK_NS, true));
+	return say_hello(connection, 0);
 }
 
 void connection_close(struct connection *connection)
@@ -274,7 +282,7 @@ int connection_call(struct connection *connection, const Wire__Packet *request, 
 				    "again once it runs");
 	if (status)
 		return status;
-	status = check_reply(packet->message, expected);
+	status = packet_check_reply(packet->message, expected);
 	if (status || !reply)
 		packet_release(packet);
 	return status;

@@ -16,6 +16,13 @@ enum {
 	REFUSAL_BYTES = 128
 };
 
+/* A daemon that has been replaced, and still runs. */
+struct replaced_daemon {
+	uint64_t node;
+	uint32_t pid;
+	char version[VERSION_TEXT_BYTES];
+};
+
 struct connection {
 	int socket;
 	pthread_mutex_t reading;
@@ -28,6 +35,8 @@ struct connection {
 	struct port_address ports[EPD_MAX_NICS];
 	uint32_t n_ports;
 	bool routed;
+	struct replaced_daemon predecessors[MAX_DAEMONS - 1];
+	uint32_t n_predecessors;
 	char why_not_direct[REFUSAL_BYTES];
 	/* Called by whichever thread reads, after every packet and once the daemon is gone. */
 	void (*on_update)(void *context, bool lost);
@@ -42,6 +51,9 @@ struct connection {
  */
 int connection_open(struct connection *connection, const char *path, uint64_t timeout_ns);
 int connection_open_for_rank(struct connection *connection, const char *path, uint64_t timeout_ns);
+/* As connection_open, to one of the `predecessors` that another connection was told of. */
+int connection_open_to_predecessor(struct connection *connection, const char *path,
+				   uint64_t timeout_ns, uint64_t node);
 void connection_close(struct connection *connection);
 
 /* Starts the watcher thread, which reads the socket while no request does. */

@@ -249,7 +249,8 @@ int bootstrap_agree(struct bootstrap *bootstrap, const struct step_args *step)
 	for (int i = 0; i < STEP_MAX_PARAMS; i++)
 		mine.params[i] = step->params[i].value;
 	status = bootstrap_gather(bootstrap, &mine, bootstrap->msgs, sizeof(mine));
-	if (step->status)
+	/* With a replaced daemon the others have not heard of the failure, and start again. */
+	if (step->status && status != STATUS_REPLACED)
 		return fail(step->status, "%s", reason);
 	if (status)
 		return status;

@@ -8,6 +8,7 @@
 #include "libclient/base/forks.h"
 #include "libclient/bootstrap/bootstrap.h"
 #include "libclient/bootstrap/join_options.h"
+#include "libclient/bootstrap/restart.h"
 
 struct epd_meeting {
 	pid_t pid; /* of the process that opened it */
@@ -31,27 +32,36 @@ static int meeting_start(struct epd_meeting *meeting, const struct epd_join_opti
 	return bootstrap_allgather(&meeting->bootstrap, NULL, NULL, 0);
 }
 
-int epd_meeting_open(const struct epd_join_options *options, struct epd_meeting **meeting)
+static int meeting_new(const struct epd_join_options *resolved, struct epd_meeting **meeting)
 {
-	struct epd_join_options resolved;
-	struct epd_meeting *fresh;
+	struct epd_meeting *fresh = malloc(sizeof(*fresh));
 	int status;
 
-	REQUIRE(meeting);
-	*meeting = NULL;
-	TRY(join_options_resolve(options, &resolved));
-	fresh = malloc(sizeof(*fresh));
 	if (!fresh)
 		return fail_no_memory();
 	*fresh = (struct epd_meeting){.pid = forks_pid(),
 				      .api_lock = PTHREAD_MUTEX_INITIALIZER,
 				      .connection.socket = -1,
-				      .states = {.rank = resolved.rank, .world = resolved.world}};
-	status = meeting_start(fresh, &resolved);
+				      .states = {.rank = resolved->rank, .world = resolved->world}};
+	status = meeting_start(fresh, resolved);
 	if (status)
 		epd_meeting_close(fresh);
 	else
 		*meeting = fresh;
+	return status;
+}
+
+int epd_meeting_open(const struct epd_join_options *options, struct epd_meeting **meeting)
+{
+	struct epd_join_options resolved;
+	int status, tries = 0;
+
+	REQUIRE(meeting);
+	*meeting = NULL;
+	TRY(join_options_resolve(options, &resolved));
+	do
+		status = meeting_new(&resolved, meeting);
+	while (restart_is_due(&status, &tries));
 	return status;
 }
 

@@ -18,8 +18,9 @@ pytestmark = pytest.mark.long
 USER = 4321
 AS_USER = ["setpriv", "--reuid", USER, "--regid", USER, "--clear-groups"]
 PATIENTLY = ["--timeout", HANG_SECONDS // 2]
-# Other packages' triggers, such as man-db's, would take most of the time.
-DPKG = ["dpkg", "--no-triggers"]
+# Other packages' triggers, such as man-db's, would take most of the time, and so would the
+# engines of running jobs, which poll on the guest's one core.
+DPKG = ["nice", "-n", -10, "dpkg", "--no-triggers"]
 SETTINGS = "/etc/epd/epd.conf"
 FOREIGN_NAME = "ours\nPRIORITY=0\x1b[2J"
 
@@ -86,6 +87,7 @@ def test_the_doctor_examines_a_real_driver_as_a_user(node):
 
 
 def test_a_reload_takes_a_good_file_and_fails_on_a_bad_one(node):
+    before = main_pid(node)
     node.shell(f"echo 'max-queues = 5000' >>{SETTINGS}; systemctl reload epd")
     node.wait_until(
         lambda: journal(node, "MESSAGE=max-queues is now 5000, and was 262144"), "the reload"
@@ -96,23 +98,84 @@ def test_a_reload_takes_a_good_file_and_fails_on_a_bad_one(node):
         sed -i '$d' {SETTINGS}
         systemctl is-active epd
     """)
+    assert main_pid(node) == before
 
 
-def test_an_upgrade_leaves_a_running_job_alone(node, package):
-    def completed():
-        return sum(queue["completed"] or 0 for queue in ask(node, "queues"))
+def main_pid(node):
+    return int(unit(node, "MainPID")[0])
 
-    before = unit(node, "MainPID", "InvocationID")
-    bench = ["epbench", "put", "--path", "proxy", "--ranks", 1, "--seconds", HANG_SECONDS]
-    with node.spawn(*AS_USER, *bench, "--depth", 16, **JOB_VARIABLES) as job:
-        node.wait_until(completed, "the job's traffic")
-        job.signal("STOP")  # the guest has one slow core
-        assert "keeps running" in node.run(*DPKG, "--install", package).stdout
-        so_far = completed()
-        job.signal("CONT")
-        node.wait_until(lambda: completed() > so_far, "more traffic")
-    assert unit(node, "MainPID", "InvocationID") == before
+
+def await_end(node, pid):
+    node.start(f"while [ -e /proc/{pid} ]; do sleep 0.2; done").wait()
+
+
+def await_rounds(node, job):
+    """The job checks every word of each round."""
+    so_far = job.stdout.count("checked")
+    node.wait_until(lambda: job.code is not None or job.stdout.count("checked") > so_far, "a round")
+    assert job.code is None, job.stdout + job.stderr
+
+
+@pytest.fixture
+def start_job(node, plain, undo):
+    """start_job(name) exchanges data over Soft-RoCE until /run/stop-NAME exists."""
+
+    def start(name):
+        case = [plain.root / "tests/guest", "every_word_arrives_until_the_test_ends_it"]
+        variables = {"EPD_JOB": name, "EPD_PATH": "proxy", "TEST_STOP_FILE": f"/run/stop-{name}"}
+        job = undo.enter_context(node.spawn(*case, **JOB_VARIABLES, **variables))
+        await_rounds(node, job)
+        return job
+
+    return start
+
+
+def test_jobs_check_their_data_through_two_upgrades(node, package, start_job):
+    invocation, jobs, pids = unit(node, "InvocationID", "NRestarts"), {}, {}
+    for name in ("first", "second"):
+        jobs[name], pids[name] = start_job(name), main_pid(node)
+        so_far = jobs["first"].stdout.count("checked")
+        assert "old version" not in node.run(*DPKG, "--install", package).stdout, journal(node)
+        assert jobs["first"].stdout.count("checked") > so_far
+        assert ask(node, "status")["pid"] == main_pid(node) != pids[name]
+    jobs["third"], pids["third"] = start_job("third"), main_pid(node)
+    assert {job["name"]: job["daemon_pid"] for job in ask(node, "jobs")} == pids
+    facts = " ".join(node.start(f"cat /proc/{pids['third']}/status").wait().stdout.split())
+    assert "CapBnd: 0000000000000000" in facts and "Seccomp: 2" in facts and "PPid: 1 " in facts
+    fed = unit(node, "WatchdogTimestampMonotonic")
+    node.wait_until(lambda: unit(node, "WatchdogTimestampMonotonic") != fed, "the watchdog")
+    for name, job in jobs.items():
+        await_rounds(node, job)
+        node.run("touch", f"/run/stop-{name}")
+        job.wait()
+    await_end(node, pids["first"])
+    await_end(node, pids["second"])
+    assert unit(node, "InvocationID", "NRestarts") == invocation
+    assert main_pid(node) == pids["third"]
+    assert not [entry for entry in journal(node) if "not our child" in str(entry["MESSAGE"])]
     assert "max-queues = 5000" in node.run("cat", SETTINGS).stdout
+
+
+def test_a_job_outlives_a_failed_upgrade_and_a_crash_but_not_a_stop(node, package, start_job):
+    job, old = start_job("survivor"), main_pid(node)
+    assert "systemctl reload epd" in node.run("epd", "--replace", expect=1).stderr
+    node.shell(f"echo 'nics = none_such' >>{SETTINGS}")
+    assert "keeps running in its old version" in node.run(*DPKG, "--install", package).stdout
+    assert main_pid(node) == ask(node, "status")["pid"] == old
+    await_rounds(node, job)
+
+    node.shell(f"sed -i '$d' {SETTINGS}; echo 'grace = 1' >>{SETTINGS}; systemctl reload epd")
+    crashed = main_pid(node)
+    assert crashed != old
+    node.start(f"kill -KILL {crashed}").wait()
+    await_end(node, crashed)
+    node.wait_until(lambda: [old] == [each["daemon_pid"] for each in ask(node, "jobs")], "the job")
+    await_rounds(node, job)
+
+    node.shell("systemctl stop epd.service")
+    await_end(node, old)
+    assert job.wait(None).code != 0
+    assert unit(node, "ActiveState") == ["inactive"]
 
 
 def test_the_socket_starts_the_daemon_and_the_watchdog_restarts_a_stopped_one(node):
@@ -126,7 +189,7 @@ def test_the_socket_starts_the_daemon_and_the_watchdog_restarts_a_stopped_one(no
     stopped = ask(node, "status")["pid"]
     node.wait_until(lambda: unit(node, "ActiveState") == ["active"], "the daemon to be ready")
     node.start(f"kill -STOP {stopped}").wait(None)
-    node.start(f"while [ -e /proc/{stopped} ]; do sleep 0.2; done").wait()
+    await_end(node, stopped)
     assert ask(node, "status")["pid"] != stopped
     node.wait_until(lambda: journal(node, "UNIT_RESULT=watchdog"), "systemd's verdict")
 

@@ -1,6 +1,7 @@
-"""Files of settings, and installed trees."""
+"""Files of settings, a stand-in for systemd, and installed trees."""
 
 import pytest
+from service.manager import Manager
 
 from support.make import make
 
@@ -19,3 +20,11 @@ def staged(plain, tmp_path_factory):
     destination = tmp_path_factory.mktemp("staged")
     make(plain, "install", "PREFIX=/usr", f"DESTDIR={destination}")
     return destination / "usr"
+
+
+@pytest.fixture
+def manager(folder):
+    manager = Manager(folder / "notify")
+    with manager.socket:
+        yield manager
+        manager.close()

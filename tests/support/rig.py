@@ -118,20 +118,28 @@ class Prefix:
 
 
 class Daemon:
-    def __init__(self, prefix, path, flags=(), backend="soft", variables=None):
-        """A backend of None leaves the choice to the daemon. `variables` are for it alone."""
+    def __init__(self, prefix, path, flags=(), backend="soft", variables=None, replaces=None):
+        """A backend of None leaves the choice to the daemon. `variables` are for it alone.
+
+        With `replaces`, it takes that daemon's socket, and `path` names only its log.
+        """
+        flags = [*flags, "--replace"] if replaces else flags
         flags = ["--backend", backend, *flags] if backend else flags
         flags = [*PATIENT_HEARTBEAT, *flags]
         self.prefix = prefix
-        self.socket = path
+        self.socket = replaces.socket if replaces else path
         self.log_path = path.with_suffix(".log")
         with self.log_path.open("w") as log:
             self.process = subprocess.Popen(
-                [prefix.root / "bin/epd", "--socket", path, *map(str, flags)],
+                [prefix.root / "bin/epd", "--socket", self.socket, *map(str, flags)],
                 env=environment(**variables or {}),
                 stderr=log,
             )
-        wait_until(self._answers, "the daemon")
+        wait_until(self._has_replaced if replaces else self._answers, "the daemon")
+
+    def _has_replaced(self):
+        assert self.process.poll() is None, self.log()
+        return "listening on" in self.log()
 
     def _answers(self):
         assert self.process.poll() is None, self.log()

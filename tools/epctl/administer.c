@@ -20,7 +20,7 @@ static int answer_drain(struct session *session, json_t **answer)
 		clock_sleep(POLL_NS);
 		TRY(session_status(session, &daemon));
 	}
-	session->is_unmet = invocation->wait_ns && daemon->jobs;
+	session->is_unmet = invocation->wait_ns && (daemon->jobs || session_is_partial(session));
 	*answer = json_pack("{s:b, s:o}", "drained", daemon->drained, "jobs",
 			    output_count(daemon->jobs));
 	return 0;
@@ -73,8 +73,8 @@ static int answer_evict(struct session *session, json_t **answer)
 	*answer = json_pack("{s:o, s:o, s:o, s:o}", "id", output_count(job->id), "name",
 			    output_text(job->name), "key", job_key_to_json(job->key), "pids", pids);
 	request.job = job->id;
-	TRY(session_call(session, &PACKET_OF(EVICT, evict, &request), WIRE__PACKET__BODY_DONE,
-			 &reply));
+	TRY(session_call_for(session, job, &PACKET_OF(EVICT, evict, &request),
+			     WIRE__PACKET__BODY_DONE, &reply));
 	return await_end(session, request.job);
 }
 

@@ -2,6 +2,9 @@
  * A command's connection to the daemon. Most commands are two functions that are passed to ask():
  * one turns the daemon's replies into JSON, and the other prints that JSON as a table. So --json
  * and the table always show the same facts.
+ *
+ * A session also has a connection to each daemon that has been replaced and still runs. Listings
+ * and the status cover them all. If the serving daemon is replaced meanwhile, it connects again.
  */
 #ifndef EPD_EPCTL_ASK_H
 #define EPD_EPCTL_ASK_H
@@ -15,9 +18,20 @@ enum {
 	KEPT_REPLIES = 4
 };
 
+struct predecessor {
+	struct replaced_daemon daemon;
+	struct connection connection;
+	int status;    /* not 0 once it has ended (EPD_ERR_DAEMON_LOST), or has failed to answer */
+	uint32_t jobs; /* as of the last session_status */
+	uint64_t last_event;
+};
+
 struct session {
 	const struct invocation *invocation;
-	struct connection connection;
+	struct connection connection; /* to the serving daemon */
+	uint64_t last_event;
+	struct predecessor predecessors[MAX_DAEMONS - 1];
+	size_t n_predecessors;
 	struct packet replies[KEPT_REPLIES];
 	size_t n_replies;
 	bool is_unmet; /* the command exits with EXIT_UNMET */
@@ -30,6 +44,18 @@ int session_close(struct session *session, int status);
 /* The session owns the reply, which stays valid until KEPT_REPLIES more have come. */
 int session_call(struct session *session, const Wire__Packet *request,
 		 Wire__Packet__BodyCase expected, const Wire__Packet **reply);
+/* As session_call, to the daemon that runs `job`. */
+int session_call_for(struct session *session, const Wire__JobInfo *job, const Wire__Packet *request,
+		     Wire__Packet__BodyCase expected, const Wire__Packet **reply);
+/*
+ * Returns whether the predecessor has answered, and then `reply` must be released. One that hangs
+ * is reported and left out from then on, since it must not hide the other daemons' jobs.
+ */
+bool predecessor_call(struct predecessor *predecessor, const Wire__Packet *request,
+		      Wire__Packet__BodyCase expected, struct packet *reply);
+/* Returns whether a daemon runs that this session cannot ask. */
+bool session_is_partial(const struct session *session);
+
 int session_status(struct session *session, const Wire__DaemonStatus **status);
 
 enum listing_part {

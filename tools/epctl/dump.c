@@ -179,8 +179,8 @@ static int answer_dump(struct session *session, json_t **dump)
 	request.rank = at.rank->rank;
 	request.nic = at.queue->nic;
 	request.slots = invocation->last == NOT_GIVEN ? DEFAULT_SLOTS : (uint32_t)invocation->last;
-	TRY(session_call(session, &PACKET_OF(GET_RING, get_ring, &request), WIRE__PACKET__BODY_RING,
-			 &reply));
+	TRY(session_call_for(session, at.job, &PACKET_OF(GET_RING, get_ring, &request),
+			     WIRE__PACKET__BODY_RING, &reply));
 	slots = json_array();
 	for (size_t i = 0; i < reply->ring->n_slots; i++)
 		json_array_append_new(slots, slot_to_json(reply->ring->slots[i], at.queue,

@@ -43,24 +43,51 @@ static bool is_wanted(const struct invocation *invocation, const Wire__Event *ev
 								event->job, event->job_key));
 }
 
-int events_get(struct session *session, uint64_t *after, json_t **events)
+/* Inserts one daemon's events in the order of their times, and never changes their own order. */
+static void add_events(const struct invocation *invocation, const Wire__Events *from,
+		       uint64_t *last_event, json_t *events)
 {
-	Wire__GetEvents request = WIRE__GET_EVENTS__INIT;
-	const Wire__Packet *reply;
-	int status;
+	size_t at = 0;
 
-	request.after = *after;
-	status = session_call(session, &PACKET_OF(GET_EVENTS, get_events, &request),
-			      WIRE__PACKET__BODY_EVENTS, &reply);
-	*events = json_array();
-	for (size_t i = 0; !status && i < reply->events->n_events; i++) {
-		const Wire__Event *event = reply->events->events[i];
+	for (size_t i = 0; i < from->n_events; i++) {
+		json_t *event;
 
-		*after = event->number;
-		if (is_wanted(session->invocation, event))
-			json_array_append_new(*events, event_to_json(event));
+		*last_event = from->events[i]->number;
+		if (!is_wanted(invocation, from->events[i]))
+			continue;
+		event = event_to_json(from->events[i]);
+		while (at < json_array_size(events) &&
+		       strcmp(field_text(json_array_get(events, at), "time"),
+			      field_text(event, "time")) < 0)
+			at++;
+		json_array_insert_new(events, at++, event);
 	}
-	return status;
+}
+
+int events_get(struct session *session, json_t **events)
+{
+	Wire__GetEvents after = WIRE__GET_EVENTS__INIT;
+	const Wire__Packet request = PACKET_OF(GET_EVENTS, get_events, &after), *reply;
+
+	*events = json_array();
+	/* If the call connects to a new daemon, the number was the old one's. */
+	do {
+		after.after = session->last_event;
+		TRY(session_call(session, &request, WIRE__PACKET__BODY_EVENTS, &reply));
+	} while (after.after != session->last_event);
+	add_events(session->invocation, reply->events, &session->last_event, *events);
+	for (size_t n = 0; n < session->n_predecessors; n++) {
+		struct predecessor *predecessor = &session->predecessors[n];
+		struct packet more;
+
+		after.after = predecessor->last_event;
+		if (!predecessor_call(predecessor, &request, WIRE__PACKET__BODY_EVENTS, &more))
+			continue;
+		add_events(session->invocation, more.message->events, &predecessor->last_event,
+			   *events);
+		packet_release(&more);
+	}
+	return 0;
 }
 
 void events_keep_last(json_t *events, uint64_t count)
@@ -71,8 +98,7 @@ void events_keep_last(json_t *events, uint64_t count)
 
 static int answer_events(struct session *session, json_t **events)
 {
-	uint64_t after = 0;
-	int status = events_get(session, &after, events);
+	int status = events_get(session, events);
 
 	events_keep_last(*events, session->invocation->last);
 	return status;
@@ -105,13 +131,13 @@ static int print_lines(const json_t *events, bool as_json)
 /* Prints events until the daemon stops, or the reader of standard output does. */
 static int follow(struct session *session)
 {
-	uint64_t after = 0, most = session->invocation->last;
+	uint64_t most = session->invocation->last;
 	int status;
 
 	do {
 		json_t *events;
 
-		status = events_get(session, &after, &events);
+		status = events_get(session, &events);
 		events_keep_last(events, most);
 		most = NOT_GIVEN;
 		if (!status)

@@ -75,8 +75,7 @@ static bool is_error(const json_t *event)
 
 static int find_recent_errors(struct session *session, json_t **errors)
 {
-	uint64_t after = 0;
-	int status = events_get(session, &after, errors);
+	int status = events_get(session, errors);
 
 	for (size_t i = json_array_size(*errors); i--;)
 		if (!is_error(json_array_get(*errors, i)))
@@ -105,7 +104,7 @@ static int answer_health(struct session *session, json_t **health)
 		json_array_append_new(jobs, job_to_json(listing->jobs[i], invocation->stall_ns));
 	problems = find_problems(daemon, nics);
 	session->is_unmet = invocation->check && json_array_size(problems);
-	*health = status_to_json(invocation, daemon);
+	*health = status_to_json(session, daemon);
 	json_object_update_new(*health,
 			       json_pack("{s:b, s:o, s:o, s:o, s:o}", "healthy",
 					 !json_array_size(problems), "problems", problems, "nics",
@@ -127,6 +126,7 @@ static void print_head(const json_t *health)
 		    field_count(health, "pid"),
 		    output_duration(field_count(health, "uptime_seconds") * NS_PER_S, uptime),
 		    field_text(health, "backend"));
+	print_replaced(health);
 	output_line("engine  %s", field_text(health, "engine"));
 	output_line(
 		"holds   jobs: %ju, failed jobs: %ju, ranks: %ju, queues: %ju, failed queues: %ju",

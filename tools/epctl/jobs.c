@@ -124,14 +124,19 @@ static json_t *ranks_to_json(const struct invocation *invocation, const Wire__Jo
 	return ranks;
 }
 
-static json_t *job_to_json(const Wire__JobInfo *job, json_t *ranks)
+static json_t *job_to_json(const struct session *session, const Wire__JobInfo *job, json_t *ranks)
 {
+	const Wire__Sibling *daemon = job->daemon;
+
 	return add_job_incidents(
-		json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:O, s:o}", "id", output_count(job->id),
-			  "name", output_text(job->name), "key", job_key_to_json(job->key), "uid",
-			  output_count(job->uid), "world", output_count(job->world), "age_ns",
-			  output_count(job->age_ns), "ranks", ranks, "last_faults",
-			  last_faults_to_json(job)),
+		json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:O, s:o, s:o, s:o, s:b}", "id",
+			  output_count(job->id), "name", output_text(job->name), "key",
+			  job_key_to_json(job->key), "uid", output_count(job->uid), "world",
+			  output_count(job->world), "age_ns", output_count(job->age_ns), "ranks",
+			  ranks, "last_faults", last_faults_to_json(job), "daemon_version",
+			  daemon ? output_text(daemon->version) : json_null(), "daemon_pid",
+			  daemon ? output_count(daemon->pid) : json_null(), "daemon_replaced",
+			  daemon && daemon->node != session->connection.node),
 		job);
 }
 
@@ -149,7 +154,7 @@ static int answer_jobs(struct session *session, json_t **jobs)
 			continue;
 		ranks = ranks_to_json(session->invocation, job);
 		if (json_array_size(ranks))
-			json_array_append_new(*jobs, job_to_json(job, ranks));
+			json_array_append_new(*jobs, job_to_json(session, job, ranks));
 		json_decref(ranks);
 	}
 	return status;
@@ -170,6 +175,21 @@ static json_t *summarize_paths(const json_t *rank)
 				 *paths ? "+" : "", path);
 	}
 	return json_string(paths);
+}
+
+/* The column appears only while a job runs on a replaced daemon. */
+static json_t *daemon_to_cell(const json_t *jobs, const json_t *job)
+{
+	const json_t *other;
+	size_t i;
+
+	json_array_foreach (jobs, i, other)
+		if (json_is_true(json_object_get(other, "daemon_replaced")))
+			return json_sprintf("%s%s", field_text(job, "daemon_version"),
+					    json_is_true(json_object_get(job, "daemon_replaced"))
+						    ? " (old)"
+						    : "");
+	return json_string("");
 }
 
 static void print_records(const json_t *row, const char *key)
@@ -197,6 +217,7 @@ static int print_jobs(const json_t *jobs)
 		{"rank", "RANK", COLUMN_NUMBER},
 		{"world", "OF", COLUMN_NUMBER},
 		{"pid", "PID", COLUMN_NUMBER},
+		{"daemon", "DAEMON", .hides_if_blank = true},
 		{"platform", "PLATFORM"},
 		{"heap_bytes", "HEAP", COLUMN_BYTES},
 		{"heap_memory", "IN"},
@@ -222,6 +243,7 @@ static int print_jobs(const json_t *jobs)
 		json_array_foreach (json_object_get(job, "ranks"), n, rank) {
 			row = json_copy(rank);
 			json_object_update_missing(row, job);
+			json_object_set_new(row, "daemon", daemon_to_cell(jobs, job));
 			json_object_set_new(row, "paths", summarize_paths(rank));
 			json_object_set_new(row, "masks",
 					    ranks_to_cell(json_object_get(rank, "masked")));

@@ -248,23 +248,84 @@ static void add_tenants(json_t *families, const Wire__Totals *totals)
 			  totals->setup[phase]);
 }
 
+/* Every daemon gives the same families in the same order, up to those about all tenants. */
+static void add_families(json_t *families, const struct sources *from, uint64_t stall_ns)
+{
+	add_daemon(families, from);
+	add_nics(families, from);
+	add_jobs(families, from->listing, stall_ns);
+	if (from->totals->of_all_tenants)
+		add_tenants(families, from->totals);
+}
+
+/* The other gauges are about the node, and already include what the replaced daemons hold. */
+static bool is_for_each_daemon(const json_t *family)
+{
+	const char *name = field_text(family, "name");
+
+	return strcmp(field_text(family, "type"), "gauge") != 0 ||
+	       !strcmp(name, "epd_build_info") || !strcmp(name, "epd_uptime_seconds");
+}
+
+/* Its counters get series of their own: a sum would fall when it ends, and read as a restart. */
+static void add_predecessor(json_t *families, const struct sources *from)
+{
+	json_t *own = json_array(), *each, *one;
+	size_t i, n;
+
+	add_families(own, from, 0);
+	json_array_foreach (own, i, each) {
+		json_t *samples = json_object_get(json_array_get(families, i), "samples");
+
+		if (!is_for_each_daemon(each))
+			continue;
+		json_array_foreach (json_object_get(each, "samples"), n, one) {
+			json_object_set_new(json_object_get(one, "labels"), "replaced_pid",
+					    json_sprintf("%u", from->status->pid));
+			json_array_append(samples, one);
+		}
+	}
+	json_decref(own);
+}
+
+static void ask_predecessor(struct predecessor *predecessor, json_t *families)
+{
+	Wire__Empty nothing = WIRE__EMPTY__INIT;
+	struct packet status, totals;
+
+	if (!predecessor_call(predecessor, &PACKET_OF(GET_STATUS, get_status, &nothing),
+			      WIRE__PACKET__BODY_DAEMON_STATUS, &status))
+		return;
+	if (predecessor_call(predecessor, &PACKET_OF(GET_TOTALS, get_totals, &nothing),
+			     WIRE__PACKET__BODY_TOTALS, &totals)) {
+		add_predecessor(families, &(struct sources){status.message->daemon_status,
+							    &(Wire__Listing)WIRE__LISTING__INIT,
+							    totals.message->totals});
+		packet_release(&totals);
+	}
+	packet_release(&status);
+}
+
 /* The listing comes first, since it brings the totals up to date. */
 static int gather_families(struct session *session, json_t *families)
 {
 	Wire__Empty nothing = WIRE__EMPTY__INIT;
 	const Wire__Packet *reply;
 	struct sources from;
+	uint64_t node;
 
-	TRY(session_list(session, WITH_REPORTS | WITH_UNSETTLED_QUEUES, 0, &from.listing));
-	TRY(session_status(session, &from.status));
-	TRY(session_call(session, &PACKET_OF(GET_TOTALS, get_totals, &nothing),
-			 WIRE__PACKET__BODY_TOTALS, &reply));
+	/* The status and the totals must be of one daemon. */
+	do {
+		node = session->connection.node;
+		TRY(session_list(session, WITH_REPORTS | WITH_UNSETTLED_QUEUES, 0, &from.listing));
+		TRY(session_status(session, &from.status));
+		TRY(session_call(session, &PACKET_OF(GET_TOTALS, get_totals, &nothing),
+				 WIRE__PACKET__BODY_TOTALS, &reply));
+	} while (node != session->connection.node);
 	from.totals = reply->totals;
-	add_daemon(families, &from);
-	add_nics(families, &from);
-	add_jobs(families, from.listing, session->invocation->stall_ns);
-	if (from.totals->of_all_tenants)
-		add_tenants(families, from.totals);
+	add_families(families, &from, session->invocation->stall_ns);
+	for (size_t n = 0; n < session->n_predecessors; n++)
+		ask_predecessor(&session->predecessors[n], families);
 	return 0;
 }
 

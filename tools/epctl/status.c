@@ -32,19 +32,53 @@ void print_warnings(const json_t *warnings, size_t most)
 		output_line("        and %zu more: epctl status", json_array_size(warnings) - most);
 }
 
-json_t *status_to_json(const struct invocation *invocation, const Wire__DaemonStatus *status)
+static json_t *replaced_to_json(const struct session *session)
+{
+	json_t *daemons = json_array();
+
+	for (size_t n = 0; n < session->n_predecessors; n++) {
+		const struct predecessor *each = &session->predecessors[n];
+
+		if (each->status != EPD_ERR_DAEMON_LOST)
+			json_array_append_new(
+				daemons, json_pack("{s:o, s:o, s:o}", "version",
+						   output_text(each->daemon.version), "pid",
+						   output_count(each->daemon.pid), "jobs",
+						   output_count_if(!each->status, each->jobs)));
+	}
+	return daemons;
+}
+
+void print_replaced(const json_t *status)
+{
+	const json_t *daemon;
+	size_t i;
+
+	json_array_foreach (json_object_get(status, "replaced"), i, daemon)
+		if (json_is_null(json_object_get(daemon, "jobs")))
+			output_line("old     epd %s, pid %ju, does not answer",
+				    field_text(daemon, "version"), field_count(daemon, "pid"));
+		else
+			output_line("old     epd %s, pid %ju, ends after its jobs: %ju",
+				    field_text(daemon, "version"), field_count(daemon, "pid"),
+				    field_count(daemon, "jobs"));
+}
+
+json_t *status_to_json(const struct session *session, const Wire__DaemonStatus *status)
 {
 	return json_pack(
-		"{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:b, s:b, s:o}",
-		"socket", output_text(invocation->socket), "version", output_text(status->version),
-		"pid", output_count(status->pid), "uptime_seconds",
+		"{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:b, s:b, s:o, "
+		"s:o}",
+		"socket", output_text(session->invocation->socket), "version",
+		output_text(status->version), "pid", output_count(status->pid), "uptime_seconds",
 		output_count(status->uptime_ms / 1000), "backend", output_text(status->backend),
 		"engine", output_text(status->engine), "clients", output_count(status->clients),
 		"jobs", output_count(status->jobs), "failed_jobs",
 		output_count(status->failed_jobs), "ranks", output_count(status->ranks), "queues",
 		output_count(status->queues), "failed_queues", output_count(status->failed_queues),
 		"wqes", output_count(status->wqes), "stopping", status->stopping, "drained",
-		status->drained, "warnings", warnings_to_json(status));
+		status->drained, "warnings", warnings_to_json(status), "replaced",
+		replaced_to_json(session));
 }
 
 static int print_status(const json_t *status)
@@ -60,6 +94,7 @@ static int print_status(const json_t *status)
 					      json_pack("{s:s, s:O}", "item", key, "value", value));
 	result = output_table(columns, rows, "no status");
 	json_decref(rows);
+	print_replaced(status);
 	print_warnings(json_object_get(status, "warnings"), SIZE_MAX);
 	return result;
 }
@@ -70,7 +105,7 @@ static int answer_status(struct session *session, json_t **answer)
 	int status = session_status(session, &daemon);
 
 	if (!status)
-		*answer = status_to_json(session->invocation, daemon);
+		*answer = status_to_json(session, daemon);
 	return status;
 }
 

@@ -53,11 +53,15 @@ put_built_folder() {
 	done < <(cd "$build" && find "$1" -type f)
 }
 
-name_the_daemon_in_its_unit() {
-	local unit=$root/lib/systemd/system/epd.service program=${prefix//%/%%}/bin/epd text
-	[[ $program != *' '* ]] || program=\"$program\"
+name_the_programs_in_the_unit() {
+	local unit=$root/lib/systemd/system/epd.service name program text
 	text=$(<"$unit")
-	printf '%s\n' "${text//@PREFIX@\/bin\/epd/"$program"}" >"$unit"
+	for name in bin/epd lib/epd/reload; do
+		program=${prefix//%/%%}/$name
+		[[ $program != *' '* ]] || program=\"$program\"
+		text=${text//"@PREFIX@/$name"/"$program"}
+	done
+	printf '%s\n' "$text" >"$unit"
 }
 
 remove() {
@@ -72,10 +76,11 @@ refresh_library_cache() {
 
 install_tree() {
 	each_shared_file put
-	name_the_daemon_in_its_unit
+	name_the_programs_in_the_unit
 	ln -sf libepd.so.0 "$root/lib/libepd.so"
 	put_built_folder include/epd
 	put_built_folder lib/epd
+	put 755 systemd/reload.sh lib/epd/reload
 	install -D -m 644 -t "$root/share/doc/epd" README.md
 	install -D -m 644 -t "$root/share/doc/epd/docs" docs/*.md
 	install -D -m 644 -t "$root/share/doc/epd/examples" systemd/epd.conf tools/examples/hello.hip

@@ -36,7 +36,7 @@ void caller_connect(struct caller *caller, struct daemon *daemon, uint8_t identi
 	caller->socket = ends[0];
 	caller->identity = identities[identity % (sizeof(identities) / sizeof(identities[0]))];
 	connecting = &caller->identity;
-	CHECK(!session_new(daemon, ends[1]));
+	session_new(daemon, ends[1], ACCEPTED);
 }
 
 /* Not packet_send, which sends only what is well formed. The daemon may have hung up. */

@@ -11,7 +11,6 @@
 
 #include <epd/epd.h>
 
-#include "libclient/base/connection.h"
 #include "proto/util/clock.h"
 #include "proto/util/failure.h"
 #include "tools/epctl/doctor/finding.h"
@@ -46,7 +45,7 @@ static struct service judge_answer(const struct check *check, const Wire__Daemon
 	}
 	service.state = SERVICE_SERVING;
 	if (strcmp(status->version, EPD_VERSION) != 0)
-		check_report(check, RESULT_WARN, "restart epd once the node has no job",
+		check_report(check, RESULT_WARN, "run 'systemctl reload epd', or 'epd --replace'",
 			     "the daemon has version %s, and " EPD_VERSION " is installed",
 			     status->version);
 	else
@@ -58,25 +57,23 @@ static struct service judge_answer(const struct check *check, const Wire__Daemon
 struct service service_check_socket(json_t *findings, const struct invocation *invocation)
 {
 	const struct check check = {findings, "socket", invocation->socket};
-	Wire__Empty nothing = WIRE__EMPTY__INIT;
-	struct connection connection;
+	struct invocation brief = *invocation;
+	const Wire__DaemonStatus *daemon;
 	struct service service;
-	struct packet reply;
-	int status = connection_open(&connection, invocation->socket,
-				     MIN(invocation->timeout_ns, ANSWER_NS));
+	struct session session;
+	int status;
 
-	if (!status)
-		status = connection_call(&connection, &PACKET_OF(GET_STATUS, get_status, &nothing),
-					 -1, WIRE__PACKET__BODY_DAEMON_STATUS, &reply);
-	connection_close(&connection);
+	brief.timeout_ns = MIN(invocation->timeout_ns, ANSWER_NS);
+	status = session_open(&session, &brief) ?: session_status(&session, &daemon);
 	if (status) {
 		check_report_failure(&check, RESULT_FAIL, "see 'systemctl status epd'");
-		return (struct service){status == EPD_ERR_NO_DAEMON ? SERVICE_DOWN
-								    : SERVICE_OUT_OF_REACH};
+		service = (struct service){status == EPD_ERR_NO_DAEMON ? SERVICE_DOWN
+								       : SERVICE_OUT_OF_REACH};
+	} else {
+		service = judge_answer(&check, daemon);
+		service.warnings = warnings_to_json(daemon);
 	}
-	service = judge_answer(&check, reply.message->daemon_status);
-	service.warnings = warnings_to_json(reply.message->daemon_status);
-	packet_release(&reply);
+	session_close(&session, 0);
 	return service;
 }
 

@@ -1,5 +1,5 @@
 #!/bin/sh
-# It starts the daemon, and never restarts it: that would end the jobs that are running.
+# It starts the daemon or replaces it, and never restarts it: that would end the running jobs.
 set -e
 
 case $1 in
@@ -21,9 +21,10 @@ fi
 
 if [ -z "$DPKG_ROOT" ] && [ -d /run/systemd/system ]; then
 	systemctl daemon-reload || true
-	if systemctl --quiet is-active epd.service; then
-		echo "epd keeps running in its old version. Once the node has no job: systemctl restart epd"
-	else
+	if ! systemctl --quiet is-active epd.service; then
 		deb-systemd-invoke start epd.service >/dev/null || true
+	elif ! deb-systemd-invoke reload epd.service >/dev/null; then
+		echo "epd could not be replaced, and keeps running in its old version: see 'journalctl -u epd'."
+		echo "Drain the node, and once it has no job: systemctl restart epd"
 	fi
 fi

@@ -1,0 +1,131 @@
+#include "daemon/server/handover.h"
+
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+#include "daemon/base/event_log.h"
+#include "daemon/client/ledger.h"
+#include "daemon/job/rendezvous.h"
+#include "daemon/server/listener.h"
+#include "daemon/server/predecessors.h"
+#include "daemon/server/sibling.h"
+#include "daemon/server/successor.h"
+#include "proto/util/failure.h"
+
+/*
+ * A service's daemon is replaced only from within its unit, since systemd would not supervise any
+ * other process, and would start a second daemon on the socket. The unit's processes are not
+ * administrators, since each has a mount namespace of its own. Neither is a DaemonSet's next pod.
+ */
+static int check_who_asks(const struct client *client)
+{
+	const struct identity *identity = &client->tenant->identity;
+
+	if (client->daemon->is_service) {
+		if (identity_shares_our_cgroup(identity, client->pid))
+			return 0;
+		return fail(EPD_ERR_DENIED,
+			    "it is a service of systemd; run 'systemctl reload epd' as root");
+	}
+	if (identity_is_administrator(identity) || identity_is_privileged(identity, client->pid))
+		return 0;
+	return fail(EPD_ERR_DENIED,
+		    "only the host's root, the daemon's user, and root in a privileged container "
+		    "with the host's pids may replace it");
+}
+
+static int check_serving(const struct daemon *daemon)
+{
+	if (daemon->phase == DAEMON_SERVING && daemon->listener)
+		return 0;
+	return fail(EPD_ERR_DENIED, "it is stopping; start the new one once it has ended");
+}
+
+/* Checks a daemon that wants to share the ledger, and finds its slot. */
+static int admit(const struct client *client, const Wire__Sibling *sibling, uint32_t *slot)
+{
+	struct daemon *daemon = client->daemon;
+
+	TRY(check_who_asks(client));
+	if (sibling->handover_version != HANDOVER_VERSION)
+		return fail(EPD_ERR_VERSION, "handover versions %u and %d differ",
+			    sibling->handover_version, HANDOVER_VERSION);
+	TRY(check_serving(daemon));
+	if (daemon->newcomer)
+		return fail(EPD_ERR_DENIED, "pid %d is replacing it already",
+			    daemon->newcomer->pid);
+	if (!daemon->ledger) {
+		TRY(ledger_create(daemon));
+		tenants_open_accounts(daemon);
+	}
+	return predecessors_find_free_slot(daemon, slot);
+}
+
+int handover_offer(struct client *client, const Wire__Sibling *newcomer)
+{
+	struct daemon *daemon = client->daemon;
+	Wire__Handover handover = WIRE__HANDOVER__INIT;
+	Wire__Sibling self = sibling_of(daemon->node), *predecessors[MAX_DAEMONS];
+	int fds[HANDOVER_FIRST_LINK + MAX_DAEMONS];
+
+	TRY(admit(client, newcomer, &handover.slot));
+	daemon->newcomer = client;
+	self.slot = daemon->ledger->slot;
+	handover.sender = &self;
+	handover.predecessors = predecessors;
+	handover.n_predecessors =
+		predecessors_list(daemon, predecessors, fds + HANDOVER_FIRST_LINK);
+	handover.owns_socket_file = daemon->listener->path != NULL;
+	if (daemon->is_service) {
+		handover.notify_socket = getenv("NOTIFY_SOCKET");
+		sd_watchdog_enabled(false, &handover.watchdog_us);
+	}
+	fds[HANDOVER_LEDGER] = daemon->ledger->fd;
+	fds[HANDOVER_LISTENER] = daemon->listener->socket;
+	client_reply(client, &PACKET_OF(HANDOVER, handover, &handover), fds,
+		     HANDOVER_FIRST_LINK + handover.n_predecessors);
+	return 0;
+}
+
+/*
+ * systemd is told before the new daemon is. If this one died in between, the other order would
+ * leave the new daemon accepting beside the one that systemd then starts.
+ */
+int handover_commit(struct client *client)
+{
+	struct daemon *daemon = client->daemon;
+
+	if (client != daemon->newcomer)
+		return fail(EPD_ERR_INVALID, "this connection has no handover to commit");
+	TRY(check_serving(daemon));
+	TRY(successor_open(daemon, client->socket));
+	if (daemon->is_service && sd_notifyf(false, "MAINPID=%d", client->pid) <= 0) {
+		successor_close(daemon);
+		return fail(EPD_ERR_SYSTEM, "systemd cannot be told the new pid");
+	}
+	daemon->is_replaced = client->is_handed_on = true;
+	daemon->is_service = false;
+	listener_give_up(daemon->listener);
+	predecessors_free(daemon);
+	rendezvous_fail_forming(daemon, fail_replaced());
+	event_log_add(daemon, &(struct event_attr){"replaced", LOG_LEVEL_INFO},
+		      "epd " EPD_VERSION ", pid %d, is replaced by pid %d, and ends after its jobs",
+		      getpid(), client->pid);
+	client_reply_status(client, 0);
+	return 0;
+}
+
+int handover_attach(struct client *client, const Wire__Sibling *orphan)
+{
+	struct daemon *daemon = client->daemon;
+	Wire__Handover handover = WIRE__HANDOVER__INIT;
+	Wire__Sibling sibling = *orphan;
+
+	TRY(admit(client, orphan, &handover.slot));
+	sibling.slot = handover.slot;
+	sibling.pid = (uint32_t)client->pid;
+	TRY(predecessor_new(daemon, &sibling, client->socket));
+	client->is_handed_on = true;
+	client_reply(client, &PACKET_OF(HANDOVER, handover, &handover), &daemon->ledger->fd, 1);
+	return 0;
+}

@@ -1,0 +1,15 @@
+/*
+ * A replaced daemon's link to the serving one, by which it gets epctl's connections. If that daemon
+ * ends, this one keeps its jobs, and attaches to whichever daemon next listens on the socket.
+ */
+#ifndef EPD_DAEMON_SERVER_SUCCESSOR_H
+#define EPD_DAEMON_SERVER_SUCCESSOR_H
+
+#include "daemon/daemon.h"
+
+/* Sets `daemon->successor`, which keeps a copy of `link`. */
+int successor_open(struct daemon *daemon, int link);
+/* Accepts a daemon that has none. The loop must run to its end. */
+void successor_close(struct daemon *daemon);
+
+#endif
