@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "daemon/base/event_log.h"
+#include "daemon/base/signals.h"
 #include "daemon/client/ledger.h"
 #include "daemon/detach.h"
 #include "daemon/job/job.h"
@@ -114,11 +115,15 @@ static void watch_signal(struct process *process, uv_signal_t *handle, uv_signal
 	uv_signal_start(handle, callback, number);
 }
 
-/* Ignores the signal from now on: the daemon is stopping, and the clean-up has its own timeout. */
+/*
+ * Ignores the signal from now on: the daemon is stopping, and the clean-up has its own timeout. It
+ * is blocked first, since closing the handle restores its default action.
+ */
 static void ignore_signal(uv_signal_t *handle)
 {
 	int number = handle->signum;
 
+	signals_block();
 	uv_close((uv_handle_t *)handle, NULL);
 	signal(number, SIG_IGN);
 }

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "daemon/base/log.h"
+#include "daemon/base/signals.h"
 
 enum {
 	STACK_BYTES = 1 << 20,
@@ -98,7 +99,7 @@ static int start_thread(struct task *task)
 	pthread_attr_init(&attributes);
 	pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
 	pthread_attr_setstacksize(&attributes, STACK_BYTES);
-	error = pthread_create(&thread, &attributes, task_run, task);
+	error = thread_create(&thread, &attributes, task_run, task);
 	pthread_attr_destroy(&attributes);
 	return error;
 }

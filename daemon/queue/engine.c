@@ -16,6 +16,7 @@
 
 #include "daemon/backend/completions.h"
 #include "daemon/base/log.h"
+#include "daemon/base/signals.h"
 #include "daemon/base/topology.h"
 #include "proto/describe/describe.h"
 #include "proto/util/clock.h"
@@ -244,7 +245,7 @@ int engine_new(struct nic *nic, struct engine **out)
 				  .running = PTHREAD_MUTEX_INITIALIZER,
 				  .woken = PTHREAD_COND_INITIALIZER};
 	TAILQ_INIT(&engine->scheds);
-	errno = pthread_create(&engine->thread, NULL, engine_run, engine);
+	errno = thread_create(&engine->thread, NULL, engine_run, engine);
 	if (errno) {
 		free(engine);
 		return fail_errno("starting the engine");
