@@ -15,7 +15,7 @@ epctl - look into epd and its jobs, and say why one is stuck
 *epctl* asks the node's daemon. A user sees their own jobs; the host's root and
 the daemon's user see all. _JOB_ is a job's name, id or key, and *id:*_N_ always
 means an id. A value that cannot be seen is shown as unknown, and never as
-zero. After *epd --replace*, each command also covers the jobs of the daemons that
+zero. After an upgrade, each command also covers the jobs of the daemons that
 were replaced.
 
 # COMMANDS

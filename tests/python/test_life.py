@@ -17,7 +17,7 @@ from deep_ep import Buffer
 import epd
 from python.buffers import CAP, high_throughput_round, low_latency_round, make_buffer
 from python.reference import Scene
-from support.rig import wait_until
+from support.rig import HANG_SECONDS, Daemon, wait_until
 
 MIB = 1 << 20
 
@@ -52,6 +52,31 @@ def test_a_job_has_queues_only_for_peers_on_another_node(on_store, make, count):
         del job
 
     on_store(3, work, nodes="aab")
+
+
+def test_the_next_buffer_goes_to_the_daemon_that_has_replaced_the_first(ranks):
+    old = ranks.daemon
+
+    def work(rank):
+        first = make_buffer(rank)
+        new = rank.rank == 0 and Daemon(old.prefix, rank.folder / "new", replaces=old)
+        try:
+            rank.barrier()
+            second = make_buffer(rank)
+            for buffer in (first, second):
+                low_latency_round(buffer, Scene(rank))
+            if new:
+                pids = [job["daemon_pid"] for job in new.ask("jobs")]
+                assert pids == [old.process.pid, new.process.pid]
+            rank.barrier()
+            del first, second, buffer
+            rank.barrier()
+        finally:
+            if new:
+                new.stop()
+
+    ranks(2, work)
+    assert old.process.wait(HANG_SECONDS) == 0
 
 
 def test_heap_tensors_are_reused_only_once_no_rank_has_them(ranks):

@@ -163,10 +163,18 @@ class Daemon:
 
     def stop(self):
         """A sanitizer's finding shows as an exit code. SIGKILL comes only from a test."""
-        self.process.send_signal(signal.SIGCONT)
         self.process.send_signal(signal.SIGINT)
         try:
-            code = self.process.wait(HANG_SECONDS)
+            wait_until(self._has_ended, "the daemon to end")
         finally:
             self.process.kill()
-        assert code in (0, -signal.SIGKILL), self.log()
+        code = self.process.returncode
+        assert code in (0, -signal.SIGKILL), f"exit {code}\n{self.log()}"
+
+    def _has_ended(self):
+        """Continues it only if it is stopped: SIGCONT hangs the leak check of one that exits."""
+        if self.process.poll() is not None:
+            return True
+        if Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(") ")[2][0] == "T":
+            self.process.send_signal(signal.SIGCONT)
+        return False
