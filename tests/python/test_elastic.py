@@ -44,7 +44,7 @@ def test_sums_across_nodes(on_store, nodes):
     def work(rank):
         domain = 2, -(-rank.world // 2)
         assert deep_ep.get_physical_domain_size(rank.group) == domain
-        scene, sums = scene_of(rank, topk=6), set()
+        scene, sums = scene_of(rank, topk=6, tokens=[5, 8, 11, 14, 16][: rank.world]), set()
         for hybrid, reduces in ((True, True), (False, True), (True, False)):
             buffer = make_buffer(rank, allow_hybrid_mode=hybrid, allow_multiple_reduction=reduces)
             logical = domain if hybrid else (1, rank.world)
