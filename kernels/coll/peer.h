@@ -94,7 +94,7 @@ EPD_DEVICE uint64_t epd_coll_find_loss(const struct epd_coll_state *state, uint6
 
 		loss = epd_peer_loss(&view->peers[peer].lost) & ~EPD_COLL_TOLD;
 		if (loss || !status || peer == view->rank ||
-		    (by_node && epd_peer_state(&state->view, peer) == EPD_RANK_LEFT))
+		    (by_node && epd_peer_state_word(&state->view, peer) == EPD_RANK_LEFT))
 			continue;
 		/* A header that the peer sent before it went must be visible. */
 		epd_order_flag_before_data();

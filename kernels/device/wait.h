@@ -39,7 +39,7 @@ EPD_DEVICE struct epd_wait epd_wait_begin(struct epd_record record, uint32_t pat
 }
 
 /* Returns an epd_rank_state. */
-EPD_DEVICE uint64_t epd_peer_state(const struct epd_view *view, uint64_t peer)
+EPD_DEVICE uint64_t epd_peer_state_word(const struct epd_view *view, uint64_t peer)
 {
 	return epd_word_load(&EPD_REPORT_PEERS(view->state->report)[peer].state, EPD_SCOPE_SYSTEM);
 }
@@ -47,7 +47,7 @@ EPD_DEVICE uint64_t epd_peer_state(const struct epd_view *view, uint64_t peer)
 /* Returns the error that a peer's state means for traffic on `path`, or EPD_OK. */
 EPD_DEVICE int epd_peer_status(const struct epd_view *view, uint64_t peer, uint32_t path)
 {
-	uint64_t state = epd_peer_state(view, peer);
+	uint64_t state = epd_peer_state_word(view, peer);
 
 	if (state == EPD_RANK_CUT_OFF)
 		return path == EPD_PATH_STORE ? EPD_OK : EPD_ERR_DAEMON_LOST;
