@@ -47,19 +47,11 @@ def mapped_heaps():
     return sum(int(end, 16) - int(start, 16) for start, end in spans)
 
 
-def taken_by_all(rank):
-    rank.barrier()
-    taken = -torch.cuda.mem_get_info()[0] if rank.device.type == "cuda" else mapped_heaps()
-    rank.barrier()
-    return taken
-
-
+@pytest.mark.parametrize("device", ["cpu"])  # a GPU's free memory changes with all who use it
 def test_8_ranks_take_a_quarter_of_deep_eps_memory_with_vllms_arguments(on_store):
     def work(rank):
-        before = taken_by_all(rank)
         buffer = Buffer(rank.group, *vllm_decoding(rank.world))
-        taken = (taken_by_all(rank) - before) / rank.world
-        assert buffer.num_rdma_bytes <= taken <= DEEP_EPS_BYTES / 4
+        assert buffer.num_rdma_bytes <= mapped_heaps() / rank.world <= DEEP_EPS_BYTES / 4
 
     on_store(8, work)
 
@@ -103,8 +95,10 @@ def test_a_shape_that_fits_only_the_limit_gets_a_second_buffer(ranks):
         with pytest.raises(epd.Error, match=r"needs a MoE buffer of .* num_rdma_bytes"):
             buffer.low_latency_dispatch(x, topk_idx, 8 * cap, 2)
         if rank.device.type == "cuda":
-            refusal = pytest.raises(ValueError, match="cannot take more in a graph")
-            with torch.cuda.graph(torch.cuda.CUDAGraph()), refusal:
+            with (
+                torch.cuda.graph(torch.cuda.CUDAGraph()),
+                pytest.raises(ValueError, match="cannot take more in a graph"),
+            ):
                 buffer.low_latency_dispatch(x + 0, topk_idx, cap, large.experts)
         assert len(heaps) == 1
 
