@@ -158,7 +158,7 @@ class MoeBuffer:
         order, faults = self.order, self.faults
         ticket = None if inflight is None else ctypes.c_uint64()
         try:
-            stream = order.enter(order.fork()) if on_side else order.enter()
+            stream = order.enter_side() if on_side else order.enter()
             self.job_handle.launch(function, faults.c_pointer, packed, ticket, stream)
             if self.marks_calls:
                 order.mark()

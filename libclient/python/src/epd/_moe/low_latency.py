@@ -119,6 +119,8 @@ class _Geometry:
         local, rows = -(-experts // world), world * cap
         self.fields = (hidden, experts, topk, cap)
         self.least_bytes = least_low_latency_bytes(*self.fields, world)
+        # By the tokens: the test for inputs like a combine's good ones, x's stride, the index type.
+        self.known_combines: dict[int, tuple[Matcher, int, bool]] = {}
         self.rows = (local, rows, hidden)
         self.counts = _dense(torch.int32, local)
         self.sources = _dense(torch.int32, local, rows)
@@ -380,10 +382,15 @@ class LowLatency:
         hidden, experts, topk, cap = geometry.fields
         if zero_copy:
             x = self._filled_rows(x, geometry, logfmt)
-        x_at, x_stride = self._rows(x, geometry)
-        is_32, by_choice = getattr(topk_idx, "dtype", None) is _INT32, (tokens, topk)
-        topk_idx_at = address("topk_idx", topk_idx, _INT32 if is_32 else _INT64, by_choice, device)
-        weights_at = address("topk_weights", topk_weights, torch.float32, by_choice, device)
+        known = geometry.known_combines.get(tokens)
+        if (
+            known is None
+            or not known[0](x, topk_idx, topk_weights)
+            or (x_at := x.data_ptr()) % ROW_ALIGNMENT
+        ):
+            known = self._check_combined(x, topk_idx, topk_weights, geometry, tokens)
+            x_at = x.data_ptr()
+        _, x_stride, is_32 = known
         waits_at = 0
         given: tuple[Tensor, ...] = ()  # as in dispatch
         if waits is not None:
@@ -403,6 +410,7 @@ class LowLatency:
             if not with_hook:
                 given += (out,)
         head = hidden, experts, topk, cap, tokens, is_32, logfmt, zero_copy
+        topk_idx_at, weights_at = topk_idx.data_ptr(), topk_weights.data_ptr()
         arrays = x_at, x_stride, topk_idx_at, weights_at, routes.data_ptr(), out_at, waits_at
         if signals is None:
             packed = structs.ll_combine_args(*head, *arrays)
@@ -417,6 +425,21 @@ class LowLatency:
         if with_hook:
             inflight = (out, *given), (x if zero_copy else None, topk_idx, topk_weights, handle)
         return out, self._buffer.start(_combine, packed, inflight, on_side)
+
+    def _check_combined(
+        self, x: Tensor, topk_idx: Tensor, topk_weights: Tensor, geometry: _Geometry, tokens: int
+    ) -> tuple[Matcher, int, bool]:
+        """Returns what it notes in the geometry's `known_combines`."""
+        device, by_choice = self._device, (tokens, geometry.fields[2])
+        stride = self._row_stride(x, geometry)
+        is_32 = getattr(topk_idx, "dtype", None) is _INT32
+        address("topk_idx", topk_idx, _INT32 if is_32 else _INT64, by_choice, device)
+        address("topk_weights", topk_weights, torch.float32, by_choice, device)
+        if len(geometry.known_combines) >= SHAPES_KEPT:
+            geometry.known_combines.clear()
+        known = matcher_of(x, topk_idx, topk_weights), stride, is_32
+        geometry.known_combines[tokens] = known
+        return known
 
     def _on_larger(self, geometry: _Geometry) -> "LowLatency":
         """Collective the first time. All ranks have the same shapes, and so come here together."""
@@ -499,11 +522,12 @@ class LowLatency:
         address("handle", routes, torch.uint8, geometry.routes[0], self._device, ROW_ALIGNMENT)
         return None, types.SimpleNamespace(epd_routing=(geometry, tokens, routes))
 
-    def _rows(self, x: Tensor, geometry: _Geometry) -> tuple[int, int]:
-        """Returns the address of x, and the stride of its rows, or 0 if they are contiguous."""
+    def _row_stride(self, x: Tensor, geometry: _Geometry) -> int:
+        """Checks a combine's x. Returns the stride of its rows, or 0 if they are contiguous."""
         shape = _, rows, hidden = geometry.rows
         if not isinstance(x, Tensor) or x.layout is not torch.strided or x.is_contiguous():
-            return address("x", x, torch.bfloat16, shape, self._device, ROW_ALIGNMENT), 0
+            address("x", x, torch.bfloat16, shape, self._device, ROW_ALIGNMENT)
+            return 0
         checks.kind("x", x, torch.bfloat16, shape, self._device)
         stride = x.stride(1 if rows > 1 else 0)
         wanted = (rows * stride, stride, 1)
@@ -519,7 +543,8 @@ class LowLatency:
                 f"x has strides {list(x.stride())}; it must be contiguous, or have evenly spaced "
                 f"rows that are a multiple of {HIDDEN_MULTIPLE} elements apart"
             )
-        return checks.aligned("x", x, ROW_ALIGNMENT), stride
+        checks.aligned("x", x, ROW_ALIGNMENT)
+        return stride
 
     def clear_masks(self) -> None:
         if self._larger:

@@ -15,6 +15,7 @@ from .torch_fast import (
     record_event,
     wait_event,
 )
+from .tracing import opaque
 
 Stream = torch.cuda.Stream
 Used = tuple[torch.Tensor | None, ...]  # all that a call's kernels read or write
@@ -96,6 +97,7 @@ class StreamEvent:
             if pointer == self._home:
                 self._used = ()
 
+    @opaque  # since it may run in the midst of a compiled function
     def __del__(self) -> None:
         # Reuse is safe: an enqueued wait refers to the recording that the event had then.
         self._streams.spare_events.append(self.event)
@@ -153,6 +155,21 @@ class StreamOrder:
             self.last, self._pointer = stream, pointer
         self.calls += 1
         self.follower = _NO_STREAM
+        return pointer
+
+    def enter_side(self) -> int:
+        """Is enter(fork()), in one step if the current stream is known to follow the last call."""
+        side, index = self.side, self._index
+        if side is None or index is None:
+            return 0
+        pointer = current_stream_pointer(index)
+        if pointer != self.follower and pointer != self._pointer:
+            return self.enter(self.fork())
+        record_event(self._switch_event, self._streams[pointer])
+        wait_event(self._switch_event, side)
+        self.forked_from, self.follower, self.last = pointer, _NO_STREAM, side
+        self.calls += 1
+        self._pointer = pointer = self._side_pointer
         return pointer
 
     def mark(self) -> None:

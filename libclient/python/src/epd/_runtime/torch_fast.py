@@ -43,6 +43,16 @@ def allocators(device: torch.device) -> tuple[Allocate, Allocate]:
     return getattr(_guards, f"_empty_strided_{device.type}", anywhere), anywhere
 
 
+def _offset_view(
+    tensor: torch.Tensor, shape: tuple[int, ...], strides: tuple[int, ...], offset: int
+) -> torch.Tensor:
+    return tensor.as_strided(shape, strides, tensor.storage_offset() + offset)
+
+
+# Part of a tensor's memory, in half the time of a slice. Autograd may not know the two as related.
+part_of: Callable[..., torch.Tensor] = getattr(_guards, "_reinterpret_tensor", _offset_view)
+
+
 def _never(*_: object) -> bool:
     return False
 

@@ -13,9 +13,11 @@ from .._base.library import lib
 from .._bootstrap.handshake import Handshake
 from .._bootstrap.transports import Transport
 from .._moe.buffer import ROW_ALIGNMENT, Hook, MoeBuffer, open_buffer
-from .._moe.token_major import Form, Given, HighThroughputForm, Inputs, LowLatencyForm, Routing
+from .._moe.token_major import Form, HighThroughputForm, Inputs, LowLatencyForm, Routing
+from .._moe.token_major.form import Addresses, Outputs
 from .._runtime import memory
 from .._runtime.streams import Stream
+from .._runtime.torch_fast import part_of
 from ._options import NAMES, Options
 from ._sizes import choose_mode
 
@@ -40,7 +42,9 @@ class _Kind(NamedTuple):
     """For the dispatches whose tensors have the same types and widths."""
 
     form: Form
-    into: Given
+    outputs: Outputs
+    addresses: Addresses
+    written: tuple[Tensor, ...]
     results: tuple[Tensor | None, ...]  # rows, weights, scales and indices
 
 
@@ -120,8 +124,8 @@ class Exchange:
         outputs = out_x, out_scales, out_indices, out_weights
         first, second, third, fourth = (0 if each is None else each.data_ptr() for each in outputs)
         written = tuple(each for each in outputs if each is not None)
-        into = Given(outputs, (first, second, third, fourth), self._state, written)
-        return _Kind(form, into, (out_x, out_weights, out_scales, out_indices))
+        results = out_x, out_weights, out_scales, out_indices
+        return _Kind(form, outputs, (first, second, third, fourth), written, results)
 
     def _refuse_unreceived(self, call: str) -> None:
         raise RuntimeError(
@@ -152,21 +156,21 @@ class Exchange:
         key: tuple[Any, ...] = ()
         try:
             key = x.dtype, x.shape[1], weights is None, scales is None or scales.dtype
-            form, into, results = self._kinds[key]
+            kind = self._kinds[key]
         except (AttributeError, IndexError, KeyError, TypeError):
-            form, into, results = self._kinds[key] = self._kind_of(x, weights, scales, indices)
-        buffer, received = self._buffer, self._received
+            kind = self._kinds[key] = self._kind_of(x, weights, scales, indices)
+        form, outputs, addresses, written, results = kind
+        buffer, state, received = self._buffer, self._state, self._received
         if replayed is not None:
             # Rows go by source rank and token, so the same indices give the same rows again.
             self._check_replay(replayed, x, returns_routing)
-            into = into._replace(state=replayed._routing.state)
+            state = replayed._routing.state
             received = replayed.total_recv_token_num
         elif returns_routing:
             state = form.empty(buffer, form.state_layout)
-            into = Given(into.outputs, into.addresses, state, into.written)
-            received = state[form.counts_end - 1 : form.counts_end]
+            received = part_of(state, (1,), (1,), form.counts_end - 1)
         _, routing, self._hook = form.dispatch(
-            buffer, x, scales, indices, weights, None, into, splits
+            buffer, x, scales, indices, weights, None, (outputs, addresses, state, written), splits
         )
         self._latest_call = "dispatch"
         if replayed is None:

@@ -11,7 +11,7 @@ Both modes give the same outputs, bit for bit.
 """
 
 from ..buffer import MoeBuffer
-from .form import Form, Given, Outputs, Routing
+from .form import Form, Outputs, Routing
 from .high_throughput import HighThroughputForm
 from .low_latency import LowLatencyForm
 from .shapes import (
@@ -30,7 +30,6 @@ __all__ = [
     "LOW_LATENCY_CAP",
     "Combining",
     "Form",
-    "Given",
     "HighThroughputForm",
     "Inputs",
     "LowLatencyForm",

@@ -46,6 +46,9 @@ Tensor = torch.Tensor
 # Rows, scales, indices and weights
 Outputs = tuple[Tensor, Tensor | None, Tensor | None, Tensor | None]
 Addresses = tuple[int, int, int, int]  # of those
+# The memory that a dispatch writes: the outputs, their addresses, the state, and those outputs that
+# an earlier dispatch has written too
+Given = tuple[Outputs, Addresses, Tensor, tuple[Tensor, ...]]
 # Of a dispatch's inputs: the tokens, the four addresses, and the two strides of the scales
 Checked = tuple[int, int, int, int, int, int, int]
 
@@ -85,15 +88,6 @@ class Routing:
             return self.listed
         line = TOKEN_ROWS_AT + self.form.topk
         return self.state[-self.received * line :].view(self.received, line)
-
-
-class Given(NamedTuple):
-    """Memory that dispatches of one form write again and again. Form.given makes it."""
-
-    outputs: Outputs
-    addresses: Addresses
-    state: Tensor
-    written: tuple[Tensor, ...]
 
 
 def whole_units(words: int) -> int:
@@ -156,7 +150,8 @@ class Form(abc.ABC):
             buffer.job_handle.raise_stop()
             raise
 
-    def allocate(self, buffer: MoeBuffer, layouts: Layouts) -> tuple[Outputs, Addresses]:
+    def allocate(self, buffer: MoeBuffer, layouts: Layouts, state: Tensor | None = None) -> Given:
+        """Allocates a state too, unless one is given."""
         is_current = self._index is None or current_device() == self._index
         empty = self._allocate_here if is_current else self._allocate_anywhere
         of_x, of_scales, of_indices, of_weights = layouts
@@ -164,6 +159,8 @@ class Form(abc.ABC):
         scales_at = topk_idx_at = weights_at = 0
         try:
             x = empty(*of_x)
+            if state is None:
+                state = empty(*self.state_layout)
             if of_scales:
                 scales_at = (scales := empty(*of_scales)).data_ptr()
             if of_indices:
@@ -173,23 +170,8 @@ class Form(abc.ABC):
         except RuntimeError:
             buffer.job_handle.raise_stop()
             raise
-        return (x, scales, topk_idx, weights), (x.data_ptr(), scales_at, topk_idx_at, weights_at)
-
-    def given(self, buffer: MoeBuffer, *tensors: Tensor | None) -> Given:
-        """Takes the four outputs, as `layouts` has them. Those that are None are allocated."""
-        outputs: list[Tensor | None] = []
-        for name, tensor, layout in zip(Layouts._fields, tensors, self.layouts, strict=True):
-            if layout and tensor is not None:
-                checks.kind(f"the output {name}", tensor, layout[2], layout[0], self.device)
-                if tensor.stride() != layout[1]:
-                    raise ValueError(f"the output {name} must have strides {list(layout[1])}")
-            outputs.append(layout and (self.empty(buffer, layout) if tensor is None else tensor))
-        x, scales, topk_idx, weights = outputs
-        assert x is not None
-        first, second, third, fourth = (0 if each is None else each.data_ptr() for each in outputs)
-        state = self.empty(buffer, self.state_layout)
-        written = (state, *(each for each in outputs if each is not None))
-        return Given((x, scales, topk_idx, weights), (first, second, third, fourth), state, written)
+        addresses = x.data_ptr(), scales_at, topk_idx_at, weights_at
+        return (x, scales, topk_idx, weights), addresses, state, ()
 
     def recall(
         self, x: Tensor, scales: Tensor | None, topk_idx: Tensor, weights: Tensor | None

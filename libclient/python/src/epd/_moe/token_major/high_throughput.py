@@ -95,7 +95,7 @@ class HighThroughputForm(Form):
     ) -> Routing:
         tokens, _, _, topk_idx_at, *_ = self.check_inputs(x, scales, topk_idx, weights)
         totals_at = 0 if totals is None else self.check_totals(totals)
-        state = self.empty(buffer, self.state_layout) if into is None else into.state
+        state = self.empty(buffer, self.state_layout) if into is None else into[2]
         at = state.data_ptr()
         by_expert_at, in_rank_at = at + self._by_expert_at, at + self._in_rank_at
         layout = structs.layout_args(
@@ -158,11 +158,8 @@ class HighThroughputForm(Form):
         tokens, *inputs_at, by_token, by_scale = self.check_inputs(x, scales, topk_idx, weights)
         rows = routing.rows if self.options.grouped == planner.options.grouped else routing.received
         layouts = self.layouts if rows == self.rows else self.layouts_for(rows)
-        if into is None:
-            outputs, outputs_at = self.allocate(buffer, layouts)
-        else:
-            outputs, outputs_at, _, written = into
-            increment_versions(written)
+        outputs, outputs_at, _, written = into or self.allocate(buffer, layouts, routing.state)
+        increment_versions(written)
         listed_at = 0
         if routing.listed is None:  # the combine needs it
             line = TOKEN_ROWS_AT + self.topk

@@ -59,11 +59,8 @@ class LowLatencyForm(Form):
             checked or self.check_inputs(x, scales, topk_idx, weights)
         )
         totals_at = 0 if totals is None else self.check_totals(totals)
-        if into is None:
-            outputs, addresses = self.allocate(buffer, self.layouts)
-            state = self.empty(buffer, self.state_layout)
-        else:
-            outputs, addresses, state, written = into
+        outputs, addresses, state, written = into or self.allocate(buffer, self.layouts)
+        if written:
             increment_versions(written)
         out_at, out_scales_at, out_idx_at, out_weights_at = addresses
         at = state.data_ptr()
