@@ -1,7 +1,7 @@
 """The host's and the GPU's time in the drop-ins' low-latency calls, and the time to build a Buffer.
 
 It needs a GPU, and is one rank. A call's GPU time is that of a graph of such calls. Beside it is a
-graph of only libepd's calls, with the very structs that the drop-in has packed.
+graph of only libepd's calls, with the very structs and streams that the drop-in has used.
 """
 
 import argparse
@@ -109,28 +109,40 @@ def replay_time(graph: torch.cuda.CUDAGraph) -> float:
 
 def beside_c(case: Case) -> list[float]:
     """Returns the host's time in libepd's call, and the GPU's in the drop-in's and libepd's."""
-    start, launches = MoeBuffer.start, []
+    start = MoeBuffer.start
+    launches: list[tuple[Any, int, bytes, Any]] = []
+    sides: list[Any] = []
 
     def noting(
-        buffer: MoeBuffer, function: Any, packed: bytes, inflight: Any = None, *rest: Any
+        buffer: MoeBuffer, function: Any, packed: bytes, inflight: Any = None, on_side: bool = False
     ) -> Any:
         ticket = None if inflight is None else ctypes.c_uint64()
         launches.append((function, buffer.pointer, packed, ticket))
-        return start(buffer, function, packed, inflight, *rest)
+        side = buffer.order.side
+        sides.append(side if on_side or side == torch.cuda.current_stream() else None)
+        return start(buffer, function, packed, inflight, on_side)
 
-    def in_c(function: Any, moe: int, packed: bytes, ticket: Any) -> Case:
+    def in_c(function: Any, moe: int, packed: bytes, ticket: Any, side: Any = None) -> Case:
         stream = torch.cuda.current_stream().cuda_stream
         return Case(
             case.name,
-            partial(function, moe, packed, ticket, stream),
+            partial(function, moe, packed, ticket, stream if side is None else side.cuda_stream),
             lambda status: check(
                 status if status or ticket is None else lib.epd_moe_ll_receive(moe, ticket, stream)
             ),
         )
 
     def through_c() -> None:
-        for launch in launches:
-            run(in_c(*launch), 1)
+        current = torch.cuda.current_stream()
+        for launch, side in zip(launches, sides, strict=True):
+            _, call, finish = in_c(*launch, side)
+            if side is not None:
+                side.wait_stream(current)
+            status = call()
+            if side is not None:
+                current.wait_stream(side)
+            assert finish
+            finish(status)
 
     with mock.patch.object(MoeBuffer, "start", noting):
         drop_in = captured(partial(run, case, CAPTURED))
@@ -203,20 +215,30 @@ def v2_cases(batch: Batch) -> Iterator[Case]:
     _, fp8, scales, topk_idx, weights = batch
     shape: dict[str, Any] = {"num_max_tokens_per_rank": TOKENS, "hidden": HIDDEN, "num_topk": TOPK}
     assert dist.group.WORLD
-    buffer = deep_ep.EPBuffer(dist.group.WORLD, use_fp8_dispatch=True, **shape)
+    buffer = deep_ep.ElasticBuffer(dist.group.WORLD, use_fp8_dispatch=True, **shape)
+    later = deep_ep.EPBuffer(dist.group.WORLD, use_fp8_dispatch=True, **shape)
 
-    def dispatch(expands: bool, is_async: bool, after: Any = None, defers: bool = False) -> Any:
+    def dispatch(expands: bool, is_async: bool, after: Any = None) -> Any:
         return buffer.dispatch(
             (fp8, scales), topk_idx, weights, None, EXPERTS, do_cpu_sync=False, do_expand=expands,
-            async_with_compute_stream=is_async, previous_event=after, defer_epilogue=defers,
+            async_with_compute_stream=is_async, previous_event=after,
         )  # fmt: skip
 
-    def combine(expands: bool, is_async: bool, after: Any = None, defers: bool = False) -> Any:
+    def combine(expands: bool, is_async: bool, after: Any = None) -> Any:
         rows, handle = combined[expands]
         return buffer.combine(
-            rows, handle, async_with_compute_stream=is_async, previous_event=after,
-            defer_epilogue=defers,
+            rows, handle, async_with_compute_stream=is_async, previous_event=after
+        )
+
+    def deferred_dispatch() -> Any:
+        return later.dispatch(
+            (fp8, scales), topk_idx, weights, None, EXPERTS, do_cpu_sync=False,
+            async_with_compute_stream=True, defer_epilogue=True,
         )  # fmt: skip
+
+    def deferred_combine() -> Any:
+        rows = combined[False][0]
+        return later.combine(rows, its_handle, async_with_compute_stream=True, defer_epilogue=True)
 
     def after_event(call: Callable[..., Any]) -> Any:
         return call(False, True, buffer.capture())
@@ -225,12 +247,13 @@ def v2_cases(batch: Batch) -> Iterator[Case]:
         (torch.zeros_like(rows, dtype=torch.bfloat16), handle)
         for (rows, _), _, _, handle, _ in (dispatch(False, False), dispatch(True, False))
     ]
-    for call in (dispatch, combine):
+    its_handle = wait_for(deferred_dispatch())[-1]
+    for call, deferred in ((dispatch, deferred_dispatch), (combine, deferred_combine)):
         name = f"V2 {call.__name__}"
         yield Case(name, partial(call, False, False))
         yield Case(f"{name}, expanded", partial(call, True, False))
         yield Case(f"{name}, async", partial(call, False, True), lambda got: wait_for(got[-1]))
-        yield Case(f"{name}, deferred", partial(call, False, True, None, True), wait_for)
+        yield Case(f"{name}, deferred", deferred, wait_for)
         name += ", after capture()"
         yield Case(name, partial(after_event, call), lambda got: wait_for(got[-1]))
 
@@ -275,14 +298,19 @@ def mori_cases(batch: Batch) -> Iterator[Case]:
 
 
 def report_builds() -> None:
-    times = []
+    """The memory is right only while no other process uses the GPU."""
+    times, taken = [], []
     for _ in range(1 + BUILDS):
-        started = time.perf_counter()
+        free, started = torch.cuda.mem_get_info()[0], time.perf_counter()
         buffer = v1_buffer()
         times.append((time.perf_counter() - started) * 1e3)
+        taken.append((free - torch.cuda.mem_get_info()[0]) >> 20)
         buffer.destroy()
-    later = f"one of {buffer.num_rdma_bytes >> 20} MiB {statistics.median(times[1:]):.1f} ms"
-    print(f"the first Buffer takes {times[0]:.1f} ms, and a later {later}")
+    print(
+        f"for a hint of {buffer.num_rdma_bytes >> 20} MiB, the first Buffer takes {times[0]:.1f} ms"
+        f" and {taken[0]} MiB, and a later one {statistics.median(times[1:]):.1f} ms and"
+        f" {taken[-1]} MiB"
+    )
 
 
 def main() -> None:
