@@ -4,7 +4,6 @@ The servers' tests give it their dispatchers, each as a function from a `Batch` 
 """
 
 import itertools
-import traceback
 
 import torch
 
@@ -106,15 +105,9 @@ def check_graphs(
 
 
 def run_cases(rank, cases):
-    """Goes on after a failure, since a server's imports make each launch of ranks slow."""
-    failed = []
+    """The cases share a launch of ranks, since a server is slow to import."""
     for name, case in cases:
         print(f"rank {rank.rank} starts {name}")
-        try:
-            with torch.inference_mode():
-                case()
-        except Exception:
-            failed.append(name)
-            print(f"---- rank {rank.rank}, {name}\n{traceback.format_exc()}")
+        with torch.inference_mode():
+            case()
         rank.barrier()
-    assert not failed, failed
