@@ -210,7 +210,7 @@ static int job_start(struct epd_job *job, const struct epd_join_options *options
 	TRY(job_choose_paths(job, settings_want_atomics(options->contexts)));
 	TRY(epd_contexts_create(job, options->contexts, &job->own_contexts));
 	job->states.has_joined = true;
-	return monitor_start(&job->monitor, &job->transport, &job->faults);
+	return monitor_start(&job->monitor);
 }
 
 /* Closing the socket makes the daemon free its side, so nothing here sends a request. */
@@ -262,6 +262,7 @@ static void job_init(struct epd_job *job, const struct epd_join_options *resolve
 	heap_init(&job->transport.heap, resolved->heap_size, job->world);
 	faults_init(&job->faults, &job->platform, &job->transport.paths, &job->states,
 		    job->bootstrap.identity.name);
+	job->monitor = (struct monitor){&job->transport, &job->faults, PTHREAD_MUTEX_INITIALIZER};
 	job->libraries = (struct libraries){&job->platform, PTHREAD_MUTEX_INITIALIZER};
 	job->graphs = (struct graphs){&job->platform, PTHREAD_MUTEX_INITIALIZER};
 	job->scratch = (struct scratch){&job->platform, PTHREAD_MUTEX_INITIALIZER};

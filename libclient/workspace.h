@@ -6,7 +6,8 @@
  * Creation is collective, and takes this order:
  *
  *	workspace_init
- *	with api_lock:  workspace_prepare, then a step in which the ranks agree on the options
+ *	with api_lock:  workspace_prepare, then a step in which the ranks agree on the options,
+ *	                then workspace_connect
  *	without it:     workspace_alloc
  *	with api_lock:  create `state`, open `faults` and start the kernels; workspace_commit
  *
@@ -50,8 +51,14 @@ void workspace_init(struct workspace *workspace, const struct workspace_ops *ops
 		    struct epd_job *job);
 /* Fails while the job records a graph. `action` is "created" or "destroyed". */
 int workspace_check_not_recording(const struct workspace *workspace, const char *action);
-/* Takes `contexts` and loads the kernels at `stem`. NULL means the job's, and libepd's own. */
+/* Takes `contexts` and loads the kernels at `stem`. Either may be NULL, for libepd's own. */
 int workspace_prepare(struct workspace *workspace, struct epd_contexts *contexts, const char *stem);
+/*
+ * Collective. Settles `contexts`, through which the kernels reach the ranks on `store` and `peers`,
+ * or all ranks if that is NULL. Two ranks list each other, or neither does. Unless the program has
+ * given a set, it takes the first that has those peers, and otherwise makes one with no others.
+ */
+int workspace_connect(struct workspace *workspace, const int *peers, uint32_t n_peers);
 /* Collective. Allocates the range of the heap, which is zeroed. */
 int workspace_alloc(struct workspace *workspace, uint64_t bytes);
 /* `state` is zeroed memory on the device. */

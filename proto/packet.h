@@ -9,7 +9,7 @@
 
 #include "control.pb-c.h"
 
-#define PROTOCOL_VERSION 2
+#define PROTOCOL_VERSION 3
 #define DEFAULT_SOCKET_PATH "/run/epd/epd.sock"
 
 enum {
@@ -20,6 +20,7 @@ enum {
 	REPLY_MAX_BYTES = 256 << 20,
 	GATHER_MAX_BYTES = 1 << 20,
 	GATHERED_MAX_BYTES = 64 << 20,
+	EXCHANGE_ITEM_MAX_BYTES = 2 << 20,
 	N_AREAS = WIRE__AREA_KIND__DOORBELL_RECORDS + 1,
 	N_SETUP_PHASES = WIRE__SETUP_PHASE__CONNECT + 1,
 	RING_MAX_SLOTS = 1024, /* in one dump */

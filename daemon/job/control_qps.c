@@ -62,6 +62,8 @@ int control_qps_new(struct tenant *tenant, const Wire__OpenControlQps *request, 
 	if (!qps)
 		return fail_no_memory();
 	qps->daemon = tenant->daemon;
+	qps->holders = 1;
+	qps->n_unconnected = (uint32_t)request->n_nics - 1;
 	uv_timer_init(&qps->daemon->loop, &qps->timer);
 	qps->timer.data = qps;
 	status = control_qps_init(qps, tenant, request);
@@ -106,14 +108,28 @@ struct control_qp_addr control_qps_own_addr(const struct control_qps *qps, uint3
 					(uint32_t)(heartbeat_period_ns(qps->daemon) / NS_PER_MS)};
 }
 
+static struct control_qp_addr end_of(const Wire__ConnectControlQps *request, uint32_t node)
+{
+	struct control_qp_addr end;
+
+	memcpy(&end, request->ends.data + node * sizeof(end), sizeof(end));
+	return end;
+}
+
+static bool is_to_connect(const struct control_qps *qps, const Wire__ConnectControlQps *request,
+			  uint32_t node)
+{
+	return node != qps->mailbox.own_node && !qps->to[node].is_connected &&
+	       end_of(request, node).qpn;
+}
+
 static int connect_remote(struct control_qps *qps, const Wire__ConnectControlQps *request,
 			  uint32_t node)
 {
 	struct remote_node *remote = &qps->to[node];
 	struct route route = {&qps->ports[remote->nic]};
-	struct control_qp_addr end;
+	struct control_qp_addr end = end_of(request, node);
 
-	memcpy(&end, request->ends.data + node * sizeof(end), sizeof(end));
 	memcpy(&route.remote, request->ports.data + node * sizeof(route.remote),
 	       sizeof(route.remote));
 	route.qpn = end.qpn;
@@ -133,9 +149,19 @@ int control_qps_connect(struct control_qps *qps, const Wire__ConnectControlQps *
 	    request->ports.len != nodes * sizeof(struct port_address))
 		return fail(EPD_ERR_INVALID, "control QPs are connected with %u addresses", nodes);
 	for (uint32_t node = 0; node < nodes; node++)
-		if (node != qps->mailbox.own_node)
+		if (is_to_connect(qps, request, node))
 			TRY(connect_remote(qps, request, node));
 	return 0;
+}
+
+void control_qps_mark_connected(struct control_qps *qps, const Wire__ConnectControlQps *request)
+{
+	for (uint32_t node = 0; node < qps->mailbox.n_nodes; node++) {
+		if (is_to_connect(qps, request, node)) {
+			qps->to[node].is_connected = true;
+			qps->n_unconnected--;
+		}
+	}
 }
 
 static int destroy(void *owner)
@@ -165,8 +191,9 @@ static void on_destroyed(void *owner, int status)
 
 void control_qps_free(struct control_qps *qps)
 {
-	if (!qps)
+	if (!qps || --qps->holders)
 		return;
-	uv_timer_stop(&qps->timer);
+	for (uint32_t node = 0; node < qps->mailbox.n_nodes; node++)
+		stream_clear(&qps->to[node].stream);
 	task_start(&qps->task, qps->daemon, destroy, on_destroyed, qps);
 }

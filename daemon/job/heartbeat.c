@@ -5,6 +5,7 @@
  */
 #include "daemon/job/heartbeat.h"
 
+#include "daemon/job/exchange.h"
 #include "proto/util/deadline.h"
 
 /* How long the QPs outlive their job, so that the last notices are acknowledged despite retries. */
@@ -126,12 +127,16 @@ static void on_tick(uv_timer_t *timer)
 	if (qps->job && qps->job->changes != changes)
 		job_nudge_all(qps->job);
 	post_to_all(qps);
-	if (qps->job)
+	if (qps->job) {
+		exchange_poll(qps->job);
 		return;
+	}
 	for (uint32_t node = 0; node < qps->mailbox.n_nodes; node++)
 		has_pending |= has_pending_notices(qps, node);
-	if (!has_pending || now > qps->linger_until)
-		control_qps_free(qps);
+	if (has_pending && now <= qps->linger_until)
+		return;
+	uv_timer_stop(timer);
+	control_qps_free(qps);
 }
 
 void heartbeat_attach(struct control_qps *qps, struct job *job)
@@ -146,7 +151,7 @@ void heartbeat_attach(struct control_qps *qps, struct job *job)
 
 void heartbeat_start(struct control_qps *qps)
 {
-	if (qps->sends_heartbeats)
+	if (qps->sends_heartbeats || qps->n_unconnected)
 		return;
 	qps->sends_heartbeats = true;
 	for (uint32_t node = 0; node < qps->mailbox.n_nodes; node++)

@@ -8,6 +8,7 @@
 #include "daemon/base/counters.h"
 #include "daemon/client/ledger.h"
 #include "daemon/job/cause.h"
+#include "daemon/job/exchange.h"
 #include "daemon/job/heartbeat.h"
 #include "proto/util/clock.h"
 #include "proto/util/failure.h"
@@ -211,6 +212,7 @@ void job_remove_rank(struct rank_base *rank, enum epd_rank_state state)
 
 	job->ranks[rank->number] = NULL;
 	LIST_REMOVE(rank, list_entry);
+	exchange_forget(rank);
 	job_announce(rank, state);
 	rank->job = NULL;
 	if (--job->present)

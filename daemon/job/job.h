@@ -6,11 +6,20 @@
 #define EPD_DAEMON_JOB_JOB_H
 
 #include "daemon/base/event_log.h"
+#include "daemon/client/byte_queue.h"
 #include "daemon/client/client.h"
 #include "proto/cause.h"
 
 enum {
-	KEPT_LAST_FAULTS = 16
+	KEPT_LAST_FAULTS = 16,
+	RANK_INBOXES = 2,
+};
+
+/* The items that a rank has been sent in one exchange; see exchange.h. */
+struct inbox {
+	uint64_t exchange;
+	int status; /* if an item did not fit */
+	struct byte_queue items;
 };
 
 /*
@@ -27,6 +36,8 @@ struct rank_base {
 	uint32_t number;
 	struct mapping status_page; /* only the daemon writes it */
 	struct mapping report_page; /* the client writes it, so nothing on it is trusted */
+	struct inbox inboxes[RANK_INBOXES];
+	uint64_t send_deadline; /* not 0 while its items are on their way to other nodes */
 };
 
 /* The faults and masks of a job's local ranks, including those that have ended. Starts zeroed. */

@@ -34,11 +34,16 @@ static int place_senders(struct mailbox *mailbox)
 	return 0;
 }
 
+static size_t stream_offset(size_t n_nodes, size_t world, size_t node)
+{
+	return (n_nodes + world) * sizeof(uint64_t) + node * sizeof(struct stream_area);
+}
+
 int mailbox_init(struct mailbox *mailbox, const uint32_t *nodes, uint32_t world, uint32_t n_nodes,
 		 uint32_t own_node)
 {
 	/* The size is rounded up because a NIC pins whole pages. */
-	size_t bytes = page_round_up(((size_t)n_nodes + world) * sizeof(uint64_t));
+	size_t bytes = page_round_up(stream_offset(n_nodes, world, n_nodes));
 
 	*mailbox = (struct mailbox){0};
 	if (own_node >= n_nodes || n_nodes > world)
@@ -53,9 +58,10 @@ int mailbox_init(struct mailbox *mailbox, const uint32_t *nodes, uint32_t world,
 				    .from = calloc(n_nodes, sizeof(struct sender))};
 	if (!mailbox->words || !mailbox->nodes || !mailbox->from)
 		return fail_no_memory();
-	memset(mailbox->words, 0, bytes);
 	memcpy(mailbox->nodes, nodes, world * sizeof(*nodes));
-	return place_senders(mailbox);
+	TRY(place_senders(mailbox));
+	memset(mailbox->words, 0, bytes);
+	return 0;
 }
 
 void mailbox_deinit(struct mailbox *mailbox)
@@ -80,6 +86,16 @@ uint64_t notice_encode(struct notice notice)
 {
 	return (uint64_t)notice.rank << RANK_SHIFT | (uint64_t)notice.state << CAUSE_BITS |
 	       cause_encode(notice.cause);
+}
+
+uint64_t mailbox_stream_offset(const struct mailbox *mailbox, uint32_t node)
+{
+	return stream_offset(mailbox->n_nodes, mailbox->world, node);
+}
+
+struct stream_area *mailbox_stream_area(const struct mailbox *mailbox, uint32_t node)
+{
+	return (void *)((char *)mailbox->words + mailbox_stream_offset(mailbox, node));
 }
 
 bool mailbox_has_new_heartbeat(struct mailbox *mailbox, uint32_t node)

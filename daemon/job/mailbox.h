@@ -18,6 +18,8 @@
  * reader stops at the first that is still 0. No two heartbeats have the same value, so any change
  * counts.
  *
+ * A struct stream_area for each node follows the notices.
+ *
  * The job chooses whom its control QPs connect to, and that party can write anything here. So each
  * word is copied once, and the copy is checked.
  */
@@ -33,6 +35,18 @@ struct notice {
 	uint32_t rank;
 	enum epd_rank_state state;
 	struct cause cause;
+};
+
+enum {
+	STREAM_CHUNK_BYTES = 4096 - sizeof(uint64_t) /* so that an area has two pages' bytes */
+};
+
+/* For the streams to and from one node; see stream.h. That node writes all but `outgoing`. */
+struct stream_area {
+	uint64_t sent;
+	uint64_t taken;
+	uint8_t incoming[STREAM_CHUNK_BYTES];
+	uint8_t outgoing[STREAM_CHUNK_BYTES];
 };
 
 struct sender {
@@ -62,6 +76,10 @@ void mailbox_deinit(struct mailbox *mailbox);
 uint64_t mailbox_heartbeat_offset(const struct mailbox *mailbox);
 uint64_t mailbox_notice_offset(const struct mailbox *mailbox, uint32_t number);
 uint64_t notice_encode(struct notice notice);
+
+/* Where every mailbox has its area for a node. */
+uint64_t mailbox_stream_offset(const struct mailbox *mailbox, uint32_t node);
+struct stream_area *mailbox_stream_area(const struct mailbox *mailbox, uint32_t node);
 
 bool mailbox_has_new_heartbeat(struct mailbox *mailbox, uint32_t node);
 /* Takes the node's next notice. It skips words that are no valid notice about that node's ranks. */

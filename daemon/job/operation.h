@@ -18,7 +18,7 @@ struct operation {
 	struct packet request;
 	uint64_t job;
 	uint64_t took_ns[N_SETUP_PHASES];
-	struct port_state port;
+	struct port_state ports[EPD_MAX_NICS];
 	uint32_t region;
 	struct rank_nic *nics[EPD_MAX_NICS];
 	struct queue_set *sets[EPD_MAX_NICS];

@@ -1,5 +1,8 @@
 #include "daemon/server/dispatch.h"
 
+#include <sys/param.h>
+
+#include "daemon/job/exchange.h"
 #include "daemon/job/heartbeat.h"
 #include "daemon/job/rendezvous.h"
 #include "daemon/server/arrivals.h"
@@ -74,7 +77,7 @@ static int serve_get_heaps(struct client *client, const Wire__GetHeaps *request)
 	Wire__Heap heaps[PACKET_MAX_FDS], *pointers[PACKET_MAX_FDS];
 	Wire__Heaps reply = WIRE__HEAPS__INIT;
 	int fds[PACKET_MAX_FDS];
-	uint32_t n_fds = 0;
+	uint32_t n_fds = 0, end = MIN(request->end_rank ?: job->world, job->world);
 	/*
 	 * The kernel counts unread fds against the daemon, and past a limit lets it send no more.
 	 * So a tenant that leaves too many unread gets one heap at a time.
@@ -82,8 +85,8 @@ static int serve_get_heaps(struct client *client, const Wire__GetHeaps *request)
 	size_t most = tenant_has_too_many(client->tenant, UNREAD_FDS) ? 1 : PACKET_MAX_FDS;
 
 	reply.heaps = pointers;
-	for (reply.next_rank = request->first_rank;
-	     reply.next_rank < job->world && reply.n_heaps < most; reply.next_rank++) {
+	for (reply.next_rank = request->first_rank; reply.next_rank < end && reply.n_heaps < most;
+	     reply.next_rank++) {
 		struct rank *rank = rank_of(job->ranks[reply.next_rank]);
 		Wire__Heap *heap = &heaps[reply.n_heaps];
 
@@ -106,7 +109,7 @@ static int serve_get_heaps(struct client *client, const Wire__GetHeaps *request)
 
 static int serve_start_heartbeats(const struct job *job)
 {
-	if (!job->control_qps)
+	if (!job->control_qps || job->control_qps->n_unconnected)
 		return fail(EPD_ERR_INVALID, "this job has no connected control QPs to start");
 	heartbeat_start(job->control_qps);
 	return 0;
@@ -121,10 +124,10 @@ static const struct operation_kind *operation_for(const Wire__Packet *message)
 		return &add_region_operation;
 	case WIRE__PACKET__BODY_REMOVE_REGION:
 		return &remove_region_operation;
-	case WIRE__PACKET__BODY_CREATE_QUEUES:
-		return &create_queues_operation;
-	case WIRE__PACKET__BODY_CONNECT_QUEUES:
-		return &connect_queues_operation;
+	case WIRE__PACKET__BODY_CREATE_SET:
+		return &create_set_operation;
+	case WIRE__PACKET__BODY_CONNECT_SET:
+		return &connect_set_operation;
 	case WIRE__PACKET__BODY_DESTROY_QUEUES:
 		return &destroy_queues_operation;
 	case WIRE__PACKET__BODY_OPEN_CONTROL_QPS:
@@ -162,6 +165,11 @@ static int serve_for_rank(struct client *client, struct packet *request)
 		return serve_get_heaps(client, message->get_heaps);
 	case WIRE__PACKET__BODY_START_CONTROL_QPS:
 		return serve_start_heartbeats(client->rank->base.job);
+	case WIRE__PACKET__BODY_SEND_ITEMS:
+		return replied_unless(exchange_send(&client->rank->base, message->send_items));
+	case WIRE__PACKET__BODY_RECEIVE_ITEMS:
+		return replied_unless(
+			exchange_receive(&client->rank->base, message->receive_items->exchange));
 	case WIRE__PACKET__BODY_NOTE:
 		return rank_add_note(client->rank, message->note->text);
 	default:

@@ -19,7 +19,7 @@ int admin_evict(struct client *client, const Wire__Evict *request);
 
 /* The requests that call the backend, and so run as operations. They are defined in op_*.c. */
 extern const struct operation_kind open_nics_operation, add_region_operation,
-	remove_region_operation, create_queues_operation, connect_queues_operation,
+	remove_region_operation, create_set_operation, connect_set_operation,
 	destroy_queues_operation, open_control_qps_operation, connect_control_qps_operation,
 	open_probes_operation, connect_probes_operation, send_probes_operation,
 	close_probes_operation;

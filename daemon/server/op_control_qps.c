@@ -59,11 +59,17 @@ const struct operation_kind open_control_qps_operation = {open_check, open_work,
 static int connect_check(struct operation *operation)
 {
 	struct rank *rank = operation->rank;
+	struct control_qps *of_job = rank->base.job->control_qps;
 
-	if (!rank->control_qps)
+	if (rank->control_qps) {
+		operation->control_qps = rank->control_qps;
+		rank->control_qps = NULL;
+	} else if (of_job && of_job->n_unconnected && of_job->holders == 1) {
+		operation->control_qps = of_job;
+		of_job->holders++;
+	} else {
 		return fail(EPD_ERR_INVALID, "this rank has no control QPs to connect");
-	operation->control_qps = rank->control_qps;
-	rank->control_qps = NULL;
+	}
 	for (uint32_t n = 0; n < rank->base.daemon->n_nics; n++)
 		operation->control_qps->ports[n] = rank->base.daemon->nics[n]->port.state;
 	return 0;
@@ -78,13 +84,15 @@ static int connect_work(struct operation *operation)
 static int connect_publish(struct operation *operation)
 {
 	struct job *job = operation->rank->base.job;
-	int status = job ? check_no_control_qps(job) : 0;
 
-	if (job && !status) {
-		heartbeat_attach(operation->control_qps, job);
-		operation->control_qps = NULL;
-	}
-	return status;
+	control_qps_mark_connected(operation->control_qps,
+				   operation->request.message->connect_control_qps);
+	if (!job || job->control_qps == operation->control_qps)
+		return 0;
+	TRY(check_no_control_qps(job));
+	heartbeat_attach(operation->control_qps, job);
+	operation->control_qps = NULL;
+	return 0;
 }
 
 const struct operation_kind connect_control_qps_operation = {connect_check, connect_work,

@@ -9,7 +9,7 @@ int epd_contexts_create(struct epd_job *job, const struct epd_contexts_options *
 	REQUIRE(contexts);
 	*contexts = NULL;
 	pthread_mutex_lock(&job->api_lock);
-	return job_unlock(job, contexts_create(&job->transport, options, contexts));
+	return job_unlock(job, monitor_create_contexts(&job->monitor, options, contexts));
 }
 
 int epd_contexts_destroy(struct epd_contexts *contexts)

@@ -1,10 +1,10 @@
 #include "libclient/bootstrap/bootstrap.h"
 
-#include <limits.h>
 #include <nettle/base16.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "libclient/bootstrap/launcher_address.h"
@@ -22,7 +22,7 @@
 #define PART_TIMEOUT_NS (10 * NS_PER_S)
 
 enum {
-	REASON_BYTES = 296
+	REASON_BYTES = 288
 };
 
 /* A step's message. Its size and first fields never change, so that any versions can compare. */
@@ -34,6 +34,7 @@ struct step_msg {
 	uint64_t params[STEP_MAX_PARAMS];
 	uint64_t payload[STEP_PAYLOAD_WORDS];
 	char reason[REASON_BYTES];
+	uint64_t steps; /* that the rank has begun */
 };
 
 int bootstrap_init(struct bootstrap *bootstrap, const struct epd_join_options *options,
@@ -238,7 +239,8 @@ int bootstrap_agree(struct bootstrap *bootstrap, const struct step_args *step)
 	struct step_msg mine = {.protocol_version = PROTOCOL_VERSION,
 				.rank = bootstrap->rank,
 				.step = step->id,
-				.status = step->status};
+				.status = step->status,
+				.steps = ++bootstrap->steps};
 	const struct step_msg *all = bootstrap->msgs;
 	char reason[FAILURE_TEXT_BYTES];
 	int status;
@@ -249,6 +251,8 @@ int bootstrap_agree(struct bootstrap *bootstrap, const struct step_args *step)
 	for (int i = 0; i < STEP_MAX_PARAMS; i++)
 		mine.params[i] = step->params[i].value;
 	status = bootstrap_gather(bootstrap, &mine, bootstrap->msgs, sizeof(mine));
+	for (int rank = 0; rank < bootstrap->world && !status; rank++)
+		bootstrap->steps = MAX(bootstrap->steps, all[rank].steps);
 	/* With a replaced daemon the others have not heard of the failure, and start again. */
 	if (step->status && status != STATUS_REPLACED)
 		return fail(step->status, "%s", reason);
@@ -268,6 +272,15 @@ const uint64_t *bootstrap_payload(const struct bootstrap *bootstrap, int rank)
 	return bootstrap->msgs[rank].payload;
 }
 
+uint64_t bootstrap_any(const struct bootstrap *bootstrap, int word)
+{
+	uint64_t bits = 0;
+
+	for (int rank = 0; rank < bootstrap->world; rank++)
+		bits |= bootstrap->msgs[rank].payload[word];
+	return bits;
+}
+
 int bootstrap_allgather(struct bootstrap *bootstrap, const void *mine, void *all, size_t bytes)
 {
 	struct step_args step = {STEP_ALLGATHER, .params = {{"the bytes to gather", bytes}}};
@@ -276,35 +289,4 @@ int bootstrap_allgather(struct bootstrap *bootstrap, const void *mine, void *all
 		step.status = fail(EPD_ERR_INVALID, "epd_allgather: a buffer is NULL");
 	TRY(bootstrap_agree(bootstrap, &step));
 	return bytes && mine && all ? bootstrap_gather(bootstrap, mine, all, bytes) : 0;
-}
-
-/* The spare row is the send buffer, since the program's allgather may not accept an overlap. */
-int rank_matrix_init(struct rank_matrix *matrix, int world)
-{
-	matrix->row_bytes = ((size_t)world + CHAR_BIT - 1) / CHAR_BIT;
-	matrix->bits = calloc((size_t)world + 1, matrix->row_bytes);
-	return matrix->bits ? 0 : fail_no_memory();
-}
-
-static uint8_t *rank_matrix_row(const struct rank_matrix *matrix, int row)
-{
-	return matrix->bits + (size_t)row * matrix->row_bytes;
-}
-
-void rank_matrix_set(struct rank_matrix *matrix, int row, int column)
-{
-	rank_matrix_row(matrix, row)[column / CHAR_BIT] |= (uint8_t)(1 << column % CHAR_BIT);
-}
-
-bool rank_matrix_get(const struct rank_matrix *matrix, int row, int column)
-{
-	return rank_matrix_row(matrix, row)[column / CHAR_BIT] >> column % CHAR_BIT & 1;
-}
-
-int rank_matrix_gather(struct rank_matrix *matrix, struct bootstrap *bootstrap)
-{
-	uint8_t *mine = rank_matrix_row(matrix, bootstrap->world);
-
-	memcpy(mine, rank_matrix_row(matrix, bootstrap->rank), matrix->row_bytes);
-	return bootstrap_gather(bootstrap, mine, matrix->bits, matrix->row_bytes);
 }

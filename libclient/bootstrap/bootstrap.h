@@ -15,15 +15,16 @@
  * return that error, so none waits for a rank that has given up. Data of a varying size is gathered
  * (bootstrap_gather) only after a step in which all ranks agreed on that size.
  *
- * epd_join takes these steps:
+ * What concerns only a pair of ranks goes in an exchange (exchange.h), so that a rank gets no more
+ * than a fixed amount from each other. epd_join takes these steps:
  *
- *	step           each rank's work before it            gathered after it
+ *	step           each rank's work before it            gathered or exchanged
  *	STEP_JOIN      opens its device, creates its heap    -
  *	STEP_REGISTER  hands its heap to its daemon          -
- *	STEP_PATHS     maps its neighbours' heaps            who has mapped whom
+ *	STEP_PATHS     maps its neighbours' heaps            whom it has mapped
  *	STEP_NICS *    probes ports, opens NICs, and has     ports, probes' results,
  *	               the daemons connect control QPs       rkeys, control QPs
- *	STEP_CONTEXTS  checks the options of its contexts    peer sets, if any
+ *	STEP_CONTEXTS  checks the options of its contexts    -
  *	STEP_QUEUES    has its daemon create the QPs         QPNs, PSNs and ECEs
  *	STEP_CONNECT   connects them, builds device state    -
  *
@@ -86,6 +87,7 @@ struct bootstrap {
 	struct job_identity identity;
 	bool has_gathered;
 	struct step_msg *msgs; /* of the latest step, by rank */
+	uint64_t steps;	       /* rises with each, and is the same on all ranks after one */
 	uint64_t exchanges;    /* since the rank got its report page */
 };
 
@@ -100,20 +102,11 @@ bool bootstrap_needs_daemon(const struct bootstrap *bootstrap);
 int bootstrap_agree(struct bootstrap *bootstrap, const struct step_args *step);
 /* Returns a rank's payload of the latest step. The next step overwrites it. */
 const uint64_t *bootstrap_payload(const struct bootstrap *bootstrap, int rank);
+/* Returns the bits that any rank has set in one word of that payload. */
+uint64_t bootstrap_any(const struct bootstrap *bootstrap, int word);
 /* Collective. All ranks must be known to pass the same `bytes`. */
 int bootstrap_gather(struct bootstrap *bootstrap, const void *mine, void *all, size_t bytes);
 /* The body of epd_allgather: a step that agrees on `bytes`, and then the gather. */
 int bootstrap_allgather(struct bootstrap *bootstrap, const void *mine, void *all, size_t bytes);
-
-/* A world x world matrix of bits. Each rank sets its own row, and then gathers all rows. */
-struct rank_matrix {
-	uint8_t *bits;
-	size_t row_bytes;
-};
-
-int rank_matrix_init(struct rank_matrix *matrix, int world);
-void rank_matrix_set(struct rank_matrix *matrix, int row, int column);
-bool rank_matrix_get(const struct rank_matrix *matrix, int row, int column);
-int rank_matrix_gather(struct rank_matrix *matrix, struct bootstrap *bootstrap);
 
 #endif

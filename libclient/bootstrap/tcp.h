@@ -16,7 +16,8 @@
  *	                                            TCP_FAILURE: a status and a text
  *
  * Only the root knows which ranks are missing. So a client whose timeout has passed tells the root,
- * and waits a little longer for the root's error. Each message is a frame (tcp_frame.h).
+ * and waits a little longer for the root's error. Each message is a frame (tcp_frame.h). In a
+ * large job, most clients get the parts from other clients (tcp_tree.h).
  */
 #ifndef EPD_CLIENT_BOOTSTRAP_TCP_H
 #define EPD_CLIENT_BOOTSTRAP_TCP_H

@@ -117,8 +117,9 @@ static int fail_on_connection(const struct tcp_rendezvous *rendezvous, enum tcp_
 		    rendezvous->hello.world, (double)rendezvous->timeout_ns / NS_PER_S);
 }
 
+/* Sets `*is_relayed`, and receives `parent` instead of the parts, if the root says so. */
 static int receive_parts(const struct tcp_rendezvous *rendezvous, int fd, void *all, size_t bytes,
-			 uint64_t deadline)
+			 uint64_t deadline, struct tcp_parent *parent, bool *is_relayed)
 {
 	struct tcp_frame frame = {0};
 	enum tcp_progress progress = tcp_receive_header(fd, &frame, deadline);
@@ -131,11 +132,12 @@ static int receive_parts(const struct tcp_rendezvous *rendezvous, int fd, void *
 	}
 	if (progress != TCP_DONE)
 		return fail_on_connection(rendezvous, progress);
-	if (!tcp_header_is(&frame, TCP_DATA, bytes)) {
+	*is_relayed = parent && tcp_header_is(&frame, TCP_RELAYED, sizeof(*parent));
+	if (!*is_relayed && !tcp_header_is(&frame, TCP_DATA, bytes)) {
 		TRY(adopt_failure(fd, &frame, deadline));
 		return fail(EPD_ERR_PROTOCOL, "rank 0 sent what is not this gather");
 	}
-	progress = tcp_receive_body(fd, &frame, all, deadline);
+	progress = tcp_receive_body(fd, &frame, *is_relayed ? parent : all, deadline);
 	return progress == TCP_DONE ? 0 : fail_on_connection(rendezvous, progress);
 }
 
@@ -144,8 +146,8 @@ static int await_root(const struct tcp_rendezvous *rendezvous, int fd, uint64_t 
 {
 	uint64_t last_reachable = deadline_now();
 
-	for (uint64_t now = last_reachable;
-	     now + TCP_CHECK_NS < deadline && !tcp_wait(fd, POLLIN, now + TCP_CHECK_NS);
+	for (uint64_t now = last_reachable; now + tcp_check_ns(rendezvous) < deadline &&
+					    !tcp_wait(fd, POLLIN, now + tcp_check_ns(rendezvous));
 	     now = deadline_now()) {
 		int dead = peer_state_first_dead(rendezvous->states);
 		int status = peer_state_check_reachable(rendezvous->states,
@@ -159,19 +161,43 @@ static int await_root(const struct tcp_rendezvous *rendezvous, int fd, uint64_t 
 	return 0;
 }
 
-int tcp_client_gather(const struct tcp_rendezvous *rendezvous, int *fd, const void *mine, void *all,
-		      size_t bytes)
+static int receive_result(const struct tcp_rendezvous *rendezvous, int fd, struct tcp_tree *tree,
+			  void *all, size_t bytes, uint64_t deadline)
+{
+	struct tcp_parent parent;
+	bool is_relayed;
+
+	TRY(await_root(rendezvous, fd, deadline));
+	TRY(receive_parts(rendezvous, fd, all, bytes, deadline, &parent, &is_relayed));
+	if (!is_relayed)
+		return 0;
+	if (tcp_tree_receive(tree, rendezvous, &parent, all, bytes)) {
+		tcp_send_short(fd, (struct tcp_header){TCP_RECEIVED}, NULL);
+		return 0;
+	}
+	tcp_send_short(fd, (struct tcp_header){TCP_RESEND}, NULL);
+	deadline = deadline_now() + rendezvous->timeout_ns;
+	TRY(await_root(rendezvous, fd, deadline));
+	return receive_parts(rendezvous, fd, all, bytes, deadline, NULL, &is_relayed);
+}
+
+int tcp_client_gather(const struct tcp_rendezvous *rendezvous, int *fd, struct tcp_tree *tree,
+		      const void *mine, void *all, size_t bytes)
 {
 	uint64_t deadline = deadline_now() + rendezvous->timeout_ns;
 	struct tcp_frame part = {{TCP_DATA, .bytes = bytes}};
 
-	if (*fd < 0)
+	if (*fd < 0) {
 		TRY(join(rendezvous, deadline, fd));
+		tcp_tree_offer(tree, rendezvous, *fd);
+	}
 	/*
 	 * A root that has closed the connection may have sent its error first, so receive anyway.
 	 */
 	if (tcp_send(*fd, &part, mine, deadline) == TCP_PENDING)
 		return fail_on_connection(rendezvous, TCP_PENDING);
-	TRY(await_root(rendezvous, *fd, deadline));
-	return receive_parts(rendezvous, *fd, all, bytes * rendezvous->hello.world, deadline);
+	bytes *= rendezvous->hello.world;
+	TRY(receive_result(rendezvous, *fd, tree, all, bytes, deadline));
+	tcp_tree_pass_on(tree, rendezvous, all, bytes);
+	return 0;
 }

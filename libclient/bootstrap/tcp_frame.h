@@ -9,6 +9,7 @@
 
 #include "libclient/bootstrap/tcp_handshake.h"
 #include "libclient/peer_state.h"
+#include "proto/util/clock.h"
 
 /* Unlikely numbers, so that another protocol's bytes are not taken for a frame. */
 enum tcp_kind {
@@ -20,6 +21,10 @@ enum tcp_kind {
 	TCP_DATA,		/* one rank's part of a gather, or from rank 0 all parts */
 	TCP_TIMED_OUT,		/* to rank 0: the timeout that has just passed, in ns */
 	TCP_FAILURE,		/* from rank 0: the reason for the header's status */
+	TCP_PARENT,		/* to rank 0: the sender's tcp_parent. See tcp_tree.h */
+	TCP_RELAYED,		/* from rank 0: the tcp_parent that has all parts */
+	TCP_RECEIVED,		/* to rank 0: they have come from there */
+	TCP_RESEND,		/* to rank 0: they have not */
 };
 
 struct tcp_header {
@@ -36,8 +41,12 @@ struct tcp_rendezvous {
 	const struct peer_states *states; /* for losses that close no connection */
 };
 
-/* How often a wait on a socket checks the peer states. */
-#define TCP_CHECK_NS (5 * NS_PER_MS)
+/* How often a wait on a socket checks the peer states. A larger job's gathers take longer anyway.
+ */
+static inline uint64_t tcp_check_ns(const struct tcp_rendezvous *rendezvous)
+{
+	return 5 * NS_PER_MS + rendezvous->hello.world * (uint64_t)50 * NS_PER_US;
+}
 
 /* A frame that is being sent or received. */
 struct tcp_frame {

@@ -3,13 +3,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 
 #include "libclient/bootstrap/tcp_listener.h"
+#include "libclient/bootstrap/tcp_tree.h"
 #include "libclient/peer_state.h"
 #include "proto/util/deadline.h"
+#include "proto/util/memfd.h"
 
 enum {
-	RANKS_NAMED = 8 /* in a list of the missing */
+	RANKS_NAMED = 8, /* in a list of the missing */
+	EVENTS_AT_ONCE = 64,
 };
 
 /* The root's state for one rank. */
@@ -21,6 +25,8 @@ struct slot {
 	struct tcp_frame in;
 	struct tcp_frame out;
 	uint64_t timeout_ns; /* the body of a TCP_TIMED_OUT */
+	struct tcp_parent as_parent;
+	bool is_direct; /* it has once failed to get the result from its parent */
 };
 
 struct tcp_root {
@@ -28,7 +34,8 @@ struct tcp_root {
 	uint32_t world;
 	uint32_t empty_slots;
 	struct tcp_listener listener;
-	struct pollfd *fds;
+	int readable;	    /* an epoll fd with the slots' connections */
+	struct pollfd *fds; /* room for one for each rank */
 	struct slot slots[];
 };
 
@@ -48,13 +55,13 @@ static void slot_take(struct slot *slot, int fd, const struct tcp_hello *hello)
 	snprintf(slot->host, sizeof(slot->host), "%.*s", HOST_NAME_MAX, hello->host);
 }
 
-struct tcp_root *tcp_root_new(const struct tcp_rendezvous *rendezvous)
+int tcp_root_new(const struct tcp_rendezvous *rendezvous, struct tcp_root **out)
 {
 	uint32_t world = rendezvous->hello.world;
-	struct tcp_root *root = calloc(1, sizeof(*root) + world * sizeof(struct slot));
+	struct tcp_root *root = *out = calloc(1, sizeof(*root) + world * sizeof(struct slot));
 
 	if (!root)
-		return NULL;
+		return fail_no_memory();
 	root->rendezvous = rendezvous;
 	root->world = world;
 	root->empty_slots = world - 1;
@@ -62,11 +69,11 @@ struct tcp_root *tcp_root_new(const struct tcp_rendezvous *rendezvous)
 	slot_take(&root->slots[0], -1, &rendezvous->hello);
 	for (uint32_t rank = 1; rank < world; rank++)
 		root->slots[rank].fd = -1;
+	root->readable = epoll_create1(EPOLL_CLOEXEC);
+	if (root->readable < 0)
+		return fail_errno("epoll_create1");
 	root->fds = calloc(world + TCP_LISTENER_FDS, sizeof(*root->fds));
-	if (root->fds)
-		return root;
-	tcp_root_free(root);
-	return NULL;
+	return root->fds ? 0 : fail_no_memory();
 }
 
 void tcp_root_free(struct tcp_root *root)
@@ -76,6 +83,7 @@ void tcp_root_free(struct tcp_root *root)
 	tcp_listener_close(&root->listener);
 	for (uint32_t rank = 1; rank < root->world; rank++)
 		tcp_close(&root->slots[rank].fd);
+	fd_close(&root->readable);
 	free(root->fds);
 	free(root);
 }
@@ -114,6 +122,9 @@ static int root_admit_clients(struct tcp_root *root, uint64_t deadline)
 			return status;
 		}
 		slot_take(&root->slots[candidate.hello.rank], candidate.fd, &candidate.hello);
+		if (epoll_ctl(root->readable, EPOLL_CTL_ADD, candidate.fd,
+			      &(struct epoll_event){EPOLLIN, {.u32 = candidate.hello.rank}}))
+			return fail_errno("epoll_ctl");
 		tcp_send_short(candidate.fd, (struct tcp_header){TCP_WELCOME}, NULL);
 		if (!--root->empty_slots)
 			tcp_listener_close(&root->listener);
@@ -188,7 +199,7 @@ static void round_take_frame(struct round *round, struct slot *slot)
 {
 	if (slot->in.header.kind == TCP_DATA) {
 		round_mark_done(round, slot);
-	} else if (!slot->awaited) {
+	} else if (slot->in.header.kind == TCP_TIMED_OUT && !slot->awaited) {
 		round->deadline = 0;
 		round->timeout_ns = slot->timeout_ns;
 	}
@@ -208,6 +219,8 @@ static int round_read(struct round *round, struct slot *slot, uint32_t rank)
 			return fail(EPD_ERR_MISMATCH,
 				    "rank %u gathers %ju bytes where rank 0 gathers %zu", rank,
 				    (uintmax_t)slot->in.header.bytes, round->bytes);
+		else if (tcp_header_is(&slot->in, TCP_PARENT, sizeof(slot->as_parent)))
+			body = &slot->as_parent;
 		else if (!tcp_header_is(&slot->in, TCP_TIMED_OUT, sizeof(slot->timeout_ns)))
 			return fail(EPD_ERR_PROTOCOL, "rank %u sent what is not a gather", rank);
 		progress = tcp_receive_body(slot->fd, &slot->in, body, TCP_NO_WAIT);
@@ -217,27 +230,21 @@ static int round_read(struct round *round, struct slot *slot, uint32_t rank)
 	return progress == TCP_CLOSED ? peer_state_fail_gone(rank) : 0;
 }
 
-/*
- * Polls once, and reads what has arrived. The connected slots come first in `fds`, by rank. No
- * entry is -1, since poll counts even those against the limit on open files.
- */
-static int root_collect_some(struct tcp_root *root, struct round *round)
+/* Polls once, until `wake` at the latest, and reads what has arrived. */
+static int root_collect_some(struct tcp_root *root, struct round *round, uint64_t wake)
 {
-	uint64_t soon = deadline_now() + TCP_CHECK_NS;
-	uint64_t wake = round->deadline < soon ? round->deadline : soon;
-	size_t count = 0;
+	struct epoll_event events[EVENTS_AT_ONCE];
+	size_t count = 1;
+	int ready;
 
-	for (uint32_t rank = 1; rank < root->world; rank++)
-		if (root->slots[rank].fd >= 0)
-			root->fds[count++] = (struct pollfd){root->slots[rank].fd, POLLIN};
+	root->fds[0] = (struct pollfd){root->readable, POLLIN};
 	if (root->empty_slots)
 		count += tcp_listener_watch(&root->listener, root->fds + count, &wake);
 	if (deadline_poll(root->fds, count, wake) < 0)
 		return fail_errno("poll");
-	count = 0;
-	for (uint32_t rank = 1; rank < root->world; rank++)
-		if (root->slots[rank].fd >= 0 && root->fds[count++].revents)
-			TRY(round_read(round, &root->slots[rank], rank));
+	ready = epoll_wait(root->readable, events, EVENTS_AT_ONCE, 0);
+	for (int i = 0; i < ready; i++)
+		TRY(round_read(round, &root->slots[events[i].data.u32], events[i].data.u32));
 	return root_admit_clients(root, round->deadline);
 }
 
@@ -251,14 +258,33 @@ static int root_check_awaited(const struct tcp_root *root)
 
 static int root_collect(struct tcp_root *root, struct round *round)
 {
+	uint64_t next_check = deadline_now() + tcp_check_ns(root->rendezvous);
+
 	round_await_all(round, root);
 	while (round->awaited) {
-		TRY(root_collect_some(root, round));
-		TRY(root_check_awaited(root));
+		TRY(root_collect_some(root, round,
+				      round->deadline < next_check ? round->deadline : next_check));
+		if (deadline_now() >= next_check) {
+			TRY(root_check_awaited(root));
+			next_check = deadline_now() + tcp_check_ns(root->rendezvous);
+		}
 		if (round->awaited && deadline_now() >= round->deadline)
 			return root_fail_late(root, round);
 	}
 	return 0;
+}
+
+/* Returns where a rank gets the result, or NULL if that is from the root. */
+static const struct tcp_parent *parent_of(const struct tcp_root *root, uint32_t rank)
+{
+	const struct tcp_parent *parent = &root->slots[tcp_parent_of(rank)].as_parent;
+
+	return parent->port && !root->slots[rank].is_direct ? parent : NULL;
+}
+
+static struct tcp_frame result_frame(const struct tcp_root *root, const struct round *round)
+{
+	return (struct tcp_frame){{TCP_DATA, .bytes = round->bytes * root->world}};
 }
 
 /*
@@ -274,12 +300,49 @@ static size_t root_broadcast_some(struct tcp_root *root, struct round *round)
 
 		if (!slot->awaited)
 			continue;
-		if (tcp_send(slot->fd, &slot->out, round->all, TCP_NO_WAIT) == TCP_PENDING)
+		if (tcp_send(slot->fd, &slot->out,
+			     (const void *)parent_of(root, rank) ?: round->all,
+			     TCP_NO_WAIT) == TCP_PENDING)
 			root->fds[count++] = (struct pollfd){slot->fd, POLLOUT};
 		else
 			round_mark_done(round, slot);
 	}
 	return count;
+}
+
+/* Waits for a relayed rank's answer, and resends the result if it asks. Returns false if it is
+ * late. */
+static bool root_confirm(struct tcp_root *root, const struct round *round, struct slot *slot)
+{
+	enum tcp_progress progress;
+
+	for (;; slot->in = (struct tcp_frame){0}) {
+		progress = tcp_receive_header(slot->fd, &slot->in, round->deadline);
+		if (progress != TCP_DONE ||
+		    !tcp_header_is(&slot->in, TCP_TIMED_OUT, sizeof(slot->timeout_ns)))
+			break;
+		tcp_receive_body(slot->fd, &slot->in, &slot->timeout_ns, round->deadline);
+	}
+	if (progress == TCP_DONE && slot->in.header.kind == TCP_RESEND) {
+		slot->is_direct = true;
+		slot->out = result_frame(root, round);
+		progress = tcp_send(slot->fd, &slot->out, round->all, round->deadline);
+	}
+	slot->in = (struct tcp_frame){0};
+	return progress != TCP_PENDING;
+}
+
+/* In the order of the ranks, so that a parent that has to be served comes before its children. */
+static bool root_confirm_all(struct tcp_root *root, struct round *round)
+{
+	for (uint32_t rank = 1; rank < root->world; rank++) {
+		if (parent_of(root, rank) && !root_confirm(root, round, &root->slots[rank])) {
+			root->slots[rank].awaited = true;
+			round->awaited = 1;
+			return false;
+		}
+	}
+	return true;
 }
 
 static int root_broadcast(struct tcp_root *root, struct round *round)
@@ -290,11 +353,14 @@ static int root_broadcast(struct tcp_root *root, struct round *round)
 	round_await_all(round, root);
 	for (uint32_t rank = 1; rank < root->world; rank++)
 		root->slots[rank].out =
-			(struct tcp_frame){{TCP_DATA, .bytes = round->bytes * root->world}};
+			parent_of(root, rank)
+				? (struct tcp_frame){{TCP_RELAYED,
+						      .bytes = sizeof(struct tcp_parent)}}
+				: result_frame(root, round);
 	do
 		count = root_broadcast_some(root, round);
 	while (count && deadline_poll(root->fds, count, round->deadline) > 0);
-	if (!count)
+	if (!count && root_confirm_all(root, round))
 		return 0;
 	status = root_fail_late(root, round);
 	/* In the middle of a frame, a TCP_FAILURE would be taken for data, so close instead. */
@@ -313,6 +379,7 @@ int tcp_root_gather(struct tcp_root *root, const void *mine, void *all, size_t b
 
 	memmove(all, mine, bytes);
 	status = root_collect(root, &collecting);
+	broadcasting.deadline = deadline_now() + timeout_ns;
 	if (!status)
 		status = root_broadcast(root, &broadcasting);
 	for (uint32_t rank = 1; rank < root->world && status; rank++)

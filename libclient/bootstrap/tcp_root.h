@@ -4,8 +4,10 @@
 
 #include "libclient/bootstrap/tcp_frame.h"
 
-/* `rendezvous` must outlive the root. */
-struct tcp_root *tcp_root_new(const struct tcp_rendezvous *rendezvous);
+struct tcp_root;
+
+/* `rendezvous` must outlive the root. tcp_root_free must follow, even on failure. */
+int tcp_root_new(const struct tcp_rendezvous *rendezvous, struct tcp_root **out);
 void tcp_root_free(struct tcp_root *root);
 
 /* Passes a failure on to the clients. After one, the root can only be freed. */

@@ -17,6 +17,18 @@
 /* Bounds one connect, so that an address that drops packets leaves time for the host's others. */
 #define CONNECT_NS (5 * NS_PER_S)
 
+union socket_address {
+	struct sockaddr any;
+	struct sockaddr_in ipv4;
+	struct sockaddr_in6 ipv6;
+};
+
+static in_port_t *port_in(union socket_address *address)
+{
+	return address->any.sa_family == AF_INET6 ? &address->ipv6.sin6_port
+						  : &address->ipv4.sin_port;
+}
+
 int tcp_address_parse(const char *text, struct tcp_address *address)
 {
 	bool bracketed = *text == '[';
@@ -119,11 +131,7 @@ static bool differs_elsewhere(const struct tcp_address *address, const struct so
  */
 static int listen_behind(const struct addrinfo *place, uint16_t port, int *fd, bool *usable)
 {
-	union {
-		struct sockaddr any;
-		struct sockaddr_in ipv4;
-		struct sockaddr_in6 ipv6;
-	} own = {0};
+	union socket_address own = {0};
 	socklen_t length = sizeof(own);
 	int probe = socket(place->ai_family, SOCK_DGRAM | SOCKET_FLAGS, 0);
 	/* To connect a datagram socket only looks up the route. */
@@ -133,7 +141,7 @@ static int listen_behind(const struct addrinfo *place, uint16_t port, int *fd, b
 	fd_close(&probe);
 	if (!has_route)
 		return fail(TCP_AGAIN, "this node neither has that address nor a route to it");
-	*(place->ai_family == AF_INET6 ? &own.ipv6.sin6_port : &own.ipv4.sin_port) = htons(port);
+	*port_in(&own) = htons(port);
 	return listen_at(&own.any, length, fd, usable);
 }
 
@@ -163,6 +171,25 @@ int tcp_listen(const struct tcp_address *address, int *fd)
 			status = listen_behind(each, address->port, fd, &usable);
 	freeaddrinfo(found);
 	return status;
+}
+
+int tcp_listen_beside(int connection, int *fd, char *host, size_t host_size, uint16_t *port)
+{
+	union socket_address own = {0};
+	socklen_t length = sizeof(own);
+	bool usable;
+
+	if (getsockname(connection, &own.any, &length) ||
+	    getnameinfo(&own.any, length, host, (socklen_t)host_size, NULL, 0, NI_NUMERICHOST))
+		return fail(TCP_AGAIN, "the connection has no address");
+	*port_in(&own) = 0;
+	TRY(listen_at(&own.any, length, fd, &usable));
+	if (getsockname(*fd, &own.any, &length)) {
+		tcp_close(fd);
+		return fail_errno("getsockname");
+	}
+	*port = ntohs(*port_in(&own));
+	return 0;
 }
 
 /*

@@ -24,6 +24,9 @@ int tcp_address_parse(const char *text, struct tcp_address *address);
 
 /* Each tries once, and may return TCP_AGAIN. */
 int tcp_listen(const struct tcp_address *address, int *fd);
+/* Listens on a free port, at this end's address of a connection, and gives both as a peer needs
+ * them. */
+int tcp_listen_beside(int connection, int *fd, char *host, size_t host_size, uint16_t *port);
 int tcp_accept(int listener, int *fd);
 int tcp_connect(const struct tcp_address *address, uint64_t deadline, int *fd);
 

@@ -232,7 +232,7 @@ static int coll_start(struct epd_coll *coll, const struct epd_coll_options *give
 		coll->blocks = options.blocks ?: blocks_that_fit(job, gpu_blocks);
 		status = divide_bytes(coll, &options.bytes, &steps_bytes);
 	}
-	TRY(job_unlock(job, status));
+	TRY(job_unlock(job, status ?: workspace_connect(&coll->workspace, NULL, 0)));
 	TRY(workspace_alloc(&coll->workspace, options.bytes));
 	pthread_mutex_lock(&job->api_lock);
 	step = (struct step_args){STEP_COLL,

@@ -3,19 +3,26 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "libclient/base/groups.h"
 #include "proto/util/failure.h"
+
+static uint64_t daemon_of(const void *peers, uint32_t rank)
+{
+	return ((const struct peer *)peers)[rank].daemon;
+}
 
 static int number_nodes(struct fabric *fabric)
 {
 	const struct peer *peers = fabric->peers;
+	uint32_t *scratch = calloc((size_t)fabric->world, sizeof(*scratch));
 
+	if (!scratch)
+		return fail_no_memory();
+	groups_find((uint32_t)fabric->world, daemon_of, peers, fabric->node_of, scratch);
+	free(scratch);
 	for (int rank = 0; rank < fabric->world; rank++) {
-		uint32_t node = 0;
+		uint32_t node = fabric->node_of[rank];
 
-		while (node < fabric->n_nodes &&
-		       peers[fabric->nodes[node].leader].daemon != peers[rank].daemon)
-			node++;
-		fabric->node_of[rank] = node;
 		if (node == fabric->n_nodes)
 			fabric->nodes[fabric->n_nodes++].leader = rank;
 		if (peers[rank].n_ports != peers[fabric->nodes[node].leader].n_ports)

@@ -111,7 +111,6 @@ static int prepare(struct epd_moe *moe, const struct epd_moe_options *given,
 	moe->in_place_bytes = options->in_place_bytes;
 	TRY(workspace_prepare(&moe->workspace, options->contexts, options->kernels));
 	TRY(find_kernels(moe));
-	fill_view(moe, options);
 	status = memory_create_host(&moe->counts, &moe->workspace.job->platform,
 				    sizeof(struct moe_counts), &fd);
 	fd_close(&fd);
@@ -294,7 +293,10 @@ static int moe_start(struct epd_moe *moe, const struct epd_moe_options *given)
 	status = agree_on_options(moe, given, &options);
 	if (!status)
 		status = moe_grouping_find(&grouping, job);
+	if (!status)
+		status = workspace_connect(&moe->workspace, NULL, 0);
 	if (!status) {
+		fill_view(moe, &options);
 		moe_rails_find(&moe->rails, &grouping, job, options.shrink);
 		status = moe_rails_connect(&moe->rails, &grouping, job, moe->buffer.view.depth);
 		moe->workspace.own_contexts = moe->rails.second_set;

@@ -20,6 +20,7 @@ struct epd_contexts {
 	uint32_t id;
 	uint32_t count;
 	uint32_t workspaces; /* that use it; under the job's `api_lock` */
+	bool is_shared;	     /* libepd has made it for workspaces, and keeps it until epd_leave */
 	/* By rank: its index among the peers of its NIC's group, or one of the two values above. */
 	int *positions;
 	struct qp_group *qp_groups[EPD_MAX_NICS]; /* NULL where it has no queues */

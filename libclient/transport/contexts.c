@@ -19,14 +19,10 @@ enum {
 	PAYLOAD_WRITES_IN_ORDER
 };
 
-/*
- * State that only creation needs. All of it is allocated before the first step, so that no rank
- * drops out between two gathers.
- */
+/* State that only creation needs. */
 struct plan {
 	struct epd_contexts_options options;
-	struct rank_matrix peer_sets;
-	struct qp_exchange exchange;
+	bool has_peer_sets; /* on any rank */
 };
 
 static int choose_platform(struct epd_contexts *set, bool for_host)
@@ -51,36 +47,15 @@ static int plan_init(struct plan *plan, struct epd_contexts *set,
 
 	TRY(settings_for_contexts(given, transport->paths.world, &plan->options));
 	TRY(choose_platform(set, options->for_host));
-	TRY(rank_matrix_init(&plan->peer_sets, transport->paths.world));
 	set->count = 1 + options->block_contexts + options->explicit_contexts;
 	set->positions = calloc((size_t)transport->paths.world, sizeof(int));
 	if (!set->positions)
 		return fail_no_memory();
-	for (int i = 0; i < (options->peers ? (int)options->n_peers : transport->paths.world); i++)
-		rank_matrix_set(&plan->peer_sets, transport->paths.rank,
-				options->peers ? options->peers[i] : i);
-	return qp_exchange_init(&plan->exchange, set, transport->bootstrap);
-}
-
-static void plan_deinit(struct plan *plan)
-{
-	free(plan->peer_sets.bits);
-	qp_exchange_deinit(&plan->exchange);
-}
-
-static int check_peer_sets(struct transport *transport, struct rank_matrix *peer_sets)
-{
-	int status = rank_matrix_gather(peer_sets, transport->bootstrap);
-
-	for (int one = 0; one < transport->paths.world && !status; one++)
-		for (int other = 0; other < transport->paths.world; other++)
-			if (rank_matrix_get(peer_sets, one, other) &&
-			    !rank_matrix_get(peer_sets, other, one))
-				return fail(EPD_ERR_MISMATCH,
-					    "rank %d has rank %d in its peer set, but not the "
-					    "other way round; list them in both",
-					    one, other);
-	return status;
+	for (int rank = 0; rank < transport->paths.world; rank++)
+		set->positions[rank] = options->peers ? NOT_A_PEER : PEER_WITHOUT_QUEUE;
+	for (uint32_t i = 0; options->peers && i < options->n_peers; i++)
+		set->positions[options->peers[i]] = PEER_WITHOUT_QUEUE;
+	return 0;
 }
 
 /* Each rank destroys sets on its own, so a new set takes an id that is free on every rank. */
@@ -95,23 +70,20 @@ static int agree_on_plan(struct epd_contexts *set, struct plan *plan, int status
 				  {"explicit_contexts", options->explicit_contexts},
 				  {"no_atomics", options->no_atomics}},
 				 {[PAYLOAD_HAS_PEER_SET] = options->peers != NULL}};
-	uint64_t in_use = 0, peer_sets = 0;
 
 	for (int id = 0; id < EPD_MAX_SETS; id++)
 		step.payload[PAYLOAD_IDS_IN_USE] |= (uint64_t)(transport->sets[id] != NULL) << id;
 	status = bootstrap_agree(transport->bootstrap, &step) ?: status;
 	if (status)
 		return status;
-	for (int rank = 0; rank < transport->paths.world; rank++) {
-		in_use |= bootstrap_payload(transport->bootstrap, rank)[PAYLOAD_IDS_IN_USE];
-		peer_sets |= bootstrap_payload(transport->bootstrap, rank)[PAYLOAD_HAS_PEER_SET];
-	}
-	set->id = (uint32_t)__builtin_ctzll(~in_use);
+	plan->has_peer_sets = bootstrap_any(transport->bootstrap, PAYLOAD_HAS_PEER_SET);
+	set->id =
+		(uint32_t)__builtin_ctzll(~bootstrap_any(transport->bootstrap, PAYLOAD_IDS_IN_USE));
 	if (set->id >= EPD_MAX_SETS)
 		return fail(EPD_ERR_LIMIT,
 			    "a job has at most %d sets of contexts; destroy one on all ranks",
 			    EPD_MAX_SETS);
-	return peer_sets ? check_peer_sets(transport, &plan->peer_sets) : 0;
+	return 0;
 }
 
 static int add_peer_on_nic(struct epd_contexts *set, const struct plan *plan, int peer,
@@ -157,35 +129,22 @@ static int create_queues(struct epd_contexts *set, const struct plan *plan)
 {
 	struct transport *transport = set->transport;
 	bool atomics_need_queues = !transport->paths.atomics_by_store && !plan->options.no_atomics;
-	int status = 0;
 
-	for (int peer = 0; peer < transport->paths.world && !status; peer++) {
-		if (!rank_matrix_get(&plan->peer_sets, transport->paths.rank, peer))
-			set->positions[peer] = NOT_A_PEER;
-		else if (transport->paths.peers[peer].path == EPD_PATH_STORE &&
-			 !atomics_need_queues)
-			set->positions[peer] = PEER_WITHOUT_QUEUE;
-		else
-			status = add_queued_peer(set, plan, peer);
-	}
-	for (int nic = 0; nic < EPD_MAX_NICS && !status; nic++)
-		if (set->qp_groups[nic])
-			status = qp_group_create(set->qp_groups[nic], set->id, set->platform);
-	return status;
+	for (int peer = 0; peer < transport->paths.world; peer++)
+		if (set->positions[peer] != NOT_A_PEER &&
+		    (transport->paths.peers[peer].path != EPD_PATH_STORE || atomics_need_queues))
+			TRY(add_queued_peer(set, plan, peer));
+	return qp_groups_create(set->qp_groups, set->id, set->platform);
 }
 
 static int connect_queues(struct epd_contexts *set)
 {
-	int status = 0;
-
+	TRY(qp_groups_connect(set->qp_groups, set->id, false));
 	set->writes_in_order = true;
-	for (int nic = 0; nic < EPD_MAX_NICS && !status; nic++) {
-		if (!set->qp_groups[nic])
-			continue;
-		status = qp_group_connect(set->qp_groups[nic], set->id, false);
-		set->writes_in_order &= set->qp_groups[nic]->writes_in_order;
-	}
-	return status;
+	for (int nic = 0; nic < EPD_MAX_NICS; nic++)
+		if (set->qp_groups[nic])
+			set->writes_in_order &= set->qp_groups[nic]->writes_in_order;
+	return 0;
 }
 
 /*
@@ -194,12 +153,14 @@ static int connect_queues(struct epd_contexts *set)
  * builds its state by what its own NICs say, which is nearly always what all say. If ranks differ,
  * all build it again with fences.
  */
-static int start_queues(struct epd_contexts *set, const struct epd_contexts_options *options)
+static int start_queues(struct epd_contexts *set, const struct epd_contexts_options *options,
+			int status)
 {
 	struct transport *transport = set->transport;
-	int status = connect_queues(set);
 	bool differ = false;
 
+	if (!status)
+		status = connect_queues(set);
 	if (!status)
 		status = device_state_create(set, options);
 	status = bootstrap_agree(
@@ -244,20 +205,13 @@ static void destroy_queues(struct epd_contexts *set)
 
 static int contexts_build(struct epd_contexts *set, const struct epd_contexts_options *given)
 {
-	struct transport *transport = set->transport;
 	struct plan plan = {0};
-	int status = agree_on_plan(set, &plan, plan_init(&plan, set, given));
+	int own_status;
 
-	if (!status)
-		status = bootstrap_agree(
-			transport->bootstrap,
-			&(struct step_args){STEP_QUEUES, create_queues(set, &plan)});
-	if (!status && !transport->paths.atomics_by_store)
-		status = qp_exchange_run(&plan.exchange);
-	if (!status)
-		status = start_queues(set, &plan.options);
-	plan_deinit(&plan);
-	return status;
+	TRY(agree_on_plan(set, &plan, plan_init(&plan, set, given)));
+	own_status = create_queues(set, &plan);
+	TRY(qp_exchange_run(set, plan.has_peer_sets, &own_status));
+	return start_queues(set, &plan.options, own_status);
 }
 
 int contexts_create(struct transport *transport, const struct epd_contexts_options *options,
@@ -282,20 +236,6 @@ int contexts_create(struct transport *transport, const struct epd_contexts_optio
 	*contexts = transport->sets[set->id] = set;
 	pthread_mutex_unlock(&transport->table_lock);
 	pthread_mutex_unlock(&transport->report_lock);
-	return 0;
-}
-
-int contexts_check_whole(const struct epd_contexts *set, const struct transport *transport,
-			 const char *user)
-{
-	if (set->transport != transport || set->platform != transport->platform)
-		return fail(EPD_ERR_INVALID, "the contexts must be this job's, and not `for_host`");
-	for (int rank = 0; rank < transport->paths.world; rank++)
-		if (rank != transport->paths.rank && set->positions[rank] == NOT_A_PEER)
-			return fail(
-				EPD_ERR_INVALID,
-				"%s needs contexts with all ranks, and rank %d is no peer of these",
-				user, rank);
 	return 0;
 }
 

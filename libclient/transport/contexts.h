@@ -17,11 +17,6 @@ int contexts_count_posted(const struct transport *transport, int peer,
 /* Lets every set's kernels record a fault again. */
 int contexts_clear_faults(struct transport *transport, struct faults *faults);
 
-/*
- * Fails unless the job's kernels can reach every rank through the set. `user` is for the message.
- */
-int contexts_check_whole(const struct epd_contexts *set, const struct transport *transport,
-			 const char *user);
 /* Waits until every WQE whose doorbell was rung is complete, well or not. */
 int contexts_drain(const struct epd_contexts *set, uint64_t deadline);
 /* Frees libepd's side of the set, and sends the daemon no request. Accepts NULL. */

@@ -108,14 +108,6 @@ static int heap_find_room(struct symmetric_heap *heap, struct allocation *wanted
 		(uintmax_t)wanted->bytes, (uintmax_t)heap->size, (uintmax_t)largest);
 }
 
-static bool any_rank_may_be_written_late(const struct bootstrap *bootstrap)
-{
-	for (int rank = 0; rank < bootstrap->world; rank++)
-		if (bootstrap_payload(bootstrap, rank)[0])
-			return true;
-	return false;
-}
-
 /*
  * Zeroes the range before the step, so that no peer's first put can precede the zeroing. If any
  * rank has freed memory that peers may still have written, all zero it again and take a second
@@ -138,7 +130,7 @@ int heap_alloc(struct symmetric_heap *heap, struct bootstrap *bootstrap, size_t 
 	if (!status && !heap->may_be_written_late)
 		step.status = memory_zero(&heap->memory, wanted.offset, wanted.bytes);
 	status = bootstrap_agree(bootstrap, &step);
-	if (!status && any_rank_may_be_written_late(bootstrap)) {
+	if (!status && bootstrap_any(bootstrap, 0)) {
 		step.status = memory_zero(&heap->memory, wanted.offset, wanted.bytes);
 		status = bootstrap_agree(bootstrap, &step);
 		heap->may_be_written_late = status != 0;

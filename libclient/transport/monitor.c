@@ -1,5 +1,6 @@
 #include "libclient/transport/monitor.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include <epd/proto/wqe.h>
@@ -39,25 +40,73 @@ static bool needs_probes(const struct transport *transport)
 }
 
 /* A QP has two ends, so a rank on `direct` has one to each rank that may probe it. */
-static int create_probes(struct transport *transport, struct epd_contexts **probes)
+static bool needs_probe(const struct epd_contexts *set, int rank)
+{
+	const struct transport *transport = set->transport;
+
+	return set->positions[rank] >= 0 && is_remote(transport, rank) &&
+	       (is_direct(transport, rank) || is_direct(transport, transport->paths.rank));
+}
+
+static bool has_probe(const struct monitor *monitor, int rank)
+{
+	return monitor->probes && monitor->probes->positions[rank] >= 0;
+}
+
+static int replace_probes(struct monitor *monitor, const int *peers, uint32_t n_peers)
 {
 	struct epd_contexts_options options = epd_contexts_defaults();
+	struct epd_contexts *old = monitor->probes, *fresh;
+
+	options.depth = EPD_MIN_DEPTH;
+	options.peers = peers;
+	options.n_peers = n_peers;
+	TRY(contexts_create(monitor->transport, &options, &fresh));
+	pthread_mutex_lock(&monitor->probing);
+	monitor->probes = fresh;
+	pthread_mutex_unlock(&monitor->probing);
+	/* This fails only for a probe that is stuck, which the new set repeats. */
+	if (old)
+		(void)contexts_destroy(old, monitor->faults);
+	return 0;
+}
+
+static int extend_probes(struct monitor *monitor, const struct epd_contexts *set)
+{
+	struct transport *transport = monitor->transport;
 	int *peers = calloc((size_t)transport->paths.world, sizeof(*peers));
+	struct step_args step = {STEP_CONTEXTS, peers ? 0 : fail_no_memory()};
+	uint32_t count = 0;
 	int status;
 
-	if (!peers)
-		return bootstrap_agree(transport->bootstrap,
-				       &(struct step_args){STEP_CONTEXTS, fail_no_memory()});
-	options.depth = EPD_MIN_DEPTH;
-	options.block_contexts = options.explicit_contexts = 0;
-	options.peers = peers;
-	for (int rank = 0; rank < transport->paths.world; rank++)
-		if (is_remote(transport, rank) &&
-		    (is_direct(transport, rank) || is_direct(transport, transport->paths.rank)))
-			peers[options.n_peers++] = rank;
-	status = contexts_create(transport, &options, probes);
+	for (int rank = 0; peers && rank < transport->paths.world; rank++) {
+		step.payload[0] |= needs_probe(set, rank) && !has_probe(monitor, rank);
+		if (needs_probe(set, rank) || has_probe(monitor, rank))
+			peers[count++] = rank;
+	}
+	status = bootstrap_agree(transport->bootstrap, &step);
+	if (!status && bootstrap_any(transport->bootstrap, 0))
+		status = replace_probes(monitor, peers, count);
 	free(peers);
 	return status;
+}
+
+int monitor_create_contexts(struct monitor *monitor, const struct epd_contexts_options *options,
+			    struct epd_contexts **contexts)
+{
+	char reason[FAILURE_TEXT_BYTES];
+	struct epd_contexts *set;
+	int status;
+
+	TRY(contexts_create(monitor->transport, options, &set));
+	status = needs_probes(monitor->transport) ? extend_probes(monitor, set) : 0;
+	if (!status) {
+		*contexts = set;
+		return 0;
+	}
+	snprintf(reason, sizeof(reason), "%s", failure_text());
+	(void)contexts_destroy(set, monitor->faults);
+	return fail(status, "%s", reason);
 }
 
 /* Returns whether a kernel has waited long enough to record it, or the host is in a gather. */
@@ -122,8 +171,10 @@ static void *run(void *argument)
 		if (transport->platform->ops->is_gpu)
 			shared_store(&report->host_ticks, shared_load(&report->host_ticks) + 1);
 		faults_poll(monitor->faults);
+		pthread_mutex_lock(&monitor->probing);
 		if (monitor->probes && shared_load(&report->fault_word))
 			probe_peers(monitor->probes);
+		pthread_mutex_unlock(&monitor->probing);
 		if (shared_load(&report->fault_word) & EPD_ALARM_DAEMON_LOST)
 			check_neighbours(transport);
 		next = clock_timespec(clock_now() + PERIOD_NS);
@@ -131,12 +182,8 @@ static void *run(void *argument)
 	return NULL;
 }
 
-int monitor_start(struct monitor *monitor, struct transport *transport, struct faults *faults)
+int monitor_start(struct monitor *monitor)
 {
-	if (needs_probes(transport))
-		TRY(create_probes(transport, &monitor->probes));
-	monitor->transport = transport;
-	monitor->faults = faults;
 	sem_init(&monitor->ending, 0, 0);
 	TRY(thread_start(&monitor->thread, "epd-monitor", run, monitor));
 	monitor->is_running = true;

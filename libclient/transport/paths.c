@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "libclient/base/settings.h"
+#include "libclient/bootstrap/exchange.h"
 #include "libclient/bootstrap/process.h"
 #include "proto/describe/describe.h"
 #include "proto/util/failure.h"
@@ -13,6 +14,7 @@
 enum {
 	PAYLOAD_PID,
 	PAYLOAD_PID_NAMESPACE,
+	PAYLOAD_LACKS_HEAPS,
 };
 
 int paths_init(struct paths *paths, int rank, int world, struct connection *connection)
@@ -138,7 +140,7 @@ static int do_without_heap(struct paths *paths, const struct memory *own_heap, u
 }
 
 static int map_page_of_heaps(struct paths *paths, const struct memory *own_heap,
-			     const struct packet *reply, struct rank_matrix *mapped, bool *noted)
+			     const struct packet *reply, struct exchange *mapped, bool *noted)
 {
 	const Wire__Heaps *heaps = reply->message->heaps;
 	int status = 0;
@@ -146,7 +148,9 @@ static int map_page_of_heaps(struct paths *paths, const struct memory *own_heap,
 	for (size_t i = 0; i < heaps->n_heaps && !status; i++) {
 		const Wire__Heap *heap = heaps->heaps[i];
 
-		if (heap->rank >= (uint32_t)paths->world || heap->handle.len > DEVICE_HANDLE_BYTES)
+		if (heap->rank >= (uint32_t)paths->world ||
+		    heap->handle.len > DEVICE_HANDLE_BYTES ||
+		    paths->peers[heap->rank].heap.platform)
 			return fail(EPD_ERR_PROTOCOL, "the daemon described a heap that cannot be");
 		if (paths->peers[heap->rank].node != paths->peers[paths->rank].node)
 			continue;
@@ -154,20 +158,37 @@ static int map_page_of_heaps(struct paths *paths, const struct memory *own_heap,
 		if (status)
 			status = do_without_heap(paths, own_heap, heap->rank, status, noted);
 		else
-			rank_matrix_set(mapped, paths->rank, (int)heap->rank);
+			exchange_add(mapped, (int)heap->rank);
 	}
 	return status;
 }
 
+/*
+ * Sets the request to the next run of ranks that this rank's daemon has no other node in, as it may
+ * with EPD_NODE. Returns false if no neighbour is left.
+ */
+static bool find_run(const struct paths *paths, Wire__GetHeaps *request)
+{
+	const struct peer *peers = paths->peers, *self = &peers[paths->rank];
+	uint32_t world = (uint32_t)paths->world, end;
+
+	while (request->first_rank < world && peers[request->first_rank].node != self->node)
+		request->first_rank++;
+	for (end = request->first_rank; end < world; end++)
+		if (peers[end].daemon == self->daemon && peers[end].node != self->node)
+			break;
+	request->end_rank = end;
+	return request->first_rank < world;
+}
+
 static int map_neighbours(struct paths *paths, const struct memory *own_heap,
-			  struct rank_matrix *mapped)
+			  struct exchange *mapped)
 {
 	Wire__GetHeaps request = WIRE__GET_HEAPS__INIT;
 	bool noted = false;
 	int status = 0;
 
-	rank_matrix_set(mapped, paths->rank, paths->rank);
-	while (!status && request.first_rank < (uint32_t)paths->world) {
+	while (!status && find_run(paths, &request)) {
 		struct packet reply;
 
 		status = connection_call(paths->connection,
@@ -183,27 +204,18 @@ static int map_neighbours(struct paths *paths, const struct memory *own_heap,
 }
 
 /*
- * Returns whether all ranks map all heaps, and can use atomics there. A GPU has none on host
- * memory.
+ * A pair uses `store` only if it can both ways, so that both agree on whether they need queues.
+ * `mapped` has an item from each rank that has mapped this rank's heap.
  */
-static bool stores_do_for_atomics(const struct paths *paths, const struct memory *own_heap,
-				  const struct rank_matrix *mapped)
+static void assign_stores(struct paths *paths, const struct exchange *mapped)
 {
-	bool all = !own_heap->platform->ops->is_gpu || !own_heap->host;
+	paths->peers[paths->rank].path = EPD_PATH_STORE;
+	for (size_t i = 0; i < mapped->count; i++) {
+		struct peer *peer = &paths->peers[*(const uint32_t *)exchange_item(mapped, i)];
 
-	for (int one = 0; one < paths->world && all; one++)
-		for (int other = 0; other < paths->world && all; other++)
-			all = rank_matrix_get(mapped, one, other);
-	return all;
-}
-
-/* A pair uses `store` only if it can both ways, so that both agree on whether they need queues. */
-static void assign_stores(struct paths *paths, const struct rank_matrix *mapped)
-{
-	for (int one = 0; one < paths->world; one++)
-		if (rank_matrix_get(mapped, paths->rank, one) &&
-		    rank_matrix_get(mapped, one, paths->rank))
-			paths->peers[one].path = EPD_PATH_STORE;
+		if (peer->heap.platform)
+			peer->path = EPD_PATH_STORE;
+	}
 }
 
 void paths_assign_queues(struct paths *paths, struct epd_report_page *report)
@@ -220,15 +232,16 @@ void paths_assign_queues(struct paths *paths, struct epd_report_page *report)
 }
 
 /* Takes STEP_PATHS, which also tells each rank the pids by which it can watch its neighbours. */
-static int agree_and_learn_pids(struct paths *paths, struct bootstrap *bootstrap, int status)
+static int agree_and_learn_pids(struct paths *paths, struct bootstrap *bootstrap, int status,
+				bool lacks_heaps)
 {
 	uint64_t pid_namespace = process_pid_namespace();
 
-	TRY(bootstrap_agree(
-		bootstrap,
-		&(struct step_args){STEP_PATHS, status,
-				    .payload = {[PAYLOAD_PID] = (uint64_t)getpid(),
-						[PAYLOAD_PID_NAMESPACE] = pid_namespace}}));
+	TRY(bootstrap_agree(bootstrap,
+			    &(struct step_args){STEP_PATHS, status,
+						.payload = {[PAYLOAD_PID] = (uint64_t)getpid(),
+							    [PAYLOAD_PID_NAMESPACE] = pid_namespace,
+							    [PAYLOAD_LACKS_HEAPS] = lacks_heaps}}));
 	for (int rank = 0; pid_namespace && rank < paths->world; rank++) {
 		const uint64_t *payload = bootstrap_payload(bootstrap, rank);
 
@@ -241,19 +254,24 @@ static int agree_and_learn_pids(struct paths *paths, struct bootstrap *bootstrap
 
 int paths_choose_stores(struct paths *paths, struct bootstrap *bootstrap, const struct memory *heap)
 {
-	struct rank_matrix mapped;
-	int status = rank_matrix_init(&mapped, paths->world);
+	bool maps = !is_forced_onto_queues(paths);
+	struct exchange mapped;
+	int status = exchange_init(&mapped, bootstrap, sizeof(uint32_t), (size_t)paths->world);
 
 	if (!status)
 		status = check_nodes(paths);
-	if (!status && !is_forced_onto_queues(paths))
-		status = map_neighbours(paths, heap, &mapped);
-	status = agree_and_learn_pids(paths, bootstrap, status);
-	if (!status && !is_forced_onto_queues(paths))
-		status = rank_matrix_gather(&mapped, bootstrap);
-	paths->atomics_by_store = !status && stores_do_for_atomics(paths, heap, &mapped);
-	if (!status)
+	if (!status && maps)
+		status = map_neighbours(paths, heap, &mapped) ?: exchange_send(&mapped);
+	status = agree_and_learn_pids(paths, bootstrap, status,
+				      !maps || mapped.count + 1 < (size_t)paths->world);
+	/* A GPU has no atomics on host memory. */
+	paths->atomics_by_store = !status && !bootstrap_any(bootstrap, PAYLOAD_LACKS_HEAPS) &&
+				  (!heap->platform->ops->is_gpu || !heap->host);
+	if (!status && maps)
+		status = bootstrap_agree(
+			bootstrap, &(struct step_args){STEP_PATHS, exchange_receive(&mapped)});
+	if (!status && maps)
 		assign_stores(paths, &mapped);
-	free(mapped.bits);
+	exchange_deinit(&mapped);
 	return status;
 }

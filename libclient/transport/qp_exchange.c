@@ -1,175 +1,219 @@
 /*
- * One gather carries a row of 8-byte words from each rank:
+ * A rank sends each of its peers one item, with only their own QPs:
  *
- *	| ECE offered, by NIC | QPN and PSN, by context and peer | a second such table |
+ *	| rank | ECE, by table | QPN and PSN, by table and context |
  *
- * Only a job with split pairs has the second table, which is for the QPs that only respond. If the
- * offers differ, a second gather carries the ECEs that were accepted; see negotiate_eces.
+ * Only a job with split pairs has the second table, which is for the QPs that only respond. Where
+ * ranks list their peers, those with no QP get an item too, so that each can check the lists. If
+ * the ECEs that the job's NICs offer differ, a second exchange carries those that were accepted;
+ * see negotiate_eces.
  */
 #include "libclient/transport/qp_exchange.h"
 
 #include <stdlib.h>
 
+#include "libclient/bootstrap/exchange.h"
 #include "proto/util/failure.h"
+
+enum {
+	MOST_TABLES = 2
+};
+
+enum {
+	PAYLOAD_OFFER,
+	PAYLOAD_HAS_OTHER_OFFERS,
+};
+
+struct item {
+	uint32_t rank;
+	uint64_t eces[MOST_TABLES];
+	struct queue_end ends[];
+};
+
+struct qp_exchange {
+	struct epd_contexts *set;
+	bool has_peer_sets;
+	struct exchange exchange;
+	struct item **items; /* by rank: to it, and once received from it; or NULL */
+};
 
 /* A rank's QPs to one peer on one NIC, and the tables that list them and their remote ends. */
 struct peering {
 	struct qp_group *group;
 	uint32_t position;
-	size_t peer;
+	struct item *item;
 	size_t own_table;
 	size_t peer_table;
-	uint32_t peer_nic;
 };
 
-static size_t table_count(const struct paths *paths)
-{
-	return 1 + paths->has_split_pairs;
-}
+typedef void peering_fn(const struct peering *peering);
 
-static size_t row_words(const struct epd_contexts *set)
-{
-	return EPD_MAX_NICS + table_count(set->paths) * set->count * (size_t)set->paths->world;
-}
-
-static size_t end_at(const struct epd_contexts *set, size_t table, size_t context, size_t peer)
-{
-	return EPD_MAX_NICS + (table * set->count + context) * (size_t)set->paths->world + peer;
-}
-
-int qp_exchange_init(struct qp_exchange *exchange, struct epd_contexts *set,
-		     struct bootstrap *bootstrap)
-{
-	exchange->set = set;
-	exchange->bootstrap = bootstrap;
-	exchange->own_row = calloc(row_words(set), sizeof(union qp_exchange_word));
-	exchange->rows =
-		calloc(row_words(set) * (size_t)set->paths->world, sizeof(union qp_exchange_word));
-	return exchange->own_row && exchange->rows ? 0 : fail_no_memory();
-}
-
-void qp_exchange_deinit(struct qp_exchange *exchange)
-{
-	free(exchange->own_row);
-	free(exchange->rows);
-}
-
-static void for_each_peering(struct qp_exchange *exchange,
-			     void (*visit)(struct qp_exchange *exchange,
-					   const struct peering *peering))
+static void for_each_peering(const struct qp_exchange *state, peering_fn *visit)
 {
 	for (uint32_t nic = 0; nic < EPD_MAX_NICS; nic++) {
-		struct qp_group *group = exchange->set->qp_groups[nic];
+		struct qp_group *group = state->set->qp_groups[nic];
 
 		for (uint32_t position = 0; group && position < group->n_peers; position++) {
-			const struct peer *peer =
-				&exchange->set->paths->peers[group->peers[position]];
+			const struct peer *peer = &state->set->paths->peers[group->peers[position]];
 			bool serves = nic != peer->own_nic;
 
-			visit(exchange, &(struct peering){group, position, group->peers[position],
-							  serves, peer->is_split && !serves,
-							  serves ? nic : peer->nic});
+			visit(&(struct peering){group, position,
+						state->items[group->peers[position]], serves,
+						peer->is_split && !serves});
 		}
 	}
 }
 
-static void put_ends(struct qp_exchange *exchange, const struct peering *peering)
+static bool gets_item(const struct qp_exchange *state, int rank)
+{
+	int position = state->set->positions[rank];
+
+	return position != NOT_A_PEER && (position != PEER_WITHOUT_QUEUE || state->has_peer_sets);
+}
+
+static int send_items(struct qp_exchange *state, peering_fn *fill)
+{
+	const struct paths *paths = state->set->paths;
+	size_t ends = (1 + (size_t)paths->has_split_pairs) * state->set->count, count = 0;
+
+	for (int rank = 0; rank < paths->world; rank++)
+		count += gets_item(state, rank);
+	exchange_deinit(&state->exchange);
+	TRY(exchange_init(&state->exchange, state->set->transport->bootstrap,
+			  sizeof(struct item) + ends * sizeof(struct queue_end), count));
+	for (int rank = 0; rank < paths->world; rank++)
+		state->items[rank] =
+			gets_item(state, rank) ? exchange_add(&state->exchange, rank) : NULL;
+	for_each_peering(state, fill);
+	return exchange_send(&state->exchange);
+}
+
+static int receive_items(struct qp_exchange *state, peering_fn *take)
+{
+	const struct paths *paths = state->set->paths;
+
+	if (paths->atomics_by_store && !state->has_peer_sets)
+		return 0;
+	TRY(exchange_receive(&state->exchange));
+	for (int rank = 0; rank < paths->world; rank++)
+		state->items[rank] = NULL;
+	for (size_t i = 0; i < state->exchange.count; i++) {
+		struct item *item = exchange_item(&state->exchange, i);
+
+		state->items[item->rank] = item;
+	}
+	for (int rank = 0; rank < paths->world; rank++)
+		if (gets_item(state, rank) != (state->items[rank] != NULL))
+			return fail(EPD_ERR_MISMATCH,
+				    "rank %d has rank %d in its peer set, but not the other way "
+				    "round; list them in both",
+				    state->items[rank] ? rank : paths->rank,
+				    state->items[rank] ? paths->rank : rank);
+	for_each_peering(state, take);
+	return 0;
+}
+
+static void put_ends(const struct peering *peering)
 {
 	const struct qp_group *group = peering->group;
 
-	exchange->own_row[group->nic].ece = group->offered_ece;
+	peering->item->eces[peering->own_table] = group->offered_ece;
 	for (size_t context = 0; context < group->contexts; context++) {
 		size_t queue = queue_number(context, peering->position, group->n_peers);
 
-		exchange->own_row[end_at(exchange->set, peering->own_table, context, peering->peer)]
-			.end = (struct queue_end){group->qpns[queue], group->psns[queue]};
+		peering->item->ends[peering->own_table * group->contexts + context] =
+			(struct queue_end){group->qpns[queue], group->psns[queue]};
 	}
 }
 
-static void take_ends(struct qp_exchange *exchange, const struct peering *peering)
+static void take_ends(const struct peering *peering)
 {
-	const struct epd_contexts *set = exchange->set;
-	const union qp_exchange_word *row = exchange->rows + peering->peer * row_words(set);
 	struct qp_group *group = peering->group;
 
-	group->eces[peering->position] = row[peering->peer_nic].ece;
+	group->eces[peering->position] = peering->item->eces[peering->peer_table];
 	for (size_t context = 0; context < group->contexts; context++) {
 		size_t queue = queue_number(context, peering->position, group->n_peers);
 		struct queue_end end =
-			row[end_at(set, peering->peer_table, context, (size_t)set->paths->rank)]
-				.end;
+			peering->item->ends[peering->peer_table * group->contexts + context];
 
 		group->remote_qpns[queue] = end.qpn;
 		group->remote_psns[queue] = end.psn;
 	}
 }
 
-static bool offers_differ(const struct qp_exchange *exchange)
+/* Sets the payload to one of this rank's offers, and to whether it has others. */
+static void summarise_offers(const struct epd_contexts *set, uint64_t *payload)
 {
-	uint64_t seen = 0;
+	for (int nic = 0; nic < EPD_MAX_NICS; nic++) {
+		uint64_t offer = set->qp_groups[nic] ? set->qp_groups[nic]->offered_ece : 0;
 
-	for (size_t rank = 0; rank < (size_t)exchange->set->paths->world; rank++) {
-		for (size_t nic = 0; nic < EPD_MAX_NICS; nic++) {
-			uint64_t offer = exchange->rows[rank * row_words(exchange->set) + nic].ece;
+		payload[PAYLOAD_OFFER] = payload[PAYLOAD_OFFER] ?: offer;
+		payload[PAYLOAD_HAS_OTHER_OFFERS] |= offer && offer != payload[PAYLOAD_OFFER];
+	}
+}
 
-			if (offer && seen && offer != seen)
-				return true;
-			seen = offer ?: seen;
-		}
+static bool offers_differ(const struct bootstrap *bootstrap)
+{
+	uint64_t all = bootstrap_any(bootstrap, PAYLOAD_OFFER);
+
+	for (int rank = 0; rank < bootstrap->world; rank++) {
+		const uint64_t *payload = bootstrap_payload(bootstrap, rank);
+
+		if (payload[PAYLOAD_HAS_OTHER_OFFERS] ||
+		    (payload[PAYLOAD_OFFER] && payload[PAYLOAD_OFFER] != all))
+			return true;
 	}
 	return false;
 }
 
-/* For the answers, a row has one ECE for each table and peer. */
-static size_t answer_words(const struct paths *paths)
+static void put_answer(const struct peering *peering)
 {
-	return table_count(paths) * (size_t)paths->world;
+	peering->item->eces[peering->own_table] = peering->group->accepted_eces[peering->position];
 }
 
-static void put_answer(struct qp_exchange *exchange, const struct peering *peering)
+static void take_answer(const struct peering *peering)
 {
-	exchange->own_row[peering->own_table * (size_t)exchange->set->paths->world + peering->peer]
-		.ece = peering->group->accepted_eces[peering->position];
-}
-
-static void take_answer(struct qp_exchange *exchange, const struct peering *peering)
-{
-	const struct paths *paths = exchange->set->paths;
-	const union qp_exchange_word *row = exchange->rows + peering->peer * answer_words(paths);
-
-	if (peering->peer > (size_t)paths->rank)
-		peering->group->eces[peering->position] =
-			row[peering->peer_table * (size_t)paths->world + (size_t)paths->rank].ece;
+	if (peering->item->rank > (uint32_t)peering->group->paths->rank)
+		peering->group->eces[peering->position] = peering->item->eces[peering->peer_table];
 }
 
 /*
  * Only a NIC knows what to make of two different offers. So the higher rank of a pair connects
  * first, with the lower one's offer, and the lower one then asks for just what was accepted.
  */
-static int negotiate_eces(struct qp_exchange *exchange)
+static int negotiate_eces(struct qp_exchange *state, int *own_status)
 {
-	struct epd_contexts *set = exchange->set;
-	int status = 0;
+	struct epd_contexts *set = state->set;
+	int status = *own_status ?: qp_groups_connect(set->qp_groups, set->id, true);
 
-	for (int nic = 0; nic < EPD_MAX_NICS && !status; nic++)
-		if (set->qp_groups[nic])
-			status = qp_group_connect(set->qp_groups[nic], set->id, true);
-	status = bootstrap_agree(exchange->bootstrap, &(struct step_args){STEP_QUEUES, status});
-	if (status)
-		return status;
-	for_each_peering(exchange, put_answer);
-	status = bootstrap_gather(exchange->bootstrap, exchange->own_row, exchange->rows,
-				  answer_words(set->paths) * sizeof(union qp_exchange_word));
 	if (!status)
-		for_each_peering(exchange, take_answer);
-	return status;
+		status = send_items(state, put_answer);
+	TRY(bootstrap_agree(set->transport->bootstrap, &(struct step_args){STEP_QUEUES, status}));
+	*own_status = receive_items(state, take_answer);
+	return 0;
 }
 
-int qp_exchange_run(struct qp_exchange *exchange)
+static int exchange_ends(struct qp_exchange *state, int *own_status)
 {
-	for_each_peering(exchange, put_ends);
-	TRY(bootstrap_gather(exchange->bootstrap, exchange->own_row, exchange->rows,
-			     row_words(exchange->set) * sizeof(union qp_exchange_word)));
-	for_each_peering(exchange, take_ends);
-	return offers_differ(exchange) ? negotiate_eces(exchange) : 0;
+	struct bootstrap *bootstrap = state->set->transport->bootstrap;
+	struct step_args step = {STEP_QUEUES, *own_status};
+
+	if (!step.status)
+		step.status = state->items ? send_items(state, put_ends) : fail_no_memory();
+	summarise_offers(state->set, step.payload);
+	TRY(bootstrap_agree(bootstrap, &step) ?: step.status);
+	*own_status = receive_items(state, take_ends);
+	return offers_differ(bootstrap) ? negotiate_eces(state, own_status) : 0;
+}
+
+int qp_exchange_run(struct epd_contexts *set, bool has_peer_sets, int *own_status)
+{
+	struct qp_exchange state = {
+		set, has_peer_sets,
+		.items = (struct item **)calloc((size_t)set->paths->world, sizeof(*state.items))};
+	int status = exchange_ends(&state, own_status);
+
+	exchange_deinit(&state.exchange);
+	free((void *)state.items);
+	return status;
 }

@@ -7,25 +7,11 @@
 
 #include "libclient/transport/context_set.h"
 
-/* A word of what ranks exchange. */
-union qp_exchange_word {
-	struct queue_end end;
-	uint64_t ece;
-};
-
-struct qp_exchange {
-	struct epd_contexts *set;
-	struct bootstrap *bootstrap;
-	union qp_exchange_word *own_row;
-	union qp_exchange_word *rows; /* by rank */
-};
-
-/* Allocates all that the exchanges need. qp_exchange_deinit must follow, even on failure. */
-int qp_exchange_init(struct qp_exchange *exchange, struct epd_contexts *set,
-		     struct bootstrap *bootstrap);
-void qp_exchange_deinit(struct qp_exchange *exchange);
-
-/* Collective, once all ranks have created their queues. qp_group_connect must follow. */
-int qp_exchange_run(struct qp_exchange *exchange);
+/*
+ * Collective, with the status of creating the queues. It takes STEP_QUEUES, and returns the status
+ * of that. If `*own_status` is then 0, qp_groups_connect can follow. Otherwise that failure is this
+ * rank's alone, and must go into its next step. `has_peer_sets` is the same on all ranks.
+ */
+int qp_exchange_run(struct epd_contexts *set, bool has_peer_sets, int *own_status);
 
 #endif

@@ -18,9 +18,9 @@ enum {
 
 /* One mapping covers all the areas in an fd, since each costs a GPU a call into its driver. */
 static int map_areas(struct qp_group *group, const struct platform *platform,
-		     const struct packet *reply, bool direct)
+		     const Wire__QueuesCreated *created, const struct packet *reply, size_t nth)
 {
-	const Wire__QueuesCreated *created = reply->message->queues_created;
+	bool direct = group->paths->queue_path == EPD_PATH_DIRECT;
 	struct memory *memories[] = {&group->arena, &group->dbrecs};
 	uint64_t ends[] = {0, 0};
 	unsigned seen = direct ? 0 : 1U << WIRE__AREA_KIND__DOORBELL_RECORDS;
@@ -44,92 +44,139 @@ static int map_areas(struct qp_group *group, const struct platform *platform,
 			    "the daemon did not create the queues that were asked for");
 	for (size_t fd = 0; fd < 2 && !status; fd++)
 		if (ends[fd])
-			status = memory_map_fd(memories[fd], platform, packet_fd(reply, fd), 0,
+			status = memory_map_fd(memories[fd], platform,
+					       packet_fd(reply, nth * (1 + direct) + fd), 0,
 					       ends[fd]);
 	return status;
 }
 
-int qp_group_create(struct qp_group *group, uint32_t id, const struct platform *platform)
+/* Lists the groups that are not NULL, and returns how many those are. */
+static size_t list_groups(struct qp_group *const *by_nic, struct qp_group **listed)
 {
-	Wire__CreateQueues request = WIRE__CREATE_QUEUES__INIT;
-	const Wire__QueuesCreated *created;
+	size_t count = 0;
+
+	for (int nic = 0; nic < EPD_MAX_NICS; nic++)
+		if (by_nic[nic])
+			listed[count++] = by_nic[nic];
+	return count;
+}
+
+static int ask_to_create(struct qp_group *group, uint32_t id, Wire__CreateQueues *request)
+{
 	size_t count = qp_group_count(group);
-	struct packet reply;
-	int status;
 
 	group->qpns = calloc(count, NUMBERS_A_QUEUE * sizeof(uint32_t));
 	group->eces = calloc(group->n_peers, 2 * sizeof(uint64_t));
-	if (!group->qpns || !group->eces)
+	group->ports = calloc(group->n_peers, sizeof(*group->ports));
+	if (!group->qpns || !group->eces || !group->ports)
 		return fail_no_memory();
 	group->accepted_eces = group->eces + group->n_peers;
 	group->psns = group->qpns + count;
 	group->remote_qpns = group->psns + count;
 	group->remote_psns = group->remote_qpns + count;
-	request.id = id;
-	request.nic = group->nic;
-	request.depth = group->depth;
-	request.contexts = group->contexts;
-	request.n_peers = group->n_peers;
-	request.peers = group->peers;
-	request.loopback = group->has_loopback;
-	request.direct = group->paths->queue_path == EPD_PATH_DIRECT;
-	TRY(connection_call(group->paths->connection,
-			    &PACKET_OF(CREATE_QUEUES, create_queues, &request), -1,
-			    WIRE__PACKET__BODY_QUEUES_CREATED, &reply));
-	created = reply.message->queues_created;
-	status = map_areas(group, platform, &reply, request.direct);
-	if (!status) {
-		memcpy(group->qpns, created->qpns, count * sizeof(uint32_t));
-		memcpy(group->psns, created->psns, count * sizeof(uint32_t));
-		group->first_index = created->first_index;
-		group->results_lkey = created->results_lkey;
-		group->offered_ece = created->ece;
-	}
+	wire__create_queues__init(request);
+	request->id = id;
+	request->nic = group->nic;
+	request->depth = group->depth;
+	request->contexts = group->contexts;
+	request->n_peers = group->n_peers;
+	request->peers = group->peers;
+	request->loopback = group->has_loopback;
+	request->direct = group->paths->queue_path == EPD_PATH_DIRECT;
+	return 0;
+}
+
+static int take_created(struct qp_group *group, const struct platform *platform,
+			const struct packet *reply, size_t nth)
+{
+	const Wire__SetCreated *set = reply->message->set_created;
+	const Wire__QueuesCreated *created;
+
+	if (nth >= set->n_nics)
+		return fail(EPD_ERR_PROTOCOL, "the daemon created queues on too few NICs");
+	created = set->nics[nth];
+	TRY(map_areas(group, platform, created, reply, nth));
+	memcpy(group->qpns, created->qpns, created->n_qpns * sizeof(uint32_t));
+	memcpy(group->psns, created->psns, created->n_psns * sizeof(uint32_t));
+	group->first_index = created->first_index;
+	group->results_lkey = created->results_lkey;
+	group->offered_ece = created->ece;
+	return 0;
+}
+
+int qp_groups_create(struct qp_group *const *by_nic, uint32_t id, const struct platform *platform)
+{
+	Wire__CreateQueues requests[EPD_MAX_NICS], *pointers[EPD_MAX_NICS];
+	Wire__CreateSet set = WIRE__CREATE_SET__INIT;
+	struct qp_group *groups[EPD_MAX_NICS];
+	struct packet reply;
+	int status = 0;
+
+	set.nics = pointers;
+	set.n_nics = list_groups(by_nic, groups);
+	if (!set.n_nics)
+		return 0;
+	for (size_t i = 0; i < set.n_nics; i++)
+		TRY(ask_to_create(groups[i], id, pointers[i] = &requests[i]));
+	TRY(connection_call(groups[0]->paths->connection, &PACKET_OF(CREATE_SET, create_set, &set),
+			    -1, WIRE__PACKET__BODY_SET_CREATED, &reply));
+	for (size_t i = 0; i < set.n_nics && !status; i++)
+		status = take_created(groups[i], platform, &reply, i);
 	packet_release(&reply);
 	return status;
 }
 
-static int take_connected(struct qp_group *group, const Wire__QueuesConnected *connected)
+static void ask_to_connect(struct qp_group *group, uint32_t id, bool lower_ranks_only,
+			   Wire__ConnectQueues *request)
 {
-	if (connected->n_eces != group->n_peers)
-		return fail(EPD_ERR_PROTOCOL, "the daemon connected the wrong number of peers");
-	memcpy(group->accepted_eces, connected->eces, group->n_peers * sizeof(uint64_t));
-	group->writes_in_order = connected->writes_in_order;
-	return 0;
-}
-
-int qp_group_connect(struct qp_group *group, uint32_t id, bool lower_ranks_only)
-{
-	Wire__ConnectQueues request = WIRE__CONNECT_QUEUES__INIT;
-	struct port_address *ports = calloc(group->n_peers, sizeof(*ports));
-	struct packet reply;
-	int status;
-
-	if (!ports)
-		return fail_no_memory();
 	for (uint32_t i = 0; i < group->n_peers; i++) {
 		const struct peer *peer = &group->paths->peers[group->peers[i]];
 
-		ports[i] =
+		group->ports[i] =
 			peer->is_split ? group->paths->connection->ports[group->nic] : peer->port;
 	}
-	request.lower_ranks_only = lower_ranks_only;
-	request.n_remote_eces = group->n_peers;
-	request.remote_eces = group->eces;
-	request.id = id;
-	request.nic = group->nic;
-	request.n_remote_qpns = request.n_remote_psns = qp_group_count(group) - group->has_loopback;
-	request.remote_qpns = group->remote_qpns;
-	request.remote_psns = group->remote_psns;
-	request.remote_ports =
-		(ProtobufCBinaryData){group->n_peers * sizeof(*ports), (uint8_t *)ports};
-	status = connection_call(group->paths->connection,
-				 &PACKET_OF(CONNECT_QUEUES, connect_queues, &request), -1,
-				 WIRE__PACKET__BODY_QUEUES_CONNECTED, &reply);
-	free(ports);
-	if (status)
-		return status;
-	status = take_connected(group, reply.message->queues_connected);
+	wire__connect_queues__init(request);
+	request->lower_ranks_only = lower_ranks_only;
+	request->n_remote_eces = group->n_peers;
+	request->remote_eces = group->eces;
+	request->id = id;
+	request->nic = group->nic;
+	request->n_remote_qpns = request->n_remote_psns =
+		qp_group_count(group) - group->has_loopback;
+	request->remote_qpns = group->remote_qpns;
+	request->remote_psns = group->remote_psns;
+	request->remote_ports = (ProtobufCBinaryData){group->n_peers * sizeof(*group->ports),
+						      (uint8_t *)group->ports};
+}
+
+static int take_connected(struct qp_group *group, const Wire__SetConnected *set, size_t nth)
+{
+	if (nth >= set->n_nics || set->nics[nth]->n_eces != group->n_peers)
+		return fail(EPD_ERR_PROTOCOL, "the daemon connected the wrong number of peers");
+	memcpy(group->accepted_eces, set->nics[nth]->eces, group->n_peers * sizeof(uint64_t));
+	group->writes_in_order = set->nics[nth]->writes_in_order;
+	return 0;
+}
+
+int qp_groups_connect(struct qp_group *const *by_nic, uint32_t id, bool lower_ranks_only)
+{
+	Wire__ConnectQueues requests[EPD_MAX_NICS], *pointers[EPD_MAX_NICS];
+	Wire__ConnectSet set = WIRE__CONNECT_SET__INIT;
+	struct qp_group *groups[EPD_MAX_NICS];
+	struct packet reply;
+	int status = 0;
+
+	set.nics = pointers;
+	set.n_nics = list_groups(by_nic, groups);
+	if (!set.n_nics)
+		return 0;
+	for (size_t i = 0; i < set.n_nics; i++)
+		ask_to_connect(groups[i], id, lower_ranks_only, pointers[i] = &requests[i]);
+	TRY(connection_call(groups[0]->paths->connection,
+			    &PACKET_OF(CONNECT_SET, connect_set, &set), -1,
+			    WIRE__PACKET__BODY_SET_CONNECTED, &reply));
+	for (size_t i = 0; i < set.n_nics && !status; i++)
+		status = take_connected(groups[i], reply.message->set_connected, i);
 	packet_release(&reply);
 	return status;
 }
@@ -256,5 +303,6 @@ void qp_group_free(struct qp_group *group)
 	free(group->peers);
 	free(group->qpns);
 	free(group->eces);
+	free(group->ports);
 	free(group);
 }

@@ -37,6 +37,7 @@ struct qp_group {
 	uint32_t *remote_psns;
 	uint64_t *eces; /* by index in `peers`, as accepted_eces is */
 	uint64_t *accepted_eces;
+	struct port_address *ports; /* of the other ends, likewise */
 	bool writes_in_order;
 };
 
@@ -54,13 +55,15 @@ static inline uint64_t *qp_group_area(const struct qp_group *group, Wire__AreaKi
 	return (uint64_t *)(area->memory->address + area->offset + queue * area->stride);
 }
 
-/* Has the daemon create the QPs, and maps them. The first seven fields are set. `id` is the set's.
- */
-int qp_group_create(struct qp_group *group, uint32_t id, const struct platform *platform);
 /*
- * Has the daemon connect the QPs. After a call with `lower_ranks_only`, another connects the rest.
+ * Both take a set's groups, by NIC and NULL for a NIC that has none, and the set's id. The daemon
+ * works on the NICs in parallel.
+ *
+ * The first has the QPs created, and maps them. Each group's first seven fields are set.
  */
-int qp_group_connect(struct qp_group *group, uint32_t id, bool lower_ranks_only);
+int qp_groups_create(struct qp_group *const *by_nic, uint32_t id, const struct platform *platform);
+/* After a call with `lower_ranks_only`, another connects the rest. */
+int qp_groups_connect(struct qp_group *const *by_nic, uint32_t id, bool lower_ranks_only);
 
 /* Returns the index that the QP's doorbell was last rung with. */
 uint64_t qp_group_db_index(const struct qp_group *group, size_t queue);

@@ -84,7 +84,7 @@ CASE(a_daemon_of_another_version)
 	welcome.protocol_version = PROTOCOL_VERSION;
 	welcome.layout_version = 88;
 	CHECK_EXPLAINS(join_answered_by(&PACKET_OF(WELCOME, welcome, &welcome)), EPD_ERR_VERSION,
-		       "and the daemon has protocol 2 and layout 88", "from one release");
+		       "and the daemon has protocol 3 and layout 88", "from one release");
 	failure.status = 0;
 	CHECK_FAILS(join_answered_by(&PACKET_OF(FAILURE, failure, &failure)), EPD_ERR_PROTOCOL,
 		    "was due");

@@ -84,7 +84,8 @@ static void talk_to_neighbours(struct epd_join_options joining)
 	struct epd_view view;
 
 	CHECK_REFUSED(list_peers(&options, neighbours, 1), EPD_ERR_MISMATCH,
-		      "rank 0 has rank 1 in its peer set", "list them in both");
+		      joining.rank ? "in its peer set" : "rank 0 has rank 1 in its peer set",
+		      "list them in both");
 	list_peers(&ring, neighbours, 2);
 	view = view_of(create(job, ring));
 	CHECK_EQUAL(pass_on(job, view, rank), neighbours[1]);

@@ -79,7 +79,7 @@ CASE(a_version_mismatch_names_both_sides)
 	int socket = after_hello(77, EPD_LAYOUT_VERSION);
 
 	CHECK_ANSWER(next_failure(socket), EPD_ERR_VERSION, "the client has protocol 77");
-	CHECK(strstr(failure_text(), "the daemon has protocol 2 and layout"));
+	CHECK(strstr(failure_text(), "the daemon has protocol 3 and layout"));
 	CHECK(strstr(failure_text(), "install libepd and epd from one release"));
 	check_dropped(after_sending(socket, GET_STATUS, -1), EPD_ERR_PROTOCOL, "must be a Hello");
 	CHECK_ANSWER(next_failure(after_hello(PROTOCOL_VERSION, 88)), EPD_ERR_VERSION, "layout 88");

@@ -88,7 +88,7 @@ static int create(uint32_t id, uint32_t depth, uint32_t contexts, uint32_t peer)
 	request.contexts = contexts;
 	request.peers = &peer;
 	request.n_peers = 1;
-	return raw_call(&client, PACKET_OF(CREATE_QUEUES, create_queues, &request), -1);
+	return raw_call(&client, RAW_CREATE_SET(&request), -1);
 }
 
 CASE(a_set_of_queues_is_checked)
@@ -112,6 +112,73 @@ CASE(a_set_of_queues_is_checked)
 	CHECK_ANSWER(raw_set_connect(&client, set.qpns, 1), EPD_ERR_INVALID, "with 32 addresses");
 	CHECK_ANSWER(raw_set_connect(&client, set.qpns, RAW_QUEUES), EPD_ERR_INVALID, "no queue");
 	CHECK_DONE(raw_set_destroy(&client, 0));
+}
+
+CASE(a_set_names_each_nic_once)
+{
+	Wire__CreateQueues queues = WIRE__CREATE_QUEUES__INIT, *twice[] = {&queues, &queues};
+	Wire__CreateSet set = WIRE__CREATE_SET__INIT;
+	uint32_t peer = 1;
+
+	queues.depth = queues.contexts = 2;
+	queues.peers = &peer;
+	queues.n_peers = 1;
+	set.nics = twice;
+	raw_join(&client, 0, 1);
+	CHECK_ANSWER(raw_call(&client, PACKET_OF(CREATE_SET, create_set, &set), -1),
+		     EPD_ERR_INVALID, "at least one NIC");
+	set.n_nics = 2;
+	CHECK_ANSWER(raw_call(&client, PACKET_OF(CREATE_SET, create_set, &set), -1),
+		     EPD_ERR_INVALID, "NIC 0 twice");
+}
+
+/* An item is a rank and a value. */
+static int send_item(uint64_t exchange, uint32_t item_bytes, uint32_t target, uint32_t value)
+{
+	Wire__SendItems request = WIRE__SEND_ITEMS__INIT;
+	uint32_t item[] = {target, value};
+
+	request.exchange = exchange;
+	request.item_bytes = item_bytes;
+	request.items = (ProtobufCBinaryData){sizeof(item), (uint8_t *)item};
+	return raw_call(&client, PACKET_OF(SEND_ITEMS, send_items, &request), -1);
+}
+
+/* Gives the only item as one word, or 0 if there is none, or the status. */
+static int64_t receive_item(struct raw_client *rank, uint64_t exchange)
+{
+	Wire__ReceiveItems request = WIRE__RECEIVE_ITEMS__INIT;
+	struct packet reply;
+	int64_t item = 0;
+
+	request.exchange = exchange;
+	TRY(connection_call(&rank->connection, &PACKET_OF(RECEIVE_ITEMS, receive_items, &request),
+			    -1, WIRE__PACKET__BODY_ITEMS, &reply));
+	if (reply.message->items->items.len) {
+		CHECK_EQUAL(reply.message->items->items.len, sizeof(item));
+		memcpy(&item, reply.message->items->items.data, sizeof(item));
+	}
+	packet_release(&reply);
+	return item;
+}
+
+CASE(items_reach_their_target_in_their_exchange)
+{
+	struct raw_client target, stranger;
+
+	raw_join(&client, 1, 1);
+	raw_join(&target, 0, 1);
+	raw_join(&stranger, 0, 2);
+	CHECK_ANSWER(send_item(1, 0, 0, 0), EPD_ERR_INVALID, "not 0 of 8");
+	CHECK_ANSWER(send_item(1, 5, 0, 0), EPD_ERR_INVALID, "not 5 of 8");
+	CHECK_ANSWER(send_item(1, 8, 2, 0), EPD_ERR_INVALID, "no rank 2");
+	for (uint32_t exchange = 1; exchange <= 3; exchange++)
+		CHECK_DONE(send_item(exchange, 8, 0, 10 * exchange));
+	CHECK_ANSWER((int)receive_item(&target, 1), EPD_ERR_INVALID, "exchange 1 is over");
+	CHECK_EQUAL(receive_item(&stranger, 2), 0);
+	CHECK_EQUAL(receive_item(&target, 2), 20ULL << 32 | client.rank);
+	CHECK_EQUAL(receive_item(&target, 2), 0);
+	CHECK_EQUAL(receive_item(&target, 3), 30ULL << 32 | client.rank);
 }
 
 static size_t neighbours_of(struct raw_client *rank)

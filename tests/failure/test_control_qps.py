@@ -10,6 +10,7 @@ from mlx5.test_failing_calls import calls_made, each_call_in
 from support.rig import cases_in
 
 PAGE_BYTES = 4096
+STREAM_BYTES = 2 * PAGE_BYTES
 
 
 def live_qps(daemon):
@@ -31,9 +32,9 @@ def test_each_has_a_domain_with_only_its_jobs_mailbox(model, path):
             peers_by_domain.setdefault(qp["pd"], []).append(qp["peer_device"])
             assert qp["context"] not in {each["context"] for each in lent}
     assert sorted(peers_by_domain.values()) == [["mlx5_1"], ["mlx5_1", "mlx5_2"]]
-    for domain in peers_by_domain:
+    for domain, peers in peers_by_domain.items():
         keys = [key for key in daemon.machine.tell("mrs") if key["pd"] == domain]
-        assert [key["bytes"] for key in keys] == [PAGE_BYTES]
+        assert [key["bytes"] for key in keys] == [PAGE_BYTES + (len(peers) + 1) * STREAM_BYTES]
 
 
 @sanitized_by("asan")

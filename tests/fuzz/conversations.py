@@ -39,7 +39,7 @@ def zeros(count):
 
 
 def hello(client, identity=ADMINISTRATOR):
-    return send(client, "hello {protocol_version: 2 layout_version: 3}", identity=identity)
+    return send(client, "hello {protocol_version: 3 layout_version: 3}", identity=identity)
 
 
 def join(client, rank, secret="a", heap="", fd=SEALED, **options):
@@ -62,11 +62,15 @@ def queues(shape="depth: 4"):
     """Two each way between clients 0 and 1, and a loopback."""
     addresses = f"remote_qpns: [0, 0] remote_psns: [0, 0] remote_ports: {zeros(PORT_BYTES)}"
     return [
-        send(0, f"create_queues {{contexts: 2 peers: 1 loopback: true {shape}}}"),
-        send(1, f"create_queues {{contexts: 2 peers: 0 loopback: true {shape}}}"),
-        send(0, f"connect_queues {{{addresses}}}", SEND_ADDRESSED),
-        send(1, f"connect_queues {{{addresses}}}", SEND_ADDRESSED),
+        send(0, f"create_set {{nics {{contexts: 2 peers: 1 loopback: true {shape}}}}}"),
+        send(1, f"create_set {{nics {{contexts: 2 peers: 0 loopback: true {shape}}}}}"),
+        send(0, f"connect_set {{nics {{{addresses}}}}}", SEND_ADDRESSED),
+        send(1, f"connect_set {{nics {{{addresses}}}}}", SEND_ADDRESSED),
     ]
+
+
+def item_for_rank_1():
+    return send(0, r'send_items {exchange: 1 item_bytes: 8 items: "\1\0\0\0item" timeout_ms: 9999}')
 
 
 def on_any_backend():
@@ -79,6 +83,8 @@ def on_any_backend():
             *member(0),
             *member(1),
             send(0, "get_heaps {}"),
+            item_for_rank_1(),
+            send(1, "receive_items {exchange: 1}"),
             region,
             *queues(),
             send(0, 'note {text: "slow"}'),
@@ -150,7 +156,9 @@ def on_a_nic():
         send(0, f"connect_control_qps {{{addresses}}}", SEND_ADDRESSED),
         send(1, f"connect_control_qps {{{addresses}}}", SEND_ADDRESSED),
         send(0, "start_control_qps {}"),
+        item_for_rank_1(),
         step(WAIT),
+        send(1, "receive_items {exchange: 1}"),
         send(1, "leave {}"),
         step(WAIT),
     ]

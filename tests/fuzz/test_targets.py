@@ -84,8 +84,8 @@ def test_seeds_get_as_far_as_they_were_written_to(target, name):
 def test_conversations_are_valid_and_draw_every_reply(target, backend):
     each = target(f"control-{backend}")
     due = {"welcome", "gathered", "joined", "nics_opened", "heaps", "region_added"}
-    due |= {"queues_created", "queues_connected", "listing", "daemon_status", "nudge", "done"}
-    due |= {"events", "totals", "config"}
+    due |= {"set_created", "set_connected", "listing", "daemon_status", "nudge", "done"}
+    due |= {"items", "events", "totals", "config"}
     due |= {"ring"} if backend == "soft" else {"control_qps_opened", "probes_opened", "probes_sent"}
     assert set(each.trace(each.seeds()).splitlines()) == due
 

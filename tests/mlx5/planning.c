@@ -1,7 +1,11 @@
-/* The plan of probes for a job too large for the NIC model, on networks that are a function. */
+/*
+ * Jobs too large for the NIC model: the plan of probes, on networks that are a function, and the
+ * routes of the control QPs' addresses.
+ */
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "libclient/fabric/overlay.h"
 #include "libclient/fabric/probe_plan.h"
 #include "tests/support/case.h"
 
@@ -148,4 +152,38 @@ static enum probe_result no_answers(struct fabric_probe probe)
 CASE(probes_stay_linear_if_nothing_answers)
 {
 	explore(no_answers, (struct cost){RING_PROBES + 2 * EPD_MAX_NICS * WORLD, 2 << 20});
+}
+
+static bool is_neighbour(uint32_t nodes, uint32_t node, uint32_t other)
+{
+	for (uint32_t n = 0; n < overlay_hops(nodes) * OVERLAY_HOP_NEIGHBOURS; n++)
+		if (overlay_neighbour(nodes, node, n) == other)
+			return overlay_neighbour(nodes, other, n ^ 1) == node;
+	return node == other;
+}
+
+/* Routes are the same from every node, but for where they pass the ring's end. */
+static void check_overlay(uint32_t nodes)
+{
+	uint32_t origin = nodes / 3;
+
+	CHECK(overlay_hops(nodes) <= OVERLAY_MAX_HOPS);
+	for (uint32_t target = 0; target < nodes; target++) {
+		uint32_t at = origin;
+
+		for (uint32_t hop = 0; hop < overlay_hops(nodes); hop++) {
+			uint32_t next = overlay_next(nodes, at, hop, origin, target);
+
+			CHECK(is_neighbour(nodes, at, next));
+			at = next;
+		}
+		CHECK_EQUAL(at, target);
+	}
+}
+
+CASE(every_address_reaches_its_node_by_way_of_neighbours)
+{
+	for (uint32_t nodes = 1; nodes < 400; nodes++)
+		check_overlay(nodes);
+	check_overlay(EPD_MAX_RANKS);
 }

@@ -3,7 +3,8 @@ MLX5_MODEL := $(BUILD)/tests/mlx5-model.so
 $(eval $(call test_program,mlx5-proof,$(wildcard tests/mlx5/proof/*.c),-libverbs -lmlx5))
 $(eval $(call test_program,mlx5-raw,tests/mlx5/raw.c tests/rigs/raw/client.c \
 	libclient/base/connection.c,-lprotobuf-c))
-$(eval $(call test_program,mlx5-planning,tests/mlx5/planning.c libclient/fabric/fabric.c libclient/fabric/probe_plan.c))
+$(eval $(call test_program,mlx5-planning,tests/mlx5/planning.c libclient/fabric/fabric.c libclient/fabric/probe_plan.c \
+	libclient/fabric/overlay.c libclient/base/groups.c))
 
 $(eval $(call kernel_rules,$(BUILD)/tests/lanes-%,tests/mlx5/kernels/lanes.hip,tests/rigs/scripted/args.h))
 $(BUILD)/tests/lanes-in-turn$(SUFFIX_cpu): WAVE_FLAG := -DEPD_WAVE_SIZE=64 -O0

@@ -15,9 +15,8 @@ static int create_queues(struct raw_client *client, bool direct, struct packet *
 	request.contexts = request.n_peers = 1;
 	request.peers = &peer;
 	request.direct = direct;
-	return connection_call(&client->connection,
-			       &PACKET_OF(CREATE_QUEUES, create_queues, &request), -1,
-			       WIRE__PACKET__BODY_QUEUES_CREATED, reply);
+	return connection_call(&client->connection, &RAW_CREATE_SET(&request), -1,
+			       WIRE__PACKET__BODY_SET_CREATED, reply);
 }
 
 static void join_without_nics(struct raw_client *client)
@@ -51,8 +50,8 @@ CASE(relay_hands_out_only_the_rings)
 	CHECK_ANSWER(create_queues(&client, true, &reply), EPD_ERR_DENIED, "doorbells");
 	CHECK_DONE(create_queues(&client, false, &reply));
 	CHECK_EQUAL(reply.n_fds, 1);
-	for (size_t i = 0; i < reply.message->queues_created->n_areas; i++)
-		CHECK(reply.message->queues_created->areas[i]->kind !=
+	for (size_t i = 0; i < reply.message->set_created->nics[0]->n_areas; i++)
+		CHECK(reply.message->set_created->nics[0]->areas[i]->kind !=
 		      WIRE__AREA_KIND__DOORBELL_RECORDS);
 	packet_release(&reply);
 }

@@ -271,13 +271,11 @@ def test_an_error_names_the_probe_that_it_goes_by(start_nodes, job_on):
 
 
 @pytest.mark.parametrize("hosts", [2, 4])
-def test_a_route_that_carries_nothing_is_noted(start_nodes, job_on, hosts):
+def test_a_route_that_carries_nothing_fails_the_join(start_nodes, job_on, hosts):
     nics = isolated(hosts, rails=1)["nics"]
     daemons = start_nodes(nics, routes=routes_between(nics, lambda a, b: DEAD_END))
-    job_on(daemons, 1).join()
-    notes = notes_of(daemons)
-    assert len(notes) == hosts
-    assert all("there is a route, but a write got no answer" in note for note in notes)
+    for answer in job_on(daemons, 1).try_to_join():
+        answer.check(-errno.ECONNRESET, "does not take the addresses")
 
 
 class RoutableNic(Nic):

@@ -48,9 +48,8 @@ int call_open(struct raw_client *client)
 
 int call_create(struct raw_client *client, Wire__CreateQueues request, struct packet *reply)
 {
-	return connection_call(&client->connection,
-			       &PACKET_OF(CREATE_QUEUES, create_queues, &request), -1,
-			       WIRE__PACKET__BODY_QUEUES_CREATED, reply);
+	return connection_call(&client->connection, &RAW_CREATE_SET(&request), -1,
+			       WIRE__PACKET__BODY_SET_CREATED, reply);
 }
 
 uint64_t call_count_queues(struct raw_client *client)

@@ -55,7 +55,7 @@ static void create_set(struct fleet *fleet, uint32_t first)
 	request.peers = peers;
 	request.n_peers = fleet->set_queues;
 	CHECK_DONE(call_create(&fleet->ranks[rank_of(fleet, first)], request, &reply));
-	map_set(&fleet->queues[first], reply.message->queues_created, reply.fds[0]);
+	map_set(&fleet->queues[first], reply.message->set_created->nics[0], reply.fds[0]);
 	packet_release(&reply);
 }
 

@@ -55,7 +55,7 @@ static uint64_t flooders_served_first(void)
 	flooders_join(FLOODERS);
 	daemon_stall();
 	for (int n = 0; n < FLOODERS; n++)
-		send_only(&flooders[n], PACKET_OF(CREATE_QUEUES, create_queues, &request));
+		send_only(&flooders[n], RAW_CREATE_SET(&request));
 	send_only(&victim, GET_STATUS);
 	daemon_resume();
 	AWAIT((status = packet_receive(victim.connection.socket, REPLY_MAX_BYTES, &reply)) !=

@@ -25,14 +25,14 @@ void control_qp_destroy(struct control_qp *queue)
 		rc_queue_destroy(&queue->base);
 }
 
-bool control_qp_write(struct control_qp *queue, uint64_t offset, uint32_t rkey, uint64_t word)
+static bool post_write(struct control_qp *queue, uint64_t offset, uint32_t rkey,
+		       struct ibv_sge source, unsigned flags)
 {
 	const struct rc_queue *rc = queue->base.driver;
-	struct ibv_sge source = {(uintptr_t)&word, sizeof(word)};
 	struct ibv_send_wr *refused, request = {.sg_list = &source,
 						.num_sge = 1,
 						.opcode = IBV_WR_RDMA_WRITE,
-						.send_flags = IBV_SEND_INLINE | IBV_SEND_SIGNALED,
+						.send_flags = flags | IBV_SEND_SIGNALED,
 						.wr.rdma = {offset, rkey}};
 
 	if (queue->has_failed || queue->in_flight == DEPTH)
@@ -40,6 +40,18 @@ bool control_qp_write(struct control_qp *queue, uint64_t offset, uint32_t rkey, 
 	queue->has_failed = ibv_post_send(rc->qp, &request, &refused) != 0;
 	queue->in_flight += !queue->has_failed;
 	return !queue->has_failed;
+}
+
+bool control_qp_write(struct control_qp *queue, uint64_t offset, uint32_t rkey, uint64_t word)
+{
+	return post_write(queue, offset, rkey, (struct ibv_sge){(uintptr_t)&word, sizeof(word)},
+			  IBV_SEND_INLINE);
+}
+
+bool control_qp_write_from(struct control_qp *queue, uint64_t offset, uint32_t rkey,
+			   struct ibv_sge source)
+{
+	return post_write(queue, offset, rkey, source, 0);
 }
 
 void control_qp_reap(struct control_qp *queue)
@@ -51,6 +63,7 @@ void control_qp_reap(struct control_qp *queue)
 	queue->has_failed |= count < 0;
 	for (int i = 0; i < count; i++) {
 		queue->in_flight--;
+		queue->completed++;
 		queue->has_failed |= completions[i].status != IBV_WC_SUCCESS;
 	}
 }

@@ -1,4 +1,4 @@
-/* An RC QP of the daemon's own, on which it writes single words to another node. */
+/* An RC QP of the daemon's own, on which it writes to another node. */
 #ifndef EPD_DAEMON_BACKEND_VERBS_CONTROL_QP_H
 #define EPD_DAEMON_BACKEND_VERBS_CONTROL_QP_H
 
@@ -6,6 +6,7 @@
 
 struct control_qp {
 	struct queue base; /* for rc_queue_connect */
+	uint64_t completed;
 	uint32_t in_flight;
 	bool has_failed;
 };
@@ -14,8 +15,10 @@ struct control_qp {
 int control_qp_create(struct control_qp *queue, struct domain *domain, uint32_t peer);
 void control_qp_destroy(struct control_qp *queue);
 
-/* Returns false if the queue is full, or has failed. */
+/* Both return false if the queue is full, or has failed. */
 bool control_qp_write(struct control_qp *queue, uint64_t offset, uint32_t rkey, uint64_t word);
+bool control_qp_write_from(struct control_qp *queue, uint64_t offset, uint32_t rkey,
+			   struct ibv_sge source);
 void control_qp_reap(struct control_qp *queue);
 
 #endif

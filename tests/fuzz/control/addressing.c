@@ -15,7 +15,7 @@ static void mix_ports(ProtobufCBinaryData ports, const struct caller *partner)
 
 static void address_queues(Wire__ConnectQueues *request, const struct caller *partner)
 {
-	const Wire__QueuesCreated *created = partner->queues->queues_created;
+	const Wire__QueuesCreated *created = partner->queues->set_created->nics[0];
 
 	mix_numbers(request->remote_qpns, request->n_remote_qpns, created->qpns, created->n_qpns);
 	mix_numbers(request->remote_psns, request->n_remote_psns, created->psns, created->n_psns);
@@ -48,8 +48,9 @@ struct input addressing_apply(struct input request, const struct caller *partner
 
 	if (!message)
 		return request;
-	if (message->body_case == WIRE__PACKET__BODY_CONNECT_QUEUES && partner->queues)
-		address_queues(message->connect_queues, partner);
+	if (message->body_case == WIRE__PACKET__BODY_CONNECT_SET && message->connect_set->n_nics &&
+	    partner->queues)
+		address_queues(message->connect_set->nics[0], partner);
 	if (message->body_case == WIRE__PACKET__BODY_CONNECT_CONTROL_QPS && partner->control_qps)
 		address_control_qps(message->connect_control_qps, partner);
 	if (message->body_case == WIRE__PACKET__BODY_CONNECT_PROBES && partner->probes)

@@ -128,7 +128,7 @@ static void keep(struct caller *caller, struct packet *reply)
 	}
 	if (reply->message->body_case == WIRE__PACKET__BODY_WELCOME)
 		replace(&caller->welcome, reply->message);
-	else if (reply->message->body_case == WIRE__PACKET__BODY_QUEUES_CREATED)
+	else if (reply->message->body_case == WIRE__PACKET__BODY_SET_CREATED)
 		replace(&caller->queues, reply->message);
 	else if (reply->message->body_case == WIRE__PACKET__BODY_CONTROL_QPS_OPENED)
 		replace(&caller->control_qps, reply->message);

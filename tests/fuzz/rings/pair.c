@@ -59,7 +59,7 @@ void pair_join(struct pair *pair, uint8_t secret)
 
 static void *area_part(const struct member *member, Wire__AreaKind kind, size_t queue)
 {
-	const Wire__Area *area = member->created.message->queues_created->areas[kind];
+	const Wire__Area *area = member->created.message->set_created->nics[0]->areas[kind];
 
 	return (char *)member->arena.address + area->offset + queue * area->stride;
 }
@@ -75,10 +75,9 @@ static void create_queues(struct member *member)
 	request.contexts = PAIR_QUEUES;
 	request.n_peers = 1;
 	request.peers = &peer;
-	CHECK_DONE(connection_call(&member->client.connection,
-				   &PACKET_OF(CREATE_QUEUES, create_queues, &request), -1,
-				   WIRE__PACKET__BODY_QUEUES_CREATED, &member->created));
-	created = member->created.message->queues_created;
+	CHECK_DONE(connection_call(&member->client.connection, &RAW_CREATE_SET(&request), -1,
+				   WIRE__PACKET__BODY_SET_CREATED, &member->created));
+	created = member->created.message->set_created->nics[0];
 	CHECK(!fstat(member->created.fds[0], &file));
 	CHECK_DONE(shared_map(member->created.fds[0], 0, (uint64_t)file.st_size, SHARED_WRITE,
 			      &member->arena));
@@ -96,7 +95,7 @@ static void create_queues(struct member *member)
 
 static void connect_queues(struct member *member, struct member *other)
 {
-	const Wire__QueuesCreated *created = other->created.message->queues_created;
+	const Wire__QueuesCreated *created = other->created.message->set_created->nics[0];
 	Wire__ConnectQueues request = WIRE__CONNECT_QUEUES__INIT;
 
 	request.n_remote_qpns = request.n_remote_psns = PAIR_QUEUES;

@@ -31,9 +31,8 @@ int raw_call(struct raw_client *client, Wire__Packet request, int fd)
 
 int raw_connect_queues(struct raw_client *client, Wire__ConnectQueues request)
 {
-	return connection_call(&client->connection,
-			       &PACKET_OF(CONNECT_QUEUES, connect_queues, &request), -1,
-			       WIRE__PACKET__BODY_QUEUES_CONNECTED, NULL);
+	return connection_call(&client->connection, &RAW_CONNECT_SET(&request), -1,
+			       WIRE__PACKET__BODY_SET_CONNECTED, NULL);
 }
 
 void raw_join_init(struct raw_join *request, uint32_t rank, uint8_t secret)

@@ -24,6 +24,16 @@ enum {
 	(clock_now() - began < HANG_NS ? (void)0                                                   \
 				       : case_fail(__FILE__, __LINE__, "never: %s", #condition))
 
+/* The packets for a set that has queues on one NIC. */
+#define RAW_CREATE_SET(queues)                                                                     \
+	PACKET_OF(CREATE_SET, create_set,                                                          \
+		  (&(Wire__CreateSet){PROTOBUF_C_MESSAGE_INIT(&wire__create_set__descriptor), 1,   \
+				      (Wire__CreateQueues *[]){queues}}))
+#define RAW_CONNECT_SET(queues)                                                                    \
+	PACKET_OF(CONNECT_SET, connect_set,                                                        \
+		  (&(Wire__ConnectSet){PROTOBUF_C_MESSAGE_INIT(&wire__connect_set__descriptor), 1, \
+				       (Wire__ConnectQueues *[]){queues}}))
+
 struct raw_client {
 	struct connection connection;
 	uint32_t rank;

@@ -42,11 +42,10 @@ void raw_set_create(struct raw_client *client, struct raw_set *set)
 	request.contexts = RAW_QUEUES;
 	request.n_peers = 1;
 	request.peers = &peer;
-	CHECK_DONE(connection_call(&client->connection,
-				   &PACKET_OF(CREATE_QUEUES, create_queues, &request), -1,
-				   WIRE__PACKET__BODY_QUEUES_CREATED, &reply));
+	CHECK_DONE(connection_call(&client->connection, &RAW_CREATE_SET(&request), -1,
+				   WIRE__PACKET__BODY_SET_CREATED, &reply));
 	set->arena_fd = reply.fds[--reply.n_fds];
-	set_map(set, reply.message->queues_created);
+	set_map(set, reply.message->set_created->nics[0]);
 	packet_release(&reply);
 }
 
