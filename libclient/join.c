@@ -51,6 +51,7 @@ static int job_prepare(struct epd_job *job, struct offer *offer)
 					      : job->platform.ops->is_gpu;
 	TRY(heap_create(heap, &job->platform, options->memory, paths_will_use_soft(paths),
 			&offer->heap));
+	heap->is_unpinned = !job->platform.ops->is_gpu && paths->queue_path == EPD_PATH_SOFT;
 	TRY(paths_plan_flushes(paths, &heap->memory));
 	if (getrandom(offer->secret, sizeof(offer->secret), 0) != sizeof(offer->secret))
 		return fail_errno("getrandom");

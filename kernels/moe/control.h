@@ -125,6 +125,49 @@ EPD_DEVICE bool moe_unmask(const struct moe_buffer *buffer, uint32_t rank)
 	return lost;
 }
 
+/*
+ * An indirect peer's DATA_READY for a failed call may never be relayed, and with it the release
+ * that the next call needs. The peer also stores its releases at our forwarder, so they are read
+ * there. A peer that has not released by the timeout is lost again.
+ */
+EPD_DEVICE_COLD void moe_recover_release(struct moe_state *state, uint32_t peer)
+{
+	const struct moe_buffer *buffer = &state->buffer;
+	struct moe_mailbox *mailbox = moe_mailbox_of(buffer, peer);
+	uint64_t calls = moe_progress_in(state)->calls;
+	uint64_t due = moe_release_value(moe_predecessor(calls + 1));
+	uint64_t *ours = mailbox->signals[calls % MOE_HALVES];
+	/* No queue reads the signal sources of an indirect peer. */
+	uint64_t *fetched = mailbox->signal_sources[0];
+	uint32_t forwarder = buffer->peers[peer].forwarder;
+	struct epd_wait wait = epd_wait_begin(
+		epd_record_of(EPD_WAIT_MOE_SIGNAL, (int)peer, 0, due, 0), EPD_PATH_STORE);
+	auto shows_release = [&](const uint64_t *pair) {
+		return epd_word_load(&pair[MOE_DATA_READY], EPD_SCOPE_SYSTEM) >= due ||
+		       epd_word_load(&pair[MOE_BUFFER_FREE], EPD_SCOPE_SYSTEM) >= due;
+	};
+	int status;
+
+	if (shows_release(ours))
+		return;
+	do {
+		status = epd_get(&state->unrecorded, EPD_THREAD, fetched, ours,
+				 sizeof(mailbox->signals[0]), (int)forwarder);
+		status = status ? status : epd_peer_flush(&state->unrecorded, forwarder);
+		if (status) {
+			epd_wait_hide(&state->unrecorded, wait.slot);
+			moe_lose(state, forwarder, status, EPD_MASK_NONE);
+			return;
+		}
+		status = epd_wait_step(&state->unrecorded, &wait,
+				       shows_release(fetched) ? EPD_OK : EPD_PENDING);
+	} while (status == EPD_PENDING);
+	if (status)
+		moe_lose(state, peer, status, EPD_MASK_NONE);
+	else
+		epd_word_store(&ours[MOE_BUFFER_FREE], due, EPD_SCOPE_SYSTEM);
+}
+
 MOE_KERNEL(moe_mask_set, struct moe_control_args)
 {
 	const struct moe_buffer *buffer = &args.buffer;
@@ -152,6 +195,10 @@ MOE_KERNEL(moe_mask_set, struct moe_control_args)
 		/* The peer has missed our latest BUFFER_FREE signals. */
 		moe_release_latest(buffer, peer);
 	}
+	epd_block_sync();
+	MOE_FOR_EACH (peer, buffer->relays ? moe_world(buffer) : 0)
+		if (buffer->peers[peer].is_indirect && !moe_lost(buffer, peer))
+			moe_recover_release(buffer->state, peer);
 }
 
 /*
@@ -169,7 +216,9 @@ MOE_KERNEL(moe_acquire, struct moe_control_args)
 	MOE_FOR_EACH (at, moe_world(buffer) * MOE_HALVES) {
 		uint64_t number = buffer->state->combines[at % MOE_HALVES];
 
-		moe_wait_release(buffer->state, at / MOE_HALVES, number, number);
+		/* An indirect peer reads nothing here, and sends no BUFFER_FREE. */
+		if (!buffer->peers[at / MOE_HALVES].is_indirect)
+			moe_wait_release(buffer->state, at / MOE_HALVES, number, number);
 	}
 }
 

@@ -165,7 +165,7 @@ static int receive_result(const struct tcp_rendezvous *rendezvous, int fd, struc
 			  void *all, size_t bytes, uint64_t deadline)
 {
 	struct tcp_parent parent;
-	bool is_relayed;
+	bool is_relayed = false;
 
 	TRY(await_root(rendezvous, fd, deadline));
 	TRY(receive_parts(rendezvous, fd, all, bytes, deadline, &parent, &is_relayed));

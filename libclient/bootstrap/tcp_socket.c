@@ -184,7 +184,7 @@ int tcp_listen_beside(int connection, int *fd, char *host, size_t host_size, uin
 		return fail(TCP_AGAIN, "the connection has no address");
 	*port_in(&own) = 0;
 	TRY(listen_at(&own.any, length, fd, &usable));
-	if (getsockname(*fd, &own.any, &length)) {
+	if (*fd < 0 || getsockname(*fd, &own.any, &length)) {
 		tcp_close(fd);
 		return fail_errno("getsockname");
 	}

@@ -216,6 +216,23 @@ static int agree_on_options(struct epd_coll *coll, const struct epd_coll_options
 	return bootstrap_agree(&job->bootstrap, &step);
 }
 
+static int connect_peers(struct epd_coll *coll, const struct nodes *nodes)
+{
+	int *rail;
+	int status;
+
+	if (!coll->layout.rails_only || !coll->layout.nodes)
+		return workspace_connect(&coll->workspace, NULL, 0);
+	rail = calloc(coll->layout.nodes, sizeof(*rail));
+	if (!rail)
+		return bootstrap_agree(&coll->workspace.job->bootstrap,
+				       &(struct step_args){STEP_CONTEXTS, fail_no_memory()});
+	status = workspace_connect(&coll->workspace, rail,
+				   coll_rail_list(&coll->layout, nodes, rail));
+	free(rail);
+	return status;
+}
+
 /* Holds `api_lock`, but for the allocation, which takes it itself. */
 static int coll_start(struct epd_coll *coll, const struct epd_coll_options *given,
 		      uint32_t gpu_blocks, struct nodes *nodes)
@@ -232,7 +249,7 @@ static int coll_start(struct epd_coll *coll, const struct epd_coll_options *give
 		coll->blocks = options.blocks ?: blocks_that_fit(job, gpu_blocks);
 		status = divide_bytes(coll, &options.bytes, &steps_bytes);
 	}
-	TRY(job_unlock(job, status ?: workspace_connect(&coll->workspace, NULL, 0)));
+	TRY(job_unlock(job, status ?: connect_peers(coll, nodes)));
 	TRY(workspace_alloc(&coll->workspace, options.bytes));
 	pthread_mutex_lock(&job->api_lock);
 	step = (struct step_args){STEP_COLL,

@@ -18,17 +18,18 @@ static int number_nodes(struct fabric *fabric)
 
 	if (!scratch)
 		return fail_no_memory();
-	groups_find((uint32_t)fabric->world, daemon_of, peers, fabric->node_of, scratch);
+	fabric->n_nodes =
+		groups_find((uint32_t)fabric->world, daemon_of, peers, fabric->node_of, scratch);
 	free(scratch);
+	for (int rank = fabric->world - 1; rank >= 0; rank--)
+		fabric->nodes[fabric->node_of[rank]].leader = rank;
 	for (int rank = 0; rank < fabric->world; rank++) {
-		uint32_t node = fabric->node_of[rank];
+		int leader = fabric->nodes[fabric->node_of[rank]].leader;
 
-		if (node == fabric->n_nodes)
-			fabric->nodes[fabric->n_nodes++].leader = rank;
-		if (peers[rank].n_ports != peers[fabric->nodes[node].leader].n_ports)
+		if (peers[rank].n_ports != peers[leader].n_ports)
 			return fail(EPD_ERR_PROTOCOL,
 				    "ranks %d and %d share a daemon, but not its number of ports",
-				    fabric->nodes[node].leader, rank);
+				    leader, rank);
 	}
 	return 0;
 }

@@ -101,14 +101,20 @@ struct epd_moe_options {
 	size_t size;
 	uint64_t bytes;	     /* taken from the heap: the most that the size functions below give */
 	uint64_t timeout_ns; /* 0: the job's; with shrink 60 s, if the job's is only the default */
-	struct epd_contexts *contexts; /* NULL: the job's own. All ranks must be its peers */
+	struct epd_contexts *contexts; /* NULL: the job's own, or if those lack peers libepd's */
 	const char *kernels; /* the stem of another build of the kernels. NULL: libepd's own */
 	/*
 	 * Of a low-latency kernel. 0: one for each SM, shared out among a process's ranks on a GPU
 	 */
 	uint32_t ll_blocks;
 	bool shrink; /* mask a rank that is dead or past the deadline, rather than fail */
-	uint8_t unused[3];
+	/*
+	 * All rows go by node, so a rank needs QPs only to its rails. Low-latency calls then take
+	 * no ticket, and combine with EPD_MOE_SUMS_BY_NODE. It excludes `shrink`.
+	 */
+	bool by_node;
+	bool no_second_qps; /* which only low latency uses */
+	uint8_t unused;
 	uint64_t in_place_bytes; /* taken from the heap too, for epd_moe_in_place_rows */
 };
 
@@ -334,8 +340,10 @@ struct epd_moe_ht_plan_args {
 
 	void *plan; /* aligned to 16 bytes */
 	/* The outputs below may be NULL. */
-	int32_t *expert_rows;  /* [L]: `counts`, rounded up to the alignment */
-	int32_t *rank_prefix;  /* [R, R]: [i][r] counts the rows that r gets from ranks 0 to i */
+	int32_t *expert_rows; /* [L]: `counts`, rounded up to the alignment */
+	/* [R, R]: [i][r] counts the rows that r gets from ranks 0 to i. It costs a second exchange.
+	 */
+	int32_t *rank_prefix;
 	int32_t *counts;       /* [L]: each expert's tokens */
 	int32_t *total_counts; /* [L]; `counts` are added */
 	/* [L]: running sums of `expert_rows`; if GROUPED, a group's first row plus its count. */

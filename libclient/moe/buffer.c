@@ -85,6 +85,7 @@ static void fill_view(struct epd_moe *moe, const struct epd_moe_options *options
 					      ?: options->shrink && job->timeout_is_default
 						 ? SHRINK_TIMEOUT_NS
 						 : job->timeout_ns;
+	moe->buffer.relays = moe->rails.are_only_peers;
 	moe->buffer.revokes = options->shrink || !job->faults.stops;
 	moe->accepts_writes = workspace_allows_peer_writes(&moe->workspace);
 	moe->buffer.view.unrecorded = moe->buffer.shrink = options->shrink;
@@ -108,7 +109,11 @@ static int prepare(struct epd_moe *moe, const struct epd_moe_options *given,
 	if (options->in_place_bytes > UINT64_MAX - options->bytes)
 		return fail(EPD_ERR_LIMIT, "in_place_bytes is %ju, which no heap has",
 			    (uintmax_t)options->in_place_bytes);
+	if (options->by_node && options->shrink)
+		return fail(EPD_ERR_INVALID,
+			    "by_node excludes shrink, with which no rank forwards");
 	moe->in_place_bytes = options->in_place_bytes;
+	moe->is_by_node = options->by_node;
 	TRY(workspace_prepare(&moe->workspace, options->contexts, options->kernels));
 	TRY(find_kernels(moe));
 	status = memory_create_host(&moe->counts, &moe->workspace.job->platform,
@@ -242,6 +247,8 @@ static int agree_on_options(struct epd_moe *moe, const struct epd_moe_options *g
 	step.params[1] = (struct step_param){"shrink", options->shrink, name_switch};
 	step.params[2] =
 		(struct step_param){"a MoE buffer's in_place_bytes", options->in_place_bytes};
+	step.params[3] = (struct step_param){"by_node", options->by_node, name_switch};
+	step.params[4] = (struct step_param){"no_second_qps", options->no_second_qps, name_switch};
 	status = bootstrap_agree(&moe->workspace.job->bootstrap, &step);
 	if (!status)
 		moe->buffer.id = (uint32_t)bootstrap_payload(&moe->workspace.job->bootstrap, 0)[0];
@@ -281,6 +288,25 @@ static int commit(struct epd_moe *moe, const struct moe_grouping *grouping)
 	return 0;
 }
 
+/* Collective. Finds the nodes and the rails, and takes or makes the QPs that they need. */
+static int connect_peers(struct epd_moe *moe, const struct epd_moe_options *options,
+			 struct moe_grouping *grouping)
+{
+	struct epd_job *job = moe->workspace.job;
+	int peers[MOE_MOST_LL_NODES];
+
+	TRY(moe_grouping_find(grouping, job));
+	moe_rails_find(&moe->rails, grouping, job, options);
+	TRY(moe->rails.are_only_peers ? workspace_connect(&moe->workspace, peers,
+							  moe_rails_list(grouping, job, peers))
+				      : workspace_connect(&moe->workspace, NULL, 0));
+	fill_view(moe, options);
+	if (!options->no_second_qps)
+		TRY(moe_rails_connect(&moe->rails, grouping, job, moe->buffer.view.depth));
+	moe->workspace.own_contexts = moe->rails.second_set;
+	return 0;
+}
+
 /* Holds `api_lock`, but for the allocation, which takes it itself. */
 static int moe_start(struct epd_moe *moe, const struct epd_moe_options *given)
 {
@@ -290,17 +316,7 @@ static int moe_start(struct epd_moe *moe, const struct epd_moe_options *given)
 	int status;
 
 	pthread_mutex_lock(&job->api_lock);
-	status = agree_on_options(moe, given, &options);
-	if (!status)
-		status = moe_grouping_find(&grouping, job);
-	if (!status)
-		status = workspace_connect(&moe->workspace, NULL, 0);
-	if (!status) {
-		fill_view(moe, &options);
-		moe_rails_find(&moe->rails, &grouping, job, options.shrink);
-		status = moe_rails_connect(&moe->rails, &grouping, job, moe->buffer.view.depth);
-		moe->workspace.own_contexts = moe->rails.second_set;
-	}
+	status = agree_on_options(moe, given, &options) ?: connect_peers(moe, &options, &grouping);
 	pthread_mutex_unlock(&job->api_lock);
 	if (!status)
 		status = workspace_alloc(&moe->workspace, options.bytes + options.in_place_bytes);

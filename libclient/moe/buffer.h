@@ -45,8 +45,9 @@ struct moe_inflight {
 
 /* The peers that this rank forwards for or through. See rails.h. */
 struct moe_rails {
-	bool by_node;	/* low-latency calls can go through forwarders */
-	uint32_t count; /* 0 if there are more than fit */
+	bool are_only_peers; /* on other nodes */
+	bool by_node;	     /* low-latency calls can go through forwarders */
+	uint32_t count;	     /* 0 if there are more than fit */
 	uint32_t peers[MOE_MOST_RAILS];
 	struct epd_contexts *second_set; /* with another QP to each, or NULL */
 };
@@ -66,6 +67,7 @@ struct epd_moe {
 	uint32_t n_nodes;
 
 	struct moe_rails rails;
+	bool is_by_node; /* the option */
 	void *own_lists; /* on the device, if the buffer has queues */
 	char *in_place_rows;
 	uint64_t in_place_bytes;

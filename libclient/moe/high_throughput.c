@@ -61,6 +61,10 @@ static int build_plan_args(struct epd_moe *moe, struct moe_plan_args *args)
 	TRY(args_check_array("plan", given->plan, 1, MOE_ALIGNMENT));
 	TRY(args_check_array("expert_rows", given->expert_rows, 0, sizeof(int32_t)));
 	TRY(args_check_array("rank_prefix", given->rank_prefix, 0, sizeof(int32_t)));
+	if (given->rank_prefix && moe->buffer.relays)
+		return fail(EPD_ERR_INVALID,
+			    "rank_prefix is set, which a buffer with `by_node` has "
+			    "only on one node; source_ends has this rank's column");
 	TRY(args_check_array("counts", given->counts, 0, sizeof(int32_t)));
 	TRY(args_check_array("total_counts", given->total_counts, 0, sizeof(int32_t)));
 	TRY(args_check_array("expert_ends", given->expert_ends, 0, sizeof(int32_t)));
@@ -110,7 +114,7 @@ static int prepare_plan(struct epd_moe *moe, const void *args, struct moe_call *
 	moe->has_counts = true;
 	call->launch =
 		(struct moe_kernel_launch){moe->kernels.ht_plan, plan_blocks(moe, &plan->given),
-					   moe->build.threads, plan, sizeof(*plan)};
+					   moe->build.channel_threads, plan, sizeof(*plan)};
 	call->fill = plan_outputs(plan);
 	return 0;
 }

@@ -45,8 +45,7 @@ struct moe_plan_args {
 	uint32_t params_hash;
 	struct epd_moe_ht_plan_args given;
 	uint32_t local_experts;
-	uint32_t routing_bytes;
-	uint64_t segment_bytes;
+	uint64_t segment_bytes; /* for `rank_prefix`; 0 if the buffer has no room for that */
 	struct moe_counts *counts;
 };
 

@@ -10,23 +10,24 @@ enum {
 	LEAST_HINTED_CHUNK = 4,
 };
 
-static struct moe_need plan_need(uint32_t ranks, struct moe_plan_args *args)
+/* Only a plan with `rank_prefix` uses its half, for each source's counts for all ranks. */
+static struct moe_need plan_need(uint32_t ranks)
 {
-	uint64_t all;
+	uint64_t segment = round_up(ranks * sizeof(uint32_t), SECTOR_BYTES);
 
-	args->local_experts = (uint32_t)ceil_div(args->params.of[MOE_PARAM_EXPERTS], ranks);
-	args->routing_bytes =
-		(uint32_t)round_up((ranks + args->local_experts) * sizeof(uint32_t), SECTOR_BYTES);
-	all = (uint64_t)ranks * args->routing_bytes;
-	return (struct moe_need){args->routing_bytes, all, all};
+	return (struct moe_need){segment, ranks * segment};
 }
 
 int moe_lay_out_plan(const struct moe_space *space, struct moe_plan_args *args)
 {
+	struct moe_need need = plan_need(space->ranks.count);
 	uint64_t outbox;
 
-	return moe_fit(space, plan_need(space->ranks.count, args), "epd_moe_ht_bytes",
-		       &args->segment_bytes, &outbox);
+	args->local_experts =
+		(uint32_t)ceil_div(args->params.of[MOE_PARAM_EXPERTS], space->ranks.count);
+	if (!args->given.rank_prefix && !moe_fits(space, need))
+		return 0;
+	return moe_fit(space, need, "epd_moe_ht_bytes", &args->segment_bytes, &outbox);
 }
 
 /* In a dispatch, one for each source on another node. In a combine, one for each other node. */
@@ -131,18 +132,17 @@ int moe_lay_out_ht(const struct moe_space *space, struct moe_ht *ht)
 }
 
 /* Sets the space to equal nodes, and the bytes to what a plan needs. */
-static int begin_hint(uint32_t experts, uint32_t ranks, uint32_t ranks_per_node,
-		      struct moe_space *space, uint64_t *bytes)
+static int begin_hint(uint32_t ranks, uint32_t ranks_per_node, struct moe_space *space,
+		      uint64_t *bytes)
 {
 	uint32_t size = space->shrink ? 1 : (uint32_t)least_of(ranks_per_node, ranks);
-	struct moe_plan_args plan = {.params.of[MOE_PARAM_EXPERTS] = experts};
 
 	TRY(moe_check_ranks(ranks));
 	if (!ranks_per_node)
 		return fail(EPD_ERR_INVALID,
 			    "ranks_per_node is 0; give the most that any node has");
 	space->ranks = (struct moe_ranks_shape){ranks, (uint32_t)ceil_div(ranks, size), size, size};
-	*bytes = moe_bytes_for(space, plan_need(ranks, &plan));
+	*bytes = moe_bytes_for(space, plan_need(ranks));
 	return 0;
 }
 
@@ -167,16 +167,13 @@ int epd_moe_ht_bytes_for(const struct epd_moe_ht_dispatch_args *dispatch,
 	struct epd_moe_ht_combine_args given_combine = {0};
 	struct moe_space space = {.shrink = shrink};
 	struct moe_ht dispatching, combining;
-	uint32_t experts;
 
 	REQUIRE(bytes);
 	if (dispatch)
 		TRY(moe_ht_take_dispatch(dispatch, &given_dispatch, &dispatching));
 	if (combine)
 		TRY(moe_ht_take_combine(combine, &given_combine, &combining));
-	experts = (uint32_t)least_of(given_dispatch.shape.experts ?: EPD_MOE_MAX_EXPERTS,
-				     EPD_MOE_MAX_EXPERTS);
-	TRY(begin_hint(experts, ranks, ranks_per_node, &space, bytes));
+	TRY(begin_hint(ranks, ranks_per_node, &space, bytes));
 	if (dispatch)
 		raise_hint(&space, &dispatching, bytes);
 	if (combine)

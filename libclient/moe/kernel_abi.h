@@ -19,7 +19,7 @@
 #include "proto/mask_word.h"
 
 enum {
-	MOE_CONTRACT_VERSION = 4,
+	MOE_CONTRACT_VERSION = 5,
 	MOE_HALVES = 2,
 	MOE_TABLE_ROWS = 256,			    /* rows that a block moves in one batch */
 	MOE_TABLE_COPIES = EPD_MOE_MAX_RANKS + 128, /* copies of all those rows together */
@@ -51,16 +51,19 @@ struct moe_divisor {
 
 #define MOE_NO_DST_OFFSET UINT64_MAX
 
-/* The start of a control message. In low latency a word for each local expert may follow it. */
+/* The start of a control message. A word for each local expert may follow it. */
 struct moe_header {
 	struct moe_params params;
 	uint32_t tokens; /* that the sender has */
-	/* The peer's rows in the sender's output, or all rows of an x that it reads in place. */
+	/*
+	 * The peer's rows in the sender's output, or all rows of an x that it reads in place. In a
+	 * plan, not 0 if the sender asks for the peer's counts for all ranks.
+	 */
 	uint32_t dst_rows;
 	uint64_t dst_offset; /* the heap offset of the first, or MOE_NO_DST_OFFSET */
 	/* A low-latency dispatch's token slots for the peer to look at. In place: x's stride. */
 	uint32_t slots;
-	uint32_t tokens_sent; /* to the peer, in a low-latency dispatch */
+	uint32_t tokens_sent; /* to the peer, in a low-latency dispatch or a plan */
 } __attribute__((aligned(16)));
 
 #define MOE_CONTROL_MESSAGES (2 * MOE_HALVES) /* for each peer: incoming, and then outgoing */
@@ -69,6 +72,7 @@ struct moe_header {
 enum {
 	MOE_READY_BY_NODE = 1 << MOE_HASH_BITS,	       /* see kernels/moe/ll/leader.h */
 	MOE_READY_SECOND_QP = MOE_READY_BY_NODE << 1,  /* more rows come on that, with a signal */
+	MOE_READY_LOST = MOE_READY_SECOND_QP << 1,     /* see kernels/moe/common/relay.h */
 	MOE_READY_RELEASES = 1 << (MOE_STEP_BITS - 1), /* the sender has finished the call before */
 };
 
@@ -127,12 +131,13 @@ struct moe_peer {
 	uint32_t node;
 	int32_t dropped;   /* not 0 once its heap is unmapped, which loses it for good */
 	uint16_t sum_node; /* its node even with shrink, for sums by node */
-	/* The next five are for a peer on another node. */
+	/* The next six are for a peer on another node. */
 	uint16_t forwarder;	    /* ours, on its node */
 	uint16_t holder;	    /* its forwarder on our node */
 	uint16_t outside;	    /* its index among the ranks outside our node */
 	uint16_t source_index;	    /* and among its holder's sources */
 	uint16_t is_rail;	    /* it is listed in moe_state's `rails` */
+	uint16_t is_indirect;	    /* the buffer relays, and has no QP to it */
 	uint64_t listed[MOE_LISTS]; /* the length of each */
 	uint64_t give_ups_sent;
 	uint64_t give_ups_answered; /* the mailbox's count when this rank last unmasked the peer */
@@ -172,6 +177,7 @@ struct moe_buffer {
 	uint32_t control_bytes; /* the room for one control message */
 	uint8_t single_poller[MOE_SIGNALS]; /* one wave polls a peer for all blocks */
 	uint8_t flushes_signals; /* what a NIC has written is visible only after a loopback read */
+	uint8_t relays;		 /* it posts only to its rails; see kernels/moe/common/relay.h */
 };
 
 /* What a build of the kernels says of itself. */

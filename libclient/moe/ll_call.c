@@ -11,6 +11,14 @@ int moe_ll_refuse_if(bool is_set, const char *name, const char *needs)
 	return is_set ? fail(EPD_ERR_INVALID, "%s is set, which needs %s", name, needs) : 0;
 }
 
+int moe_ll_check_whole(const struct epd_moe *moe, const struct moe_call *call)
+{
+	if (!moe->is_by_node || call->is_whole)
+		return 0;
+	return fail(EPD_ERR_INVALID, "a buffer with `by_node` takes no call %s",
+		    call->overwrites_input ? "whose outputs overlap its inputs" : "with a ticket");
+}
+
 /* The lanes that post to a peer off our rail. By node it gets no rows, so the fewest will do. */
 static uint8_t team_for(const struct epd_moe *moe, bool by_node)
 {

@@ -12,6 +12,8 @@ static inline struct moe_divisor moe_divisor_of(uint32_t divisor)
 
 /* Fails, naming the argument, if it `is_set` though the call's other arguments give it no use. */
 int moe_ll_refuse_if(bool is_set, const char *name, const char *needs);
+/* Fails for a call that cannot go by node, if the buffer has no other way. */
+int moe_ll_check_whole(const struct epd_moe *moe, const struct moe_call *call);
 
 /*
  * Completes a call that is shaped and laid out, and whose `tokens`, `wait_ns` and `by_node` are

@@ -193,6 +193,24 @@ static bool overwrites_input(const struct moe_fill_args *outputs,
 	       moe_ll_overlaps(outputs, args->row_weights, args->rows * weights * sizeof(float));
 }
 
+/* Options are refused on any nodes, so that a program does not come to fail only on several. */
+static int check_by_node(const struct epd_moe *moe, const struct epd_moe_ll_combine_args *given,
+			 const struct moe_ll_combine_args *args)
+{
+	if (moe->is_by_node &&
+	    (given->sums != EPD_MOE_SUMS_BY_NODE || args->wire.format != MOE_FORMAT_BF16))
+		return fail(
+			EPD_ERR_INVALID,
+			"a buffer with `by_node` combines only with EPD_MOE_SUMS_BY_NODE, and no "
+			"lossy wire format");
+	if (moe->buffer.relays && !args->ll.by_node)
+		return fail(EPD_ERR_NO_MEMORY,
+			    "this MoE buffer is too small to combine by node; create it with what "
+			    "epd_moe_ll_bytes_for gives for nodes of %u ranks",
+			    moe->nodes.size);
+	return 0;
+}
+
 static int prepare(struct epd_moe *moe, const void *caller_args, struct moe_call *call)
 {
 	struct moe_inflight *inflight = moe_next_inflight(moe);
@@ -206,6 +224,7 @@ static int prepare(struct epd_moe *moe, const void *caller_args, struct moe_call
 	TRY(moe_shape_ll_combine(&given, ranks, moe->buffer.shrink, args));
 	TRY(check_unused(&given, args));
 	TRY(moe_check_row_count(given.rows));
+	TRY(moe_ll_check_whole(moe, call));
 	take_arrays(&given, args);
 	TRY(moe_ll_refuse_if(given.in_place && call->overwrites_input, "in_place",
 			     "outputs that overlap no input"));
@@ -220,6 +239,7 @@ static int prepare(struct epd_moe *moe, const void *caller_args, struct moe_call
 					   ? moe->nodes.size
 					   : 0,
 				   args, &list_bytes));
+	TRY(check_by_node(moe, &given, args));
 	TRY(moe_ll_complete(moe, &args->ll, given.handle, list_bytes));
 	TRY(check_x(moe, &given, args));
 	TRY(check_signals(&given, ranks));

@@ -204,6 +204,7 @@ static int prepare(struct epd_moe *moe, const void *caller_args, struct moe_call
 	TRY(check_unused(&given, args));
 	TRY(moe_check_alignment(given.expert_alignment));
 	TRY(moe_check_row_count(given.rows));
+	TRY(moe_ll_check_whole(moe, call));
 	take_arrays(&given, args);
 	args->rows = args->ll.layout == EPD_MOE_PADDED
 			     ? args->ll.local_experts * ranks * given.shape.token_cap

@@ -21,8 +21,16 @@ static uint32_t forwarder_on(const uint32_t *order, const uint32_t *firsts, uint
 		     outside_index(firsts, world, node, place) % (firsts[node + 1] - firsts[node])];
 }
 
+static bool has_equal_nodes(const uint32_t *firsts, uint32_t nodes)
+{
+	for (uint32_t node = 1; node <= nodes; node++)
+		if (firsts[node] != node * firsts[1])
+			return false;
+	return true;
+}
+
 void moe_rails_find(struct moe_rails *rails, const struct moe_grouping *grouping,
-		    const struct epd_job *job, bool shrink)
+		    const struct epd_job *job, const struct epd_moe_options *options)
 {
 	struct moe_peer *peers = grouping->peers;
 	uint32_t world = (uint32_t)job->world, rank = (uint32_t)job->rank, own_place = 0, count = 0;
@@ -30,8 +38,10 @@ void moe_rails_find(struct moe_rails *rails, const struct moe_grouping *grouping
 		       *firsts = order + world;
 	uint32_t own = node_of[rank], size = firsts[own + 1] - firsts[own];
 
-	rails->by_node = !shrink && grouping->has_whole_nodes && grouping->nodes > 1 &&
+	rails->by_node = !options->shrink && grouping->has_whole_nodes && grouping->nodes > 1 &&
 			 grouping->nodes < world && grouping->nodes <= MOE_MOST_LL_NODES;
+	rails->are_only_peers =
+		options->by_node && rails->by_node && has_equal_nodes(firsts, grouping->nodes);
 	while (order[own_place] != rank)
 		own_place++;
 	for (uint32_t place = 0; place < world; place++) {
@@ -45,6 +55,7 @@ void moe_rails_find(struct moe_rails *rails, const struct moe_grouping *grouping
 		peer->holder = (uint16_t)forwarder_on(order, firsts, world, own, place);
 		peer->outside = (uint16_t)outside_index(firsts, world, own, place);
 		peer->source_index = (uint16_t)(peer->holder == rank ? peer->outside / size : 0);
+		peer->is_indirect = rails->are_only_peers && peer->holder != rank;
 		if (grouping->has_whole_nodes &&
 		    (peer->forwarder == order[place] || peer->holder == rank) &&
 		    count++ < MOE_MOST_RAILS)
@@ -53,6 +64,17 @@ void moe_rails_find(struct moe_rails *rails, const struct moe_grouping *grouping
 	rails->count = count <= MOE_MOST_RAILS ? count : 0;
 	for (uint32_t i = 0; i < rails->count; i++)
 		peers[rails->peers[i]].is_rail = true;
+}
+
+uint32_t moe_rails_list(const struct moe_grouping *grouping, const struct epd_job *job, int *peers)
+{
+	const uint32_t *node_of = grouping->words;
+	uint32_t count = 0;
+
+	for (int rank = 0; rank < job->world; rank++)
+		if (node_of[rank] != node_of[job->rank] && !grouping->peers[rank].is_indirect)
+			peers[count++] = rank;
+	return count;
 }
 
 int moe_rails_connect(struct moe_rails *rails, const struct moe_grouping *grouping,

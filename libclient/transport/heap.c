@@ -1,6 +1,7 @@
 #include "libclient/transport/heap.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "proto/util/failure.h"
 
@@ -108,6 +109,19 @@ static int heap_find_room(struct symmetric_heap *heap, struct allocation *wanted
 		(uintmax_t)wanted->bytes, (uintmax_t)heap->size, (uintmax_t)largest);
 }
 
+/* Where no device holds the pages, freeing them zeroes them, and only those in use take memory. */
+static int heap_zero(const struct symmetric_heap *heap, uint64_t offset, uint64_t bytes)
+{
+	uint64_t first = page_round_up(offset), page = page_round_up(1);
+	uint64_t end = (offset + bytes) / page * page;
+
+	if (!heap->is_unpinned || first >= end ||
+	    madvise(heap->memory.host + first, end - first, MADV_REMOVE))
+		return memory_zero(&heap->memory, offset, bytes);
+	TRY(memory_zero(&heap->memory, offset, first - offset));
+	return memory_zero(&heap->memory, end, offset + bytes - end);
+}
+
 /*
  * Zeroes the range before the step, so that no peer's first put can precede the zeroing. If any
  * rank has freed memory that peers may still have written, all zero it again and take a second
@@ -128,10 +142,10 @@ int heap_alloc(struct symmetric_heap *heap, struct bootstrap *bootstrap, size_t 
 
 	/* Until all ranks are here, one may also be reading what a freed MoE buffer has left. */
 	if (!status && !heap->may_be_written_late)
-		step.status = memory_zero(&heap->memory, wanted.offset, wanted.bytes);
+		step.status = heap_zero(heap, wanted.offset, wanted.bytes);
 	status = bootstrap_agree(bootstrap, &step);
 	if (!status && bootstrap_any(bootstrap, 0)) {
-		step.status = memory_zero(&heap->memory, wanted.offset, wanted.bytes);
+		step.status = heap_zero(heap, wanted.offset, wanted.bytes);
 		status = bootstrap_agree(bootstrap, &step);
 		heap->may_be_written_late = status != 0;
 	}

@@ -11,6 +11,7 @@ struct symmetric_heap {
 	struct memory memory; /* the user's `size` bytes, then each set's barrier signals */
 	uint64_t size;
 	int world;
+	bool is_unpinned; /* no NIC or GPU maps it */
 	TAILQ_HEAD(, allocation) allocations;
 	bool may_be_written_late; /* peers may still write what was freed, until they free it too */
 };

@@ -7,6 +7,7 @@ from moe.stopping import CAUSES, check_stop
 from moe.test_calls import CASES, UNTIDY
 from moe.test_failures import DEATHS, KILLED_FORWARDER, MISSED_DEADLINES
 from moe.test_numbers import EVERY_SCALE
+from moe.test_relays import GROUPED, ROUNDS
 from moe.test_routes import CASES as ROUTE_CASES
 from moe.test_shapes import EDGES
 
@@ -35,6 +36,11 @@ def test_low_latency_in_the_least_heap(run_case, target, where, world):
 @pytest.mark.parametrize(("target", "case"), in_turn(*((case,) for case in ROUTE_CASES)))
 def test_routes_of_low_latency(run_case, target, case):
     run_case(target, "moe", case, "aab", rounds=4)
+
+
+@pytest.mark.parametrize(("target",), in_turn(()))
+def test_a_buffer_by_node(run_case, target):
+    run_case(target, "moe", ROUNDS, "aabb", rounds=2, **GROUPED)
 
 
 @pytest.mark.parametrize(("target",), in_turn(()))

@@ -122,7 +122,7 @@ CASE(an_id_is_reused_once_it_is_free_on_every_rank)
 	ranks_as_threads(2, use_every_id);
 }
 
-/* With this many queues, their numbers do not fit in a packet. */
+/* The most queues that a set may have. Their numbers do not fit in a packet. */
 static void use_a_big_set(struct epd_join_options joining)
 {
 	struct epd_contexts_options options = epd_contexts_defaults();
@@ -130,7 +130,8 @@ static void use_a_big_set(struct epd_join_options joining)
 	struct epd_view last;
 
 	options.depth = 2;
-	options.explicit_contexts = 16384;
+	options.block_contexts = EPD_MAX_BLOCK_CONTEXTS;
+	options.explicit_contexts = EPD_MAX_SET_QUEUES / 2 - 1 - options.block_contexts;
 	last = explicit_context(view_of(create(job, options)), options.explicit_contexts - 1);
 	CHECK_EQUAL(pass_on(job, last, joining.rank), 1 - joining.rank);
 	leave_together(job);

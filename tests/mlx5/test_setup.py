@@ -60,12 +60,13 @@ def test_a_node_that_takes_no_addresses_is_named(start_nodes, job_on):
 
 
 def test_a_rank_creates_its_qps_on_all_nics_at_once(start_nodes, job_on):
-    daemons = start_nodes(**two_fabrics())
+    daemons = start_nodes(**two_fabrics(rails=4))
     job = job_on([daemons[0], *[daemons[1]] * 4], TEST_NO_ATOMICS=1).join()
-    assert len(daemons[0].ranks()[0]["nics"]) == 2
-    daemons[0].machine.tell("hold", "ibv_create_qp")
+    nics = len(daemons[0].ranks()[0]["nics"])
+    assert nics >= 2
+    daemons[0].machine.tell("hold", "mlx5dv_create_qp")
     job.send("contexts")
-    wait_until(lambda: daemons[0].machine.state()["calls_held"] == 2, "a call on each NIC")
+    wait_until(lambda: daemons[0].machine.state()["calls_held"] == nics, "a call on each NIC")
     daemons[0].machine.tell("hold", "nothing")
     for answer in job.receive():
         answer.check()

@@ -49,11 +49,13 @@ int buffer_try_open(struct rank *rank, struct epd_moe_options options)
 	options.kernels = getenv("TEST_KERNELS");
 	options.bytes = options.bytes ?: 2 * MIB;
 	options.ll_blocks = rank_blocks(rank, options.ll_blocks);
+	options.by_node |= !options.shrink && case_setting("TEST_BY_NODE", 0);
 	rank_meet(rank);
 	status = epd_moe_create(rank->job, &options, &rank->moe);
 	if (status)
 		return status;
 	rank->shrink = options.shrink;
+	rank->by_node = options.by_node;
 	rank->arenas[PLACE_IN_PLACE].device = epd_moe_in_place_rows(rank->moe);
 	CHECK(!rank->arenas[PLACE_IN_PLACE].device == !options.in_place_bytes);
 	CHECK_OK(epd_alloc(rank->job, FENCE_BYTES, (void **)&rank->fence));

@@ -1,7 +1,7 @@
 """Runs a case of tests/moe with a daemon of its own."""
 
 import pytest
-from moe.settings import variables_for
+from moe.settings import DEADLINES_MS, variables_for
 
 
 @pytest.fixture
@@ -12,5 +12,19 @@ def run_case(start_daemon, plain):
         variables = variables_for(prefix, where, wave, **settings)
         daemon = start_daemon(prefix, *flags)
         return daemon.run("tests/moe", case, seconds=seconds, expect=expect, **variables)
+
+    return run
+
+
+@pytest.fixture
+def run_with_deadline(run_case):
+    """A loaded machine can hold up any rank. Only then does the case get a longer deadline."""
+
+    def run(case, where, wave=1, deadlines=DEADLINES_MS, **settings):
+        for deadline in deadlines:
+            result = run_case(case, where, wave, expect=None, deadline_ms=deadline, **settings)
+            if "innocent" not in result.stderr:
+                break
+        assert result.returncode == 0, result.stderr
 
     return run

@@ -8,7 +8,7 @@
 
 enum {
 	WORLD = 4,
-	CRAMPED_BYTES = 96 << 10, /* so that a call takes many steps */
+	CRAMPED_BYTES = 128 << 10, /* so that a call takes many steps */
 	LATEST_DEATH_NS = 3000000,
 	HELD_NS = 10000000,
 };

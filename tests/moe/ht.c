@@ -234,7 +234,8 @@ static void make_plan(struct ht *ht)
 	uint64_t bytes;
 
 	ht->expert_rows = new_optional(ht, "expert_rows", 1, counts_bytes);
-	ht->prefix = new_optional(ht, "rank_prefix", 2, world * world * sizeof(int32_t));
+	ht->prefix = new_optional(ht, "rank_prefix", 2,
+				  !ht->rank->by_node * world * world * sizeof(int32_t));
 	ht->counts = new_optional(ht, "counts", 3, counts_bytes);
 	ht->expert_ends = new_optional(ht, "expert_ends", 4, counts_bytes);
 	ht->source_ends = new_optional(ht, "source_ends", 5, world * sizeof(int32_t));

@@ -89,6 +89,12 @@ static void time_out_at(struct rank *rank, enum call call)
 		take_time_out(rank, !attempt);
 	}
 	calls_check_guards(&calls);
+	/* By node, clearing waits for the victim. */
+	if (rank->by_node) {
+		rank_meet(rank);
+		buffer_close(rank);
+		return;
+	}
 	if (!late) {
 		EXPECT_OK(rank, epd_moe_mask_clear(rank->moe, rank->stream));
 		buffer_check_masks(rank, 0);

@@ -187,7 +187,7 @@ static void call(struct ll *ll, int (*send)(struct ll *, uint64_t *),
 		 const struct array *const *inputs)
 {
 	enum choice choice = send == ll_dispatch ? CHOICE_SPLIT : CHOICE_COMBINE_SPLIT;
-	bool split = scene_choice(&ll->scene, ll->rank->rank, choice, 2);
+	bool split = !ll->rank->by_node && scene_choice(&ll->scene, ll->rank->rank, choice, 2);
 	uint64_t ticket;
 
 	EXPECT_OK(ll->rank, send(ll, split ? &ticket : NULL));

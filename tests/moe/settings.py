@@ -10,6 +10,8 @@ GPU = pytest.param(None, marks=pytest.mark.gpu, id="gpu")
 PATHS = ["store", "soft", "direct", "relay", "proxy", "auto"]
 PLACES = ["store", "soft", "aab"]
 OUT_OF_ORDER = ["--soft-delay", 200, "--soft-seed", 5]
+# Waiting burns a core, so deadlines start short.
+DEADLINES_MS = [40, 400, 4000]
 # For low-latency scenes that name no layout: an epd_moe_rows and an epd_moe_sums.
 PLAIN_BY_NODE = {"rows": 2, "sums": 3}
 GROUPED_BY_NODE = {"rows": 3, "sums": 3}

@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from moe.settings import GROUPED_BY_NODE, OUT_OF_ORDER, PLAIN_BY_NODE, cases_of
+from moe.settings import DEADLINES_MS, GROUPED_BY_NODE, OUT_OF_ORDER, PLAIN_BY_NODE, cases_of
 from moe.stopping import CAUSES, STOPS, check_stop
 
 LEAVER = "a_rank_that_has_finished_and_left_fails_no_zero_copy_combine"
@@ -14,22 +14,6 @@ MISSED_DEADLINES = [case for case in cases_of("lateness") if case not in (STOPPE
 KILLED_FORWARDER = "survivors_of_a_killed_forwarder_are_right_or_name_it"
 LATE_FORWARDER = "a_rank_that_is_given_up_in_mid_call_gets_and_gives_no_wrong_rows"
 LOW_LATENCY_CALLS = 0b00011
-# Waiting burns a core, so deadlines start short.
-DEADLINES_MS = [40, 400, 4000]
-
-
-@pytest.fixture
-def run_with_deadline(run_case):
-    """A loaded machine can hold up any rank. Only then does the case get a longer deadline."""
-
-    def run(case, where, wave=1, deadlines=DEADLINES_MS, **settings):
-        for deadline in deadlines:
-            result = run_case(case, where, wave, expect=None, deadline_ms=deadline, **settings)
-            if "innocent" not in result.stderr:
-                break
-        assert result.returncode == 0, result.stderr
-
-    return run
 
 
 # Across nodes each rank is a gateway for some other.

@@ -38,8 +38,16 @@ def test_a_job_knows_its_ranks_and_paths(ranks):
     ranks(2, work)
 
 
+def job_that_has_reduced(rank):
+    job = epd.Job()
+    epd.all_reduce(torch.ones(4), group=job)
+    return job
+
+
 @pytest.mark.parametrize(
-    ("make", "count"), [(lambda rank: epd.Job(), 1), (make_buffer, 2)], ids=["epd", "deep_ep"]
+    ("make", "count"),
+    [(job_that_has_reduced, 1), (lambda rank: epd.Job(), 0), (make_buffer, 2)],
+    ids=["epd", "unused", "deep_ep"],
 )
 def test_a_job_has_queues_only_for_peers_on_another_node(on_store, make, count):
     """Every such peer is a forwarder or a source here, so MoE makes a second QP to it."""
@@ -77,6 +85,20 @@ def test_the_next_buffer_goes_to_the_daemon_that_has_replaced_the_first(ranks):
 
     ranks(2, work)
     assert old.process.wait(HANG_SECONDS) == 0
+
+
+def test_high_throughput_alone_has_queues_only_along_rails(on_store):
+    def work(rank):
+        buffer, scene = Buffer(rank.group, 4 << 20, 4 << 20), Scene(rank)
+        high_throughput_round(buffer, scene, nodes=[(0, 1), (2, 3)])
+        queues = [(q["rank"], q["peer"]) for q in on_store.daemon.ask("queues")]
+        assert sorted(queues) == [(0, 2), (1, 3), (2, 0), (3, 1)]
+        rank.barrier()
+        low_latency_round(buffer, scene)
+        buffer.clean_low_latency_buffer(16, 256, scene.experts)
+        rank.barrier()
+
+    on_store(4, work, nodes="aabb")
 
 
 def test_heap_tensors_are_reused_only_once_no_rank_has_them(ranks):

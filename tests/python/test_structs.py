@@ -30,15 +30,13 @@ MEMBERS = {
     "moe_shape": "epd_moe_shape hidden experts topk token_cap",
     "moe_mask": "epd_moe_mask times cause is_masked",
     "moe_options": """epd_moe_options size bytes timeout_ns contexts kernels ll_blocks shrink
-        in_place_bytes""",
+        by_node no_second_qps in_place_bytes""",
     "ll_dispatch_args": f"""epd_moe_ll_dispatch_args size {SHAPE} tokens index format layout x
         topk_idx out out_scales counts handle source_tokens ranges total_counts wait_ns""",
     "ll_combine_args": f"""epd_moe_ll_combine_args size {SHAPE} tokens index logfmt zero_copy x
         x_stride topk_idx topk_weights handle out wait_ns""",
     "layout_args": """epd_moe_layout_args size experts topk tokens index topk_idx tokens_per_rank
         tokens_per_node tokens_per_expert token_in_rank""",
-    "ht_plan_args": """epd_moe_ht_plan_args size experts tokens expert_alignment blocks
-        token_in_rank tokens_per_expert plan expert_rows rank_prefix""",
     "ht_dispatch_args": f"""epd_moe_ht_dispatch_args size {SHAPE} tokens rows index format
         scale_words blocks plan x scales scale_strides[0] scale_strides[1] topk_idx topk_weights
         out out_scales out_idx out_weights source_tokens""",
@@ -68,7 +66,6 @@ MOE_ENUMS = """BF16 FP8 FP8_ROUNDED FP8_UE8M0 MXFP8 NVFP4 BITS4 BITS8 BITS16 BIT
 FIRST_LEFT_OUT = {
     "ll_dispatch_args": "scales",
     "ll_combine_args": "layout",
-    "ht_plan_args": "counts",
     "ht_dispatch_args": "out_scale_strides",
     "ht_combine_args": "layout",
 }

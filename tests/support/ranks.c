@@ -12,7 +12,6 @@
 
 enum {
 	HEAP_BYTES = 1 << 20,
-	MAX_RANKS = 256,
 };
 
 struct rank {
@@ -50,15 +49,16 @@ static void *rank_main(void *argument)
 
 void ranks_as_threads(int world, rank_fn *run)
 {
-	struct rank ranks[MAX_RANKS];
+	struct rank *ranks = calloc((size_t)world, sizeof(*ranks));
 
-	CHECK(world <= MAX_RANKS);
+	CHECK(ranks);
 	for (int i = 0; i < world; i++) {
 		ranks[i] = (struct rank){.run = run, .rank = i, .world = world};
 		CHECK(!pthread_create(&ranks[i].thread, NULL, rank_main, &ranks[i]));
 	}
 	for (int i = 0; i < world; i++)
 		pthread_join(ranks[i].thread, NULL);
+	free(ranks);
 }
 
 void ranks_as_processes(int world, rank_fn *run)

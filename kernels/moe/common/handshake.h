@@ -8,7 +8,8 @@
  *   | mailboxes[R] | steps[channels][R] | controls[R] | half 0: even calls | half 1: odd calls |
  *   +--------------+--------------------+-------------+--------------------+-------------------+
  *     mailboxes[p]: rank p's DATA_READY and BUFFER_FREE, once for each half
- *     controls[p]: its control message to us, which starts with a header, and ours to it
+ *     controls[p]: its control message to us, which starts with a header, and ours to it.
+ *                  The bundles of relay.h follow them
  *     steps: the heads and tails of ht/channel.h. R is the number of ranks.
  *
  * Each rank does the following with each peer, itself included:
@@ -39,7 +40,7 @@
 #ifndef EPD_MOE_COMMON_HANDSHAKE_H
 #define EPD_MOE_COMMON_HANDSHAKE_H
 
-#include "kernels/moe/common/poll.h"
+#include "kernels/moe/common/relay.h"
 
 /* Step 1. Syncs the block, and returns false if there is no call to make. */
 EPD_DEVICE bool moe_wait_buffer_free(const struct moe_buffer *buffer)
@@ -64,27 +65,6 @@ EPD_DEVICE bool moe_must_not_write(const struct moe_buffer *buffer)
 EPD_DEVICE void moe_wait_data_ready(const struct moe_buffer *buffer, uint32_t params_hash)
 {
 	moe_poll_peers<MOE_DATA_READY>(buffer, params_hash);
-}
-
-EPD_DEVICE struct moe_header *moe_control_at(const struct moe_buffer *buffer, uint32_t peer,
-					     bool is_outgoing)
-{
-	uint32_t index = peer * MOE_CONTROL_MESSAGES + is_outgoing * MOE_HALVES + moe_parity();
-
-	return (struct moe_header *)(epd_global(buffer->controls) +
-				     (size_t)(index * buffer->control_bytes));
-}
-
-EPD_DEVICE struct moe_header *moe_header_from(const struct moe_buffer *buffer, uint32_t peer)
-{
-	return moe_control_at(buffer, peer, false);
-}
-
-/* Our own copy of the header for a peer. A queue sends from there, as a put's source is in the
- * heap. */
-EPD_DEVICE struct moe_header *moe_header_to(const struct moe_buffer *buffer, uint32_t peer)
-{
-	return moe_control_at(buffer, peer, true);
 }
 
 /* Where a control message for a peer is to be written: in its heap, or else in our own copy. */
@@ -119,7 +99,7 @@ EPD_DEVICE void moe_send_headers(const struct moe_buffer *buffer, struct moe_par
 /* The word that our DATA_READY goes to, as an address in our own heap. */
 EPD_DEVICE uint64_t *moe_our_data_ready(const struct moe_buffer *buffer)
 {
-	return &moe_mailbox_of(buffer, moe_rank(buffer))->signals[moe_parity()][MOE_DATA_READY];
+	return moe_data_ready_from(buffer, moe_rank(buffer));
 }
 
 /* `bits` are the hash and any flags. */
@@ -136,14 +116,18 @@ EPD_DEVICE uint64_t *moe_signal_source(const struct moe_buffer *buffer, uint32_t
 			       : NULL;
 }
 
-/* Ends step 2. */
-EPD_DEVICE void moe_signal_data_ready(const struct moe_buffer *buffer, uint32_t params_hash)
+/* By a whole block. Ends step 2, whose control messages have `bytes`, and relays those of others.
+ */
+EPD_DEVICE void moe_signal_data_ready(const struct moe_buffer *buffer, uint32_t params_hash,
+				      uint32_t bytes = sizeof(struct moe_header))
 {
+	moe_send_bundles(buffer, bytes);
 	MOE_FOR_EACH (peer, moe_world(buffer))
 		if (!moe_absent(peer))
 			moe_signal(buffer, moe_our_data_ready(buffer),
 				   moe_data_ready_value(params_hash), peer, true,
 				   moe_signal_source(buffer, peer, MOE_ON_FIRST_QP));
+	moe_relay_bundles(buffer, bytes, NULL);
 }
 
 /*

@@ -57,6 +57,12 @@ EPD_DEVICE int moe_lost(const struct moe_buffer *buffer, uint32_t peer)
 	return (int)epd_peer_loss(&buffer->peers[peer].lost);
 }
 
+/* Whether anything can be posted to the peer: it has a QP (see relay.h), and is not lost. */
+EPD_DEVICE bool moe_can_post(const struct moe_buffer *buffer, uint32_t peer)
+{
+	return !moe_lost(buffer, peer) && !epd_global(buffer->peers)[peer].is_indirect;
+}
+
 /*
  * Adds bytes that go through a peer's mapping to the traffic counters. A later fence waits for the
  * counter's update, so call this early.
@@ -204,12 +210,12 @@ EPD_DEVICE_COLD void moe_lose_queue(struct moe_state *state, uint32_t peer, int 
 	moe_fail_for(state, peer, EPD_FAULT_MOE_UNSENT, 0, 0);
 }
 
-/* By one thread. It does nothing for a lost peer. */
+/* By one thread. It does nothing unless moe_can_post. */
 EPD_DEVICE_COLD void moe_put(struct moe_state *state, void *to, const void *from, size_t bytes,
 			     uint32_t peer)
 {
 	const struct moe_buffer *buffer = &state->buffer;
-	int status = moe_lost(buffer, peer)
+	int status = !moe_can_post(buffer, peer)
 			     ? EPD_OK
 			     : epd_put(&buffer->view, EPD_THREAD, to, from, bytes, (int)peer);
 
@@ -225,7 +231,7 @@ EPD_DEVICE_COLD void moe_put(struct moe_state *state, void *to, const void *from
 EPD_DEVICE_COLD void moe_flush(struct moe_state *state, uint32_t peer,
 			       const struct epd_view *view = NULL)
 {
-	int status = moe_lost(&state->buffer, peer)
+	int status = !moe_can_post(&state->buffer, peer)
 			     ? EPD_OK
 			     : epd_peer_flush(view ? view : &state->unrecorded, peer);
 
@@ -243,7 +249,7 @@ EPD_DEVICE_COLD void moe_post_signal(struct moe_state *state, uint64_t *signal, 
 {
 	int status;
 
-	if (moe_lost(&state->buffer, peer))
+	if (!moe_can_post(&state->buffer, peer))
 		return;
 	status = epd_peer_signal_from(vital ? &state->buffer.view : &state->unrecorded, signal,
 				      value, word, peer);

@@ -230,6 +230,16 @@ EPD_DEVICE struct moe_found moe_try_signal(const struct moe_buffer *buffer, cons
 	return {MOE_SETTLED | MOE_PRESENT, epd_word_load(signal, EPD_SCOPE_SYSTEM)};
 }
 
+/* The holder of `source` has lost it, with the status that the low bits of `value` give. */
+EPD_DEVICE_COLD void moe_adopt_loss(struct moe_state *state, uint32_t source, uint64_t value)
+{
+	int status = -(int)(uint16_t)value;
+
+	moe_lose(state, source, status, EPD_MASK_NONE);
+	moe_fail_for(state, source, EPD_FAULT_MOE_LOST, value >> MOE_STEP_BITS,
+		     status == EPD_ERR_TIMEOUT ? state->buffer.view.timeout_ns : 0);
+}
+
 /*
  * As moe_try_signal, for a peer's DATA_READY, but returns only moe_arrival bits. Every kind of call
  * also awaits the signal on a second QP, or rows of a peer that makes another call could land in a
@@ -245,6 +255,10 @@ EPD_DEVICE uint32_t moe_try_data_ready(const struct moe_buffer *buffer, uint32_t
 		moe_try_signal(buffer, &mailbox->signals[number % MOE_HALVES][MOE_DATA_READY], peer,
 			       number, may_wait, wait_ns);
 
+	if (ready.value & MOE_READY_LOST) {
+		moe_adopt_loss(buffer->state, peer, ready.value);
+		return MOE_SETTLED;
+	}
 	if (ready.value & MOE_READY_SECOND_QP)
 		ready.arrival = moe_try_signal(buffer, &mailbox->second_qp[number % MOE_HALVES],
 					       peer, number, may_wait, wait_ns)

@@ -184,12 +184,18 @@ EPD_DEVICE bool moe_wait(volatile struct moe_wait_state *wait)
 	return !status;
 }
 
-/* A whole wait, as a function of its own. With `is_pair`, the word after `signal` counts too. */
+/*
+ * A whole wait, as a function of its own. With `is_pair`, the word after `signal` counts too. An
+ * indirect peer's signals come from its holder, so the wait is for that (relay.h).
+ */
 EPD_DEVICE_COLD bool moe_wait_for(struct moe_state *state, const uint64_t *signal, uint64_t value,
 				  uint32_t peer, uint64_t call, int64_t *wait_ns, bool is_pair)
 {
-	volatile struct moe_wait_state wait =
-		moe_wait_begin(state, signal, value, peer, call, wait_ns);
+	const struct moe_peer *about = &state->buffer.peers[peer];
+	volatile struct moe_wait_state wait = moe_wait_begin(
+		state, signal, value,
+		about->is_indirect && !moe_lost(&state->buffer, peer) ? about->holder : peer, call,
+		wait_ns);
 
 	wait.base.is_pair = is_pair;
 	return moe_wait(&wait);

@@ -57,8 +57,9 @@ template <bool GENERAL> EPD_DEVICE bool moe_combine_send(const struct moe_ll_com
 		posts = moe_sum_node(args, &by_node);
 	if (!posts || !ll->buffer.has_queues)
 		return false;
+	/* With no QPs to send its own rows on, a rank whose node has failed the call refuses it. */
 	moe_post_lists(ll, by_node ? MOE_SUMS_LIST : MOE_ROWS_LIST, sizeof(struct moe_header),
-		       moe_ready_bits(ll, by_node));
+		       ll->buffer.relays && !by_node ? 0 : moe_ready_bits(ll, by_node));
 	return true;
 }
 
@@ -145,6 +146,8 @@ template <bool GENERAL> EPD_DEVICE void moe_combine(const struct moe_ll_combine_
 	if (!moe_ll_open(ll, prepare))
 		return;
 	has_posted = (ll->phases & MOE_SENDS) && moe_combine_send<GENERAL>(args);
+	if (GENERAL && ll->buffer.relays && moe_ticket() == 0)
+		moe_relay_bundles(&ll->buffer, sizeof(struct moe_header), ll->wait_ns);
 	if (ll->phases & MOE_RECEIVES)
 		moe_combine_receive<GENERAL>(args);
 	moe_end_queues(args, has_posted);

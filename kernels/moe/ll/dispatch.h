@@ -59,13 +59,13 @@ MOE_KERNEL(moe_ll_dispatch, struct moe_ll_dispatch_args)
 			   [&](uint32_t item) { moe_dispatch_item(&args, item, first_index); })) {
 		moe_signal_mapped(ll);
 		if (ll->buffer.has_queues)
-			moe_post_lists(ll, MOE_TOKENS_LIST,
-				       (uint32_t)(sizeof(struct moe_header) +
-						  ll->local_experts * sizeof(moe_word)),
+			moe_post_lists(ll, MOE_TOKENS_LIST, moe_counts_bytes(ll->local_experts),
 				       moe_ready_bits(ll, ll->by_node));
 		if ((ll->phases & MOE_RECEIVES) && !ll->has_leader && !moe_ll_block_get()->refuses)
 			moe_skip_own_signal(ll);
 	}
+	if (__builtin_expect(ll->buffer.relays, 0) && moe_ticket() == 0)
+		moe_relay_bundles(&ll->buffer, moe_counts_bytes(ll->local_experts), ll->wait_ns);
 	if (ll->phases & MOE_RECEIVES)
 		moe_dispatch_receive(&args);
 	moe_ll_close(ll);

@@ -3,7 +3,8 @@
  * what remote ranks have sent to this node, and publishes each result in device memory.
  *
  * In a dispatch by node, source S sends its rows for our node only to its forwarder F here, which
- * we call S's holder. Its control message and DATA_READY still go to each member M:
+ * we call S's holder. Its control message and DATA_READY still go to each member M, in a buffer
+ * that relays by way of F (common/relay.h):
  *
  *   S --- rows, control, DATA_READY ---> F --- relayed ---> M, which reads the rows in F's heap
  *   S --------- control, DATA_READY ----------------------> M
@@ -98,7 +99,6 @@ EPD_DEVICE uint32_t moe_try_relayed(uint32_t source, bool may_wait)
 {
 	uint32_t held = moe_arrival_of(epd_global(moe_watched()->peers)[source].holder);
 	struct moe_found found;
-	int status;
 
 	/* A holder that is absent has failed this call already. */
 	if (!(held & MOE_PRESENT))
@@ -109,12 +109,10 @@ EPD_DEVICE uint32_t moe_try_relayed(uint32_t source, bool may_wait)
 			       held & MOE_BY_NODE ? NULL : moe_watch_get()->wait_ns);
 	if (!(found.arrival & MOE_PRESENT))
 		return found.arrival ? found.arrival : moe_arrival_of(source);
-	status = -(int)(uint16_t)found.value;
-	if (!status)
+	if (!(uint16_t)found.value)
 		return moe_arrival_of(source) | MOE_SETTLED |
 		       (moe_relayer_of(source) != source ? MOE_RELAYED : 0);
-	moe_lose(moe_watched()->state, source, status, EPD_MASK_NONE);
-	moe_fail_for(moe_watched()->state, source, EPD_FAULT_MOE_LOST, moe_number(), 0);
+	moe_adopt_loss(moe_watched()->state, source, found.value);
 	return MOE_SETTLED;
 }
 

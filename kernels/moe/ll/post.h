@@ -87,7 +87,7 @@ EPD_DEVICE struct epd_batch moe_batch_for(struct moe_state *state, struct moe_po
 		moe_has_second_qp(state, peer) && count >= MOE_LEAST_SPLIT_LIST ? count / 2 : 0;
 	const struct epd_put_item *puts = moe_list_for(buffer, posting.lists, posting.list, listed);
 
-	if (moe_lost(buffer, peer) || (part == MOE_POST_SECOND_QP && !on_second))
+	if (!moe_can_post(buffer, peer) || (part == MOE_POST_SECOND_QP && !on_second))
 		return {-1, 0, NULL, {}, NULL, 0, NULL};
 	if (part == MOE_POST_RESEND)
 		return {(int)peer,
@@ -146,6 +146,7 @@ EPD_DEVICE void moe_post_lists(const struct moe_ll *ll, enum moe_list list, uint
 	uint32_t team_shift = epd_lowest_bit(ll->team), rail_jobs = ll->rails * ll->rail_qps;
 	uint32_t team_jobs = ((moe_world(buffer) << team_shift) + MOE_WAVE - 1) / MOE_WAVE;
 
+	moe_send_bundles(buffer, control_bytes);
 	/* From the last wave down, since the first has the peers to watch. */
 	MOE_FOR_FROM (job, MOE_WAVES - 1 - moe_wave(), rail_jobs + team_jobs, MOE_WAVES) {
 		enum moe_post_part part = MOE_POST_FIRST_QP;

@@ -55,12 +55,6 @@ EPD_DEVICE uint32_t *moe_record_at(const struct moe_ll *ll, uint32_t record)
 	return epd_global(ll->handle.records) + (size_t)record * (MOE_RECORD_ROWS + moe_topk(ll));
 }
 
-/* The word of each local expert that follows a header. */
-EPD_DEVICE moe_word *moe_expert_words(struct moe_header *header)
-{
-	return (moe_word *)(header + 1);
-}
-
 struct moe_work_slice {
 	uint32_t source;
 	uint32_t task; /* the first */

@@ -62,6 +62,7 @@ static void rank_main(struct epd_join_options options)
 
 	contexts.depth = (uint32_t)case_setting("TEST_DEPTH", contexts.depth);
 	contexts.no_atomics = true;
+	contexts.peers = case_setting("TEST_BY_NODE", 0) ? &rank.rank : NULL;
 	options.contexts = &contexts;
 	options.heap_size = setup.arena + setup.buffer + MIB;
 	options.timeout_ns = setup.timeout_ns;

@@ -5,6 +5,7 @@
  *   TEST_LAYOUT    a letter for each rank's EPD_NODE, as in "aabb"; it sets the number too
  *   TEST_KERNELS   the stem of another build of the kernels
  *   TEST_GOES_ON   1: as if every case had set `goes_on`
+ *   TEST_BY_NODE   1: buffers with no shrink have `by_node`, and the job's own set no peers
  *   TEST_APART     1: private arrays are allocations of their own, for a memory checker
  */
 #ifndef EPD_TESTS_RIGS_DATA_RANK_H
@@ -43,7 +44,8 @@ struct rank {
 	struct epd_job *job;
 	void *stream;
 	struct epd_moe *moe;
-	bool shrink; /* of that buffer */
+	bool shrink; /* of that buffer, as is the next */
+	bool by_node;
 	char *fence; /* in the heap, after the buffer */
 	struct arena arenas[PLACE_COUNT];
 	void *apart[MAX_ARRAYS_APART];

@@ -83,7 +83,14 @@ class MoE:
                 size, moe_buffer.low_latency_bytes(*shape, self.token_cap, job.world, shrink)
             )
         buffer = job._heap.with_room(
-            lambda: MoeBuffer(job._job_handle, size, shrink, _MASK_SECONDS, _REMEDY)
+            lambda: MoeBuffer(
+                job._job_handle,
+                size,
+                shrink,
+                _MASK_SECONDS,
+                _REMEDY,
+                is_high_throughput=not self.token_cap,
+            )
         )
         self._calls = operators.MoeCalls(job, buffer, blocks)
         job._heap.free_with(self._calls, buffer.close, buffer.faults)

@@ -47,11 +47,10 @@ alltoallv_args = _sized(f"{_SPLIT} {_SPLIT} Q II ?")
 
 moe_shape = struct.Struct(_SHAPE).pack
 moe_mask = struct.Struct("III")  # times, cause, is_masked
-moe_options = _sized("QQ PP I ? Q")
+moe_options = _sized("QQ PP I ??? Q")
 ll_dispatch_args = _sized(f"{_SHAPE} IIII PP PPPP PPPP")
 ll_combine_args = _sized(f"{_SHAPE} II ?? PQ PPP PP")
 layout_args = _sized("IIII P PPPP")
-ht_plan_args = _sized("IIII PP PPP")
 ht_dispatch_args = _sized(f"{_SHAPE} IIIIII PPP QQ PP PPPPP")
 ht_combine_args = _sized("IIIIII PPPP PP PP")
 

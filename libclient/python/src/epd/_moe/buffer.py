@@ -94,11 +94,13 @@ class MoeBuffer:
         remedy: str,
         in_place_bytes: int = 0,
         call_seconds: float = 0,
+        is_high_throughput: bool = False,
     ) -> None:
         """With `shrink`, a late peer is masked after `mask_seconds`, unless a timeout was given.
 
         `call_seconds` is the timeout of calls but not of the join. 0 is the job's.
         `remedy` is the advice, in the caller's API, for a buffer that is too small.
+        A buffer that `is_high_throughput` has fewer QPs, and no low-latency call but the barrier.
         """
         self.job_handle = job_handle
         self.rank, self.world, self.device = job_handle.rank, job_handle.world, job_handle.device
@@ -110,7 +112,10 @@ class MoeBuffer:
         self.remedy = remedy
         masks_sooner = shrink and not job_handle.given_timeout and mask_seconds < job_handle.timeout
         timeout_ns = math.ceil((mask_seconds if masks_sooner else call_seconds) * 1e9)
-        options = structs.moe_options(size, timeout_ns, 0, 0, 0, shrink, in_place_bytes)
+        self.is_by_node = is_high_throughput and not shrink and not job_handle.is_on_one_node
+        options = structs.moe_options(
+            size, timeout_ns, 0, 0, 0, shrink, self.is_by_node, is_high_throughput, in_place_bytes
+        )
         self.pointer = job_handle.create(lib.epd_moe_create, options)
         self.faults = Faults(job_handle.faults, "moe", self.pointer)
         if shrink:
@@ -255,6 +260,7 @@ def open_buffer(
     path: str | None = None,
     shrink: bool = False,
     call_seconds: float = 0,
+    is_high_throughput: bool = False,
 ) -> MoeBuffer:
     """Collective. Joins a job whose whole heap is one buffer, as each drop-in's is.
 
@@ -264,8 +270,9 @@ def open_buffer(
     job_handle = JobHandle(transport, device, size + in_place_bytes, path=path, timeout=timeout)
     try:
         return MoeBuffer(
-            job_handle, size, shrink, MASK_SECONDS, remedy, in_place_bytes, call_seconds
-        )
+            job_handle, size, shrink, MASK_SECONDS, remedy, in_place_bytes, call_seconds,
+            is_high_throughput,
+        )  # fmt: skip
     except BaseException:
         job_handle.drop()
         raise

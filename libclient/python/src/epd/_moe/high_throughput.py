@@ -46,7 +46,7 @@ class Route(NamedTuple):
     plan: Tensor
     token_in_rank: Tensor
     source_tokens: Tensor
-    rank_prefix: Tensor
+    rank_prefix: Tensor  # [ranks, ranks] with `has_all_prefixes`, or else this rank's column
     is_padded: bool = False  # the rows beyond those received are zeroed
 
 
@@ -76,7 +76,10 @@ def _pointer(tensor: Tensor | None) -> int:
 class HighThroughput:
     """Makes one buffer's calls on one stream. None stands for the current stream."""
 
-    def __init__(self, buffer: MoeBuffer, stream: Stream | None, blocks: int) -> None:
+    def __init__(
+        self, buffer: MoeBuffer, stream: Stream | None, blocks: int, has_all_prefixes: bool = False
+    ) -> None:
+        self._has_all_prefixes = has_all_prefixes
         self._buffer = buffer
         self._job_handle = buffer.job_handle
         self._device = buffer.device
@@ -193,13 +196,18 @@ class HighThroughput:
     ) -> tuple[Tensor, Tensor]:
         tokens, world = token_in_rank.shape
         plan = self._empty(torch.uint8, plan_bytes(tokens, world))
-        rank_prefix = self._empty(torch.int32, world, world)
-        packed = structs.ht_plan_args(
-            len(tokens_per_expert),
-            tokens,
-            expert_alignment,
-            self._blocks,
-            *map(_pointer, (token_in_rank, tokens_per_expert, plan, None, rank_prefix)),
+        is_whole = self._has_all_prefixes
+        rank_prefix = self._empty(torch.int32, *((world, world) if is_whole else (world,)))
+        packed = structs.full_ht_plan_args(
+            experts=len(tokens_per_expert),
+            tokens=tokens,
+            expert_alignment=expert_alignment,
+            blocks=self._blocks,
+            token_in_rank=_pointer(token_in_rank),
+            tokens_per_expert=_pointer(tokens_per_expert),
+            plan=_pointer(plan),
+            rank_prefix=_pointer(rank_prefix if is_whole else None),
+            source_ends=_pointer(None if is_whole else rank_prefix),
         )
         self._buffer.launch(lib.epd_moe_ht_plan, self._stream, packed)
         return plan, rank_prefix
@@ -217,7 +225,8 @@ class HighThroughput:
             self._job_handle.raise_stop()
             # A plan that has failed is all ones. If the fault is an earlier call's, the peers go on
             # to the dispatch, so this rank does too, and raises it there.
-            if (planned := int(rank_prefix[-1, buffer.rank])) < 0:
+            column = rank_prefix[:, buffer.rank] if self._has_all_prefixes else rank_prefix
+            if (planned := int(column[-1])) < 0:
                 buffer.faults.check()
                 check(status)
             rows.value = max(planned, 0)

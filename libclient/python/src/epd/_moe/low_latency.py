@@ -206,7 +206,8 @@ class LowLatency:
         open_larger: Callable[[int], MoeBuffer] | None = None,
     ) -> None:
         """`open_larger` makes a second buffer of `limit` bytes, for shapes that fit only that."""
-        self._size, self._limit, self._open_larger = buffer.size, limit, open_larger
+        self._size = 0 if buffer.is_by_node else buffer.size  # which these calls cannot use
+        self._limit, self._open_larger = limit, open_larger
         self._larger: LowLatency | None = None
         self.has_lazy_handles = False  # which share storage, as a torch operator's outputs may not
         self._buffer = buffer

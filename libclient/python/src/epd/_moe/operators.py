@@ -78,7 +78,7 @@ def _fake_dispatch(
         x.new_empty(fixed + tokens * (plan_bytes(1, ranks) - fixed), dtype=torch.uint8),
         x.new_empty(tokens, ranks, dtype=torch.bool),
         x.new_empty(rows, dtype=torch.int32),
-        x.new_empty(ranks, ranks, dtype=torch.int32),
+        x.new_empty(ranks, dtype=torch.int32),
     )
 
 

@@ -100,8 +100,11 @@ class JobHandle:
             torch.cuda.set_device(self.device)
         name, socket, self.is_on_one_node = self._handshake.exchange_hello(name)
         platform = b"cpu" if self.device.type == "cpu" else b"hip" if torch.version.hip else b"cuda"
-        # One queue for each peer: MoE and the collectives use the shared context, and no atomics.
-        contexts = structs.contexts_options(_QUEUE_DEPTH, 0, 0, 0, 0, False, True)
+        # An empty list of peers: libepd makes the QPs that each buffer and communicator needs.
+        no_peers = ctypes.c_int()
+        contexts = structs.contexts_options(
+            _QUEUE_DEPTH, 0, 0, 0, ctypes.addressof(no_peers), False, True
+        )
         options = structs.join_options(
             *map(_address_of, (name, socket, platform, path)),
             self.rank,

@@ -22,7 +22,7 @@ def handle_of(route: Route, buffer: MoeBuffer) -> Handle:
     for place, tensor in zip(_PLACES[length], route[:4], strict=True):
         items[place] = tensor
     if length == _ACROSS_NODES:
-        items[_RUNNING_COUNT_PLACE] = route.rank_prefix[:, buffer.rank]
+        items[_RUNNING_COUNT_PLACE] = route.rank_prefix
     return tuple(items)
 
 

@@ -110,13 +110,16 @@ class Buffer:
         path = "queue" if low_latency_mode and not allow_nvlink_for_low_latency_mode else None
         owner = weakref.ref(self)  # so that the buffers are freed as soon as this object is
 
-        def open_one(size: int) -> MoeBuffer:
-            buffer = open_buffer(transport, device, size, _REMEDY, path=path, shrink=shrink)
+        def open_one(size: int, is_high_throughput: bool = False) -> MoeBuffer:
+            buffer = open_buffer(
+                transport, device, size, _REMEDY,
+                path=path, shrink=shrink, is_high_throughput=is_high_throughput,
+            )  # fmt: skip
             if not explicitly_destroy:
                 buffer.job_handle.close_with(owner())
             return buffer
 
-        self._buffer = open_one(sizes.first)
+        self._buffer = open_one(sizes.first, not low_latency_mode)
         self._job_handle = self._buffer.job_handle
         self._low_latency = LowLatency(self._buffer, _NAMES, sizes.limit, open_one)
         self._low_latency.has_lazy_handles = True
@@ -225,7 +228,7 @@ class Buffer:
         blocks = min(Buffer.num_sms if config is None else config.num_sms, MAX_BLOCKS)
         try:
             with self._buffer.order.on_side_stream(after, bool(allocate_there)) as stream:
-                yield HighThroughput(self._buffer, stream, blocks)
+                yield HighThroughput(self._buffer, stream, blocks, self._buffer.nodes == 1)
         except RuntimeError:
             self._job_handle.raise_stop()
             raise

@@ -1,0 +1,1 @@
+$(eval $(call test_program,scale,$(wildcard tests/scale/*.c)))
