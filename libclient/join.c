@@ -45,6 +45,9 @@ static int job_prepare(struct epd_job *job, struct offer *offer)
 	struct paths *paths = &job->transport.paths;
 	struct symmetric_heap *heap = &job->transport.heap;
 
+	/* Read before the first all-gather, so that ranks that are threads can take turns to set
+	 * it. */
+	paths->peers[job->rank].node = settings_node(job->connection.node);
 	TRY(paths_force(paths, options->path));
 	TRY(platform_open(&job->platform, options->platform, options->device));
 	job->faults.stops = options->on_fault ? options->on_fault == EPD_ON_FAULT_STOP
@@ -139,7 +142,7 @@ static int job_register(struct epd_job *job, struct offer *offer)
 	const struct connection *connection = &job->connection;
 	struct step_args step = {
 		STEP_REGISTER, status,
-		.payload = {[PAYLOAD_NODE] = settings_node(connection->node),
+		.payload = {[PAYLOAD_NODE] = job->transport.paths.peers[job->rank].node,
 			    [PAYLOAD_NICS] = (uint64_t)connection->n_ports << 32 |
 					     job->transport.paths.peers[job->rank].nearest_nic,
 			    [PAYLOAD_ROUTED] = connection->routed}};
