@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -84,6 +85,8 @@ REPLACES int sched_yield(void)
 void costs_share_cores(int threads)
 {
 	yield_ns = (uint64_t)threads * TURN_NS;
+	/* Or the daemon, which is also their NIC, would get one share in a thousand. */
+	CHECK(!setpriority(PRIO_PROCESS, 0, PRIO_MAX));
 }
 
 void costs_add_bytes(uint64_t bytes)

@@ -149,6 +149,7 @@ static void do_rounds(struct epd_join_options options)
 	struct epd_job *job;
 	struct epd_moe *moe;
 
+	contexts.depth = (uint32_t)case_setting("TEST_DEPTH", contexts.depth);
 	contexts.peers = &options.rank;
 	contexts.no_atomics = true;
 	options.contexts = &contexts;

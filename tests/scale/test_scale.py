@@ -12,7 +12,8 @@ from support.rig import HANG_SECONDS, held_address, process_group
 JOIN = "a_join_with_qps_to_all"
 ROUNDS = "a_join_a_moe_round_and_an_allgather"
 MEETING = "a_meeting_whose_rank_1_goes"
-ROOMY = ["--max-connections", 2048, "--max-fds", 16384, "--max-queues", 1 << 21]
+# One daemon stands for all nodes. It counts whole heaps and rings, most of which stay untouched.
+ROOMY = ["--max-connections", 2048, "--max-fds", 16384, "--max-pinned", "64G"]
 SLOT_BYTES = 128  # a WQE and its CQE
 # Ten times the ranks may cost twelve times as much.
 SLACK = 1.2
@@ -88,9 +89,15 @@ def test_a_buffer_by_node_has_few_qps_at_256_ranks(start_daemon, plain):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("meeting", ["tcp", "callback"], indirect=True)
+@pytest.mark.parametrize("meeting", ["callback"], indirect=True)
 def test_1024_ranks_cost_each_at_most_12_times_what_104_do(costs_of):
-    small, large = (costs_of(ROUNDS, world, seconds=1800) for world in (104, 1024))
+    small, large = (costs_of(ROUNDS, world, seconds=1800, TEST_DEPTH=8) for world in (104, 1024))
     assert large["wire"]["most_bytes"] <= 12 * small["wire"]["most_bytes"]
     for figure in ("most_bytes", "memory", "cpu_ns"):
         assert large["all"][figure] <= 12 * small["all"][figure], figure
+
+
+@pytest.mark.long
+def test_nor_does_rank_0_send_more_than_that_over_tcp(costs_of):
+    small, large = (costs_of(MEETING, world, seconds=1800)["meeting"] for world in (104, 1024))
+    assert large["most_bytes"] <= 12 * small["most_bytes"]
