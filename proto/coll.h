@@ -180,6 +180,10 @@ struct epd_coll_view {
 	uint32_t accepts_writes;
 };
 
+/* The longest message that goes inline. */
+#define EPD_COLL_INLINE_BYTES(view)                                                                \
+	((view)->header_stride - (uint32_t)sizeof(struct epd_coll_header))
+
 /* In the kernels' own memory, so that a replayed graph goes on from where the last call ended. */
 struct epd_coll_state {
 	uint64_t tickets; /* exchanges begun << TICKET_BITS | blocks that have joined the next */

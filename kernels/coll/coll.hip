@@ -61,7 +61,7 @@ template <bool SUMS> EPD_DEVICE void coll_exchange(const struct epd_coll_kernel_
 		epd_coll_begin(&args->view, &args->exchange, fast == COLL_FAST_SENT);
 
 	if (SUMS)
-		coll_sum_exchange(&channel, args->row_bytes, args->row_stride);
+		coll_sum_exchange(&channel, args);
 	else
 		epd_coll_move(&channel);
 	/* Read again, so that it takes no registers during the exchange. */

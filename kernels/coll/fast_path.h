@@ -96,26 +96,41 @@ EPD_DEVICE void coll_fast_send_header(const struct epd_coll_fast_args *fast, uin
 	epd_peer_store_signal(&header->number, coll_fast_number(ticket));
 }
 
-/* Waits for a header, and checks it. It copies the message out, unless that is to be summed. */
+EPD_DEVICE const struct epd_coll_header *coll_fast_incoming(const struct epd_coll_fast_args *fast,
+							    uint64_t ticket, uint32_t peer)
+{
+	return (const struct epd_coll_header *)(epd_global(fast->heap) +
+						coll_fast_header(fast, ticket, peer));
+}
+
+/* What the fast path checks of a header. It is loaded beside the message, and checked later. */
+struct coll_fast_terms {
+	struct epd_coll_params params;
+	int16_t status;
+};
+
+/* Only the general path writes a status, and a rank that has one never leaves that path. */
+EPD_DEVICE bool coll_fast_agrees(const struct epd_coll_fast_args *fast,
+				 struct coll_fast_terms terms)
+{
+	return !terms.status && epd_coll_params_agree(fast->params, terms.params);
+}
+
+/* Waits for a header. Unless the message is to be summed, it checks that and copies this out. */
 template <bool SUMS>
 EPD_DEVICE bool coll_fast_receive(const struct epd_coll_fast_args *fast, uint64_t ticket,
 				  uint32_t peer)
 {
-	const struct epd_coll_header *header =
-		(const struct epd_coll_header *)(epd_global(fast->heap) +
-						 coll_fast_header(fast, ticket, peer));
+	const struct epd_coll_header *header = coll_fast_incoming(fast, ticket, peer);
 
 	if (!epd_coll_spin_on(&header->number, coll_fast_number(ticket)))
 		return false;
-	struct epd_coll_params theirs = header->params;
-	/* Only the general path writes a status, and a rank that has one never leaves that path. */
-	bool has_lost = header->status;
-
 	if (SUMS)
-		return !has_lost && epd_coll_params_agree(fast->params, theirs);
+		return true;
+	struct coll_fast_terms terms = {header->params, header->status};
 	struct coll_preload preload = coll_preload_begin(fast, (const char *)(header + 1));
 
-	if (has_lost || !epd_coll_params_agree(fast->params, theirs))
+	if (!coll_fast_agrees(fast, terms))
 		return false;
 	coll_preload_finish(fast, preload, fast->recv + (size_t)peer * fast->bytes,
 			    (const char *)(header + 1));
@@ -167,36 +182,57 @@ EPD_DEVICE const struct epd_wide *coll_fast_addend(const struct epd_coll_fast_ar
 							   sizeof(struct epd_coll_header));
 }
 
-/* Sums the messages where they lie, in the order and with the rounding of reduce.h. */
-EPD_DEVICE void coll_fast_sum(const struct epd_coll_fast_args *fast, uint64_t ticket)
+/* Sums wide `at` of the messages where they lie, in the order and with the rounding of reduce.h. */
+EPD_DEVICE struct epd_wide coll_fast_sum_at(const struct epd_coll_fast_args *fast, uint64_t ticket,
+					    uint32_t at)
 {
 	uint32_t type = fast->params.type;
-	float factor = coll_sum_factor(fast->params, fast->world);
+	struct coll_pair pairs[COLL_WIDE_WORDS];
 
+	EPD_UNROLL
+	for (struct coll_pair &pair : pairs)
+		pair = {COLL_NO_SUM, COLL_NO_SUM};
 	EPD_ROLLED
-	for (uint32_t at = epd_thread(); at < fast->bytes / COLL_WIDE; at += epd_block_threads()) {
-		struct coll_pair pairs[COLL_WIDE_WORDS];
+	for (uint32_t first = 0; first < fast->world; first += COLL_FAST_SUM_RANKS) {
+		struct epd_wide held[COLL_FAST_SUM_RANKS];
 
 		EPD_UNROLL
-		for (struct coll_pair &pair : pairs)
-			pair = {COLL_NO_SUM, COLL_NO_SUM};
-		EPD_ROLLED
-		for (uint32_t first = 0; first < fast->world; first += COLL_FAST_SUM_RANKS) {
-			struct epd_wide held[COLL_FAST_SUM_RANKS];
-
-			EPD_UNROLL
-			for (uint32_t i = 0; i < COLL_FAST_SUM_RANKS; i++)
-				held[i] = epd_bulk_load(coll_fast_addend(fast, ticket, first + i) +
-								at,
-							0, first + i < fast->world);
-			EPD_UNROLL
-			for (uint32_t i = 0; i < COLL_FAST_SUM_RANKS; i++)
-				if (first + i < fast->world)
-					coll_add_wide(pairs, held[i], type);
-		}
-		epd_bulk_store((struct epd_wide *)fast->recv + at, 0, 1,
-			       coll_finish_wide(pairs, factor, type));
+		for (uint32_t i = 0; i < COLL_FAST_SUM_RANKS; i++)
+			held[i] = epd_bulk_load(
+				coll_fast_addend(fast, ticket, first + i), (int32_t)at,
+				first + i < fast->world ? (int32_t)(fast->bytes / COLL_WIDE) : 0);
+		EPD_UNROLL
+		for (uint32_t i = 0; i < COLL_FAST_SUM_RANKS; i++)
+			if (first + i < fast->world)
+				coll_add_wide(pairs, held[i], type);
 	}
+	return coll_finish_wide(pairs, coll_sum_factor(fast->params, fast->world), type);
+}
+
+/* Returns false, and has stored nothing, if a header differs. The last waves check those. */
+EPD_DEVICE bool coll_fast_sum(const struct epd_coll_fast_args *fast, uint64_t ticket)
+{
+	uint32_t wides = fast->bytes / COLL_WIDE, at = epd_thread();
+	bool differs = false;
+
+	EPD_ROLLED
+	for (uint32_t peer = epd_block_threads() - 1 - at; peer < fast->world;
+	     peer += epd_block_threads()) {
+		const struct epd_coll_header *header = coll_fast_incoming(fast, ticket, peer);
+
+		differs |= peer != fast->rank &&
+			   !coll_fast_agrees(fast, {header->params, header->status});
+	}
+	EPD_ROLLED
+	do {
+		struct epd_wide sum = at < wides ? coll_fast_sum_at(fast, ticket, at) : epd_wide{};
+
+		if (at == epd_thread() && epd_block_any(differs))
+			return false;
+		epd_bulk_store((struct epd_wide *)fast->recv, (int32_t)at, (int32_t)wides, sum);
+		at += epd_block_threads();
+	} while (at < wides);
+	return true;
 }
 
 /* With SUMS the messages are whole wides, and only their sum goes to `recv`. */
@@ -214,13 +250,11 @@ EPD_DEVICE enum coll_fast_result coll_fast_exchange(const struct epd_coll_fast_a
 		else
 			is_stuck = is_stuck || !coll_fast_receive<SUMS>(fast, ticket, peer);
 	}
-	if (epd_block_any(is_stuck))
+	if (epd_block_any(is_stuck) || (SUMS && !coll_fast_sum(fast, ticket)))
 		return COLL_FAST_SENT;
 	if (epd_thread() == 0)
 		epd_word_store(&fast->state->tickets, ticket + (1 << EPD_COLL_TICKET_BITS),
 			       EPD_SCOPE_DEVICE);
-	if (SUMS)
-		coll_fast_sum(fast, ticket);
 	return COLL_FAST_DONE;
 }
 

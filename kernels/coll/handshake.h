@@ -78,12 +78,6 @@ EPD_DEVICE uint64_t epd_coll_take_ticket(struct epd_coll_state *state, uint32_t 
 	return ticket + lap;
 }
 
-/* The longest message that goes inline. */
-EPD_DEVICE uint32_t epd_coll_inline_bytes(const struct epd_coll_view *view)
-{
-	return view->header_stride - (uint32_t)sizeof(struct epd_coll_header);
-}
-
 EPD_DEVICE struct epd_coll_header *epd_coll_header_at(const struct epd_coll_channel *channel,
 						      bool outgoing, uint32_t peer)
 {
@@ -230,7 +224,7 @@ EPD_DEVICE void epd_coll_header_send(const struct epd_coll_channel *channel, uin
 	struct epd_coll_header *outgoing = epd_coll_outgoing_header(channel, peer);
 	struct epd_coll_conn *conn = &channel->conns[peer];
 	uint64_t inline_bytes =
-		conn->out.bytes <= epd_coll_inline_bytes(view) ? conn->out.bytes : 0;
+		conn->out.bytes <= EPD_COLL_INLINE_BYTES(view) ? conn->out.bytes : 0;
 
 	epd_coll_header_fill(channel, peer, outgoing);
 	if (conn->heap) {
@@ -253,7 +247,7 @@ EPD_DEVICE void epd_coll_write_headers(const struct epd_coll_channel *channel)
 		const struct epd_coll_conn *conn = &channel->conns[peer];
 
 		if (peer != view->rank && !conn->status &&
-		    conn->out.bytes <= epd_coll_inline_bytes(view))
+		    conn->out.bytes <= EPD_COLL_INLINE_BYTES(view))
 			epd_coll_copy(EPD_WAVE,
 				      (char *)(epd_coll_outgoing_header(channel, peer) + 1),
 				      conn->out.own, conn->out.bytes);
@@ -331,7 +325,7 @@ EPD_DEVICE enum epd_coll_protocol epd_coll_protocol_of(const struct epd_coll_vie
 {
 	bool from_heap = sender->out.offset != EPD_COLL_NOWHERE;
 
-	if (sender->out.bytes <= epd_coll_inline_bytes(view))
+	if (sender->out.bytes <= EPD_COLL_INLINE_BYTES(view))
 		return EPD_COLL_INLINE;
 	if (epd_coll_takes_in_place(receiver) && (sender->maps || from_heap))
 		return EPD_COLL_PUSHED;

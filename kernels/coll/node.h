@@ -84,37 +84,21 @@ EPD_DEVICE bool coll_take_offers(const struct coll_node *node)
 	       (node->plan->pattern != COLL_GATHER || node->plan->layers > 1);
 }
 
-/* A channel's rounds: the chunks of its span, for one layer after another. */
-struct coll_rounds {
-	struct epd_coll_span span;
-	uint32_t chunks;
-	uint32_t count;
-};
-
-EPD_DEVICE struct coll_rounds coll_rounds_of(const struct coll_node *node)
+/*
+ * A channel's rounds are the chunks of its span, for one layer after another. One that does not
+ * exist has no such layer, and no bytes.
+ */
+EPD_DEVICE struct coll_round coll_round_at(const struct coll_node *node, uint32_t number)
 {
 	const struct coll_node_plan *plan = node->plan;
 	struct epd_coll_span span = epd_coll_part(plan->longest, node->channel.index,
 						  node->channel.exchange->params.blocks);
-	uint32_t chunks =
-		plan->is_inline
-			? 1
-			: (uint32_t)((span.bytes + plan->chunk_bytes - 1) / plan->chunk_bytes);
+	uint32_t layer = number / plan->chunks;
+	struct epd_coll_span chunk =
+		epd_coll_clip((uint64_t)(number % plan->chunks) * plan->chunk_bytes,
+			      plan->chunk_bytes, layer < plan->layers ? span.bytes : 0);
 
-	return {span, chunks, chunks * plan->layers};
-}
-
-/* A round that does not exist has no bytes. */
-EPD_DEVICE struct coll_round coll_round_at(const struct coll_node *node,
-					   const struct coll_rounds *rounds, uint32_t number)
-{
-	if (number >= rounds->count)
-		return {number, 0, {0, 0}};
-	uint32_t bytes = node->plan->chunk_bytes;
-	struct epd_coll_span chunk = epd_coll_clip((uint64_t)(number % rounds->chunks) * bytes,
-						   bytes, rounds->span.bytes);
-
-	return {number, number / rounds->chunks, {rounds->span.first + chunk.first, chunk.bytes}};
+	return {number, layer, {span.first + chunk.first, chunk.bytes}};
 }
 
 /* The signals of one step. `made` is the round that has just been forwarded. */
@@ -127,7 +111,7 @@ EPD_DEVICE bool coll_node_step(const struct coll_node *node, const struct coll_r
 		epd_block_sync();
 	else if (!coll_node_barrier(node, step < 2 ? EPD_OK : coll_await_steps(node, COLL_RAIL)))
 		return false;
-	return !made->chunk.bytes ||
+	return made->layer >= node->plan->layers ||
 	       !epd_block_any(coll_for_neighbours(
 		       node->layout, COLL_RAIL, [=](uint32_t to, uint32_t peer) {
 			       return coll_node_put(
@@ -173,23 +157,22 @@ template <bool SUMS>
 EPD_DEVICE bool coll_node_run(const struct coll_node *node, const struct epd_coll_kernel_args *args)
 {
 	const bool is_inline = node->plan->is_inline, is_broken = coll_node_is_broken(node);
-	const struct coll_rounds rounds = coll_rounds_of(node);
 
 	if (is_inline ? is_broken : !coll_agree(node, is_broken))
 		return false;
 	const bool stages = is_inline || coll_take_offers(node);
 
 	EPD_ROLLED
-	for (uint32_t step = 0; rounds.count && step < rounds.count + 2; step++) {
-		struct coll_round round = coll_round_at(node, &rounds, step);
+	for (uint32_t step = 0; step < node->plan->chunks * node->plan->layers + 2; step++) {
+		struct coll_round round = coll_round_at(node, step);
 
 		coll_stage_round(node, &round);
-		round = coll_round_at(node, &rounds, step - 1);
+		round = coll_round_at(node, step - 1);
 		coll_forward_round<SUMS>(node, &round);
 		if (!(is_inline ? coll_node_step_inline(node, &round, step)
 				: coll_node_step(node, &round, step, stages)))
 			return false;
-		round = coll_round_at(node, &rounds, step - 2);
+		round = coll_round_at(node, step - 2);
 		if (SUMS)
 			coll_deliver_sums(node, &round, args->row_bytes, args->row_stride);
 		else

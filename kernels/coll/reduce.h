@@ -170,6 +170,7 @@ EPD_DEVICE void coll_sum_held(const struct coll_sum *sum, Addend addend, Result 
 	for (uint32_t copy = 0; copy < sum->results; copy++) {
 		char *to = result(copy);
 
+		epd_bulk_await((uint64_t)(uintptr_t)to);
 		EPD_UNROLL
 		for (uint32_t i = 0, on = 0; i < COLL_SUM_HELD; i++, on += threads * COLL_WIDE)
 			if (on < left)
@@ -252,8 +253,8 @@ EPD_DEVICE uint64_t coll_precedence(uint64_t value, uint32_t type, uint32_t redu
 }
 
 /* Reduces each element of one word with the same element of another. Sums wrap around. */
-EPD_DEVICE_COLD uint64_t coll_reduce_words(uint64_t one, uint64_t other, uint32_t type,
-					   uint32_t reduction)
+EPD_DEVICE uint64_t coll_reduce_words(uint64_t one, uint64_t other, uint32_t type,
+				      uint32_t reduction)
 {
 	uint32_t bits = 8 * EPD_TYPE_BYTES(type);
 	uint64_t top = UINT64_MAX << (64 - bits), result = 0;

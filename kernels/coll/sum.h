@@ -35,8 +35,7 @@ EPD_DEVICE bool coll_find_addends(const struct epd_coll_channel *channel, uint32
 
 /*
  * Returns whether all ranks offer their results, and sets each `out.theirs` to our shard of that. A
- * rank offers only if it has mapped all heaps and every shard is long. So each pair ends the
- * exchange with a step, which also says that the shard has been stored.
+ * rank offers only if it has mapped all heaps and every shard is long.
  */
 EPD_DEVICE bool coll_find_results(const struct epd_coll_channel *channel)
 {
@@ -66,8 +65,8 @@ EPD_DEVICE bool coll_find_results(const struct epd_coll_channel *channel)
 }
 
 /* With a share missing there is no sum, and the result stays as it is. */
-EPD_DEVICE void coll_sum_exchange(const struct epd_coll_channel *channel, uint64_t row_bytes,
-				  uint64_t row_stride)
+EPD_DEVICE void coll_sum_exchange(const struct epd_coll_channel *channel,
+				  const struct epd_coll_kernel_args *args)
 {
 	const struct epd_coll_exchange *exchange = channel->exchange;
 	const struct epd_coll_view *view = channel->view;
@@ -77,23 +76,23 @@ EPD_DEVICE void coll_sum_exchange(const struct epd_coll_channel *channel, uint64
 	uint32_t slot_bytes = 0, rounds = is_long ? epd_coll_plan_rounds(channel, &slot_bytes) : 0;
 	uint64_t chunk_bytes = rounds ? slot_bytes : own->bytes;
 	bool stores_to_all = coll_find_results(channel);
-	struct coll_sum sum = {EPD_BLOCK,
-			       exchange->params,
-			       coll_sum_factor(exchange->params, view->world),
-			       view->world,
-			       stores_to_all ? view->world : 1,
-			       0,
-			       row_bytes,
-			       row_stride};
 
 	EPD_ROLLED
 	for (uint32_t round = 0; round < rounds || round * chunk_bytes < own->bytes; round++) {
-		struct epd_coll_span chunk =
-			epd_coll_clip(round * chunk_bytes, chunk_bytes, own->bytes);
-
 		if (rounds)
 			epd_coll_step(channel, slot_bytes, round);
-		sum.first = (uint64_t)(own->own - exchange->recv.data) + chunk.first;
+		/* Made only now, so that none of it takes registers during the step. */
+		struct epd_coll_span chunk =
+			epd_coll_clip(round * chunk_bytes, chunk_bytes, own->bytes);
+		struct coll_sum sum = {EPD_BLOCK,
+				       exchange->params,
+				       coll_sum_factor(exchange->params, view->world),
+				       view->world,
+				       stores_to_all ? view->world : 1,
+				       (uint64_t)(own->own - exchange->recv.data) + chunk.first,
+				       args->row_bytes,
+				       args->row_stride};
+
 		if (coll_find_addends(channel, slot_bytes, round, chunk.first))
 			coll_reduce_range<COLL_WHOLE_SUM>(
 				&sum, [=](uint32_t rank) { return conns[rank].addend; },
@@ -103,7 +102,11 @@ EPD_DEVICE void coll_sum_exchange(const struct epd_coll_channel *channel, uint64
 				},
 				chunk.bytes);
 	}
-	if (is_long)
+	/* Each pair must then end with a step, which says that the shard has been stored. */
+	EPD_COLL_FOR_PEERS (peer, view)
+		if (stores_to_all && !channel->conns[peer].status)
+			channel->conns[peer].out.protocol = EPD_COLL_PUSHED;
+	if (is_long || stores_to_all)
 		epd_coll_close(channel);
 }
 

@@ -44,12 +44,6 @@ struct epd_coll {
 		REQUIRE_JOB((coll)->workspace.job);                                                \
 	} while (0)
 
-/* The longest message that goes behind a header. */
-static inline uint64_t coll_inline_bytes(const struct epd_coll *coll)
-{
-	return coll->view.header_stride - sizeof(struct epd_coll_header);
-}
-
 /* Fails if the communicator has only its rails. `what` needs all ranks. */
 int coll_require_all_peers(const struct epd_coll *coll, const char *what);
 

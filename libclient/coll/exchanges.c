@@ -13,7 +13,7 @@ enum {
 
 static bool is_inline(const struct epd_coll *coll, uint64_t bytes)
 {
-	return bytes <= coll_inline_bytes(coll);
+	return bytes <= EPD_COLL_INLINE_BYTES(&coll->view);
 }
 
 static uint32_t most_blocks(const struct coll_call *call)
@@ -135,12 +135,23 @@ static int exchange_directly(struct coll_call *call, uint64_t longest,
 		      threads, &args, sizeof(args));
 }
 
+static struct coll_node_plan plan_of(const struct coll_call *call, enum coll_pattern pattern,
+				     uint64_t longest, uint32_t *blocks)
+{
+	uint32_t growth = coll_sums_floats(&call->args)
+				  ? (uint32_t)sizeof(float) / EPD_TYPE_BYTES(call->args.type)
+				  : 1;
+
+	return coll_rails_plan(&call->coll->layout, &call->coll->view, pattern, growth, longest,
+			       blocks);
+}
+
 static bool is_inline_by_node(const struct coll_call *call, enum coll_pattern pattern,
 			      uint64_t longest)
 {
 	uint32_t blocks = 1;
 
-	return coll_rails_plan(call->coll, pattern, &call->args, longest, &blocks).is_inline;
+	return plan_of(call, pattern, longest, &blocks).is_inline;
 }
 
 /*
@@ -169,7 +180,7 @@ static int exchange(struct coll_call *call, enum coll_pattern pattern, uint64_t 
 
 	if (!goes_by_node(call, pattern, longest))
 		return exchange_directly(call, longest, made);
-	args.plan = coll_rails_plan(coll, pattern, &call->args, longest, &blocks);
+	args.plan = plan_of(call, pattern, longest, &blocks);
 	args.kernel = kernel_args(call, blocks, made);
 	args.kernel.exchange.params.flags |= EPD_COLL_BY_NODE;
 	return launch(call, made.sums ? coll->kernels.node_reduce : coll->kernels.node_move, blocks,
@@ -242,7 +253,7 @@ static bool offers_result(const struct epd_coll *coll, struct epd_coll_side recv
 
 	return !coll->has_queues && view->accepts_writes && offset <= view->heap_size &&
 	       recv.total <= view->heap_size - offset &&
-	       recv.total > (view->world - 1) * recv.stride + coll_inline_bytes(coll);
+	       recv.total > (view->world - 1) * recv.stride + EPD_COLL_INLINE_BYTES(&coll->view);
 }
 
 /* Each rank reduces a shard, and all gather the shards. */

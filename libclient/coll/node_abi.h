@@ -43,6 +43,8 @@ struct coll_node_plan {
 	uint32_t pattern;
 	uint32_t is_inline; /* there is one round, whose chunks lie behind the headers */
 	uint32_t layers;
+	uint32_t chunks; /* of a channel's span of a part, and at least 1 */
+	uint32_t unused;
 	uint32_t messages; /* that a forwarder makes in a round: one for all nodes, or for each */
 	uint32_t chunk_bytes; /* of a part, in a round */
 	uint32_t growth;      /* a message's most bytes, over `chunk_bytes` */

@@ -6,7 +6,7 @@
 #include "libclient/coll/exchanges.h"
 
 enum {
-	DEFAULT_GPU_BLOCKS = 4 /* each keeps an SM from the compute beside it */
+	DEFAULT_GPU_BLOCKS = 2 /* each keeps an SM from the compute beside it */
 };
 
 struct epd_overlap {

@@ -2,8 +2,6 @@
 
 #include <sys/param.h>
 
-#include "libclient/coll/arguments.h"
-
 enum {
 	BLOCK_BYTES = 4096,	 /* of each part, that are worth one more block */
 	LEAST_CHUNK_BYTES = 512, /* below which fewer blocks, with longer puts, are faster */
@@ -42,6 +40,7 @@ static struct coll_node_plan shape_of(const struct coll_layout *layout, enum col
 
 	return (struct coll_node_plan){
 		.pattern = pattern,
+		.chunks = 1,
 		.layers = pattern == COLL_REDUCE_ALL ? 1 : howmany(layout->widest, layout->rails),
 		.messages = is_for_all ? 1 : layout->nodes,
 		.growth = pattern == COLL_GATHER    ? 1
@@ -74,20 +73,23 @@ static uint64_t round_down(uint64_t bytes)
 	       bytes % (bytes < EPD_COLL_ALIGNMENT ? COLL_CHUNK_ALIGNMENT : EPD_COLL_ALIGNMENT);
 }
 
-struct coll_node_plan coll_rails_plan(const struct epd_coll *coll, enum coll_pattern pattern,
-				      const struct epd_coll_args *args, uint64_t longest,
-				      uint32_t *blocks)
+/* The longest that epd_coll_part gives a block. */
+static uint64_t span_of(uint64_t bytes, uint32_t blocks)
 {
-	uint32_t partial_growth =
-		coll_sums_floats(args) ? (uint32_t)sizeof(float) / EPD_TYPE_BYTES(args->type) : 1;
-	struct coll_node_plan plan = shape_of(&coll->layout, pattern, partial_growth);
-	uint64_t whole = roundup(longest, COLL_CHUNK_ALIGNMENT),
-		 held = chunks_held(&coll->layout, &plan);
-	uint64_t room = 2 * coll->view.incoming_bytes / held;
+	return blocks == 1 ? bytes : roundup(howmany(bytes, blocks), EPD_COLL_ALIGNMENT);
+}
+
+struct coll_node_plan coll_rails_plan(const struct coll_layout *layout,
+				      const struct epd_coll_view *view, enum coll_pattern pattern,
+				      uint32_t partial_growth, uint64_t longest, uint32_t *blocks)
+{
+	struct coll_node_plan plan = shape_of(layout, pattern, partial_growth);
+	uint64_t whole = roundup(longest, COLL_CHUNK_ALIGNMENT), held = chunks_held(layout, &plan);
+	uint64_t room = 2 * view->incoming_bytes / held;
 
 	plan.longest = longest;
 	plan.is_inline = plan.layers == 1 &&
-			 whole <= coll_inline_bytes(coll) / MAX(plan.messages, plan.growth);
+			 whole <= EPD_COLL_INLINE_BYTES(view) / MAX(plan.messages, plan.growth);
 	if (plan.is_inline) {
 		*blocks = 1;
 		plan.chunk_bytes = (uint32_t)whole;
@@ -97,6 +99,7 @@ struct coll_node_plan coll_rails_plan(const struct epd_coll *coll, enum coll_pat
 		(uint32_t)MIN(*blocks, MIN(howmany(longest, BLOCK_BYTES), room / LEAST_CHUNK_BYTES))
 			?: 1;
 	plan.chunk_bytes = (uint32_t)round_down(MIN(room / *blocks, EPD_COLL_MAX_SLOT_BYTES));
+	plan.chunks = (uint32_t)howmany(span_of(longest, *blocks), plan.chunk_bytes) ?: 1;
 	plan.channel_bytes = held * plan.chunk_bytes;
 	return plan;
 }

@@ -2,7 +2,7 @@
 #ifndef EPD_CLIENT_COLL_RAILS_H
 #define EPD_CLIENT_COLL_RAILS_H
 
-#include "libclient/coll/communicator.h"
+#include "libclient/coll/node_abi.h"
 #include "libclient/nodes.h"
 
 /* Sets all of the layout but its arrays. It has no nodes if every exchange is to go directly. */
@@ -13,9 +13,12 @@ uint32_t coll_rail_list(const struct coll_layout *layout, const struct nodes *no
 /* The slots' bytes with which one block can make any exchange. */
 uint64_t coll_rails_least_bytes(const struct coll_layout *layout);
 
-/* An exchange whose longest part has `longest` bytes. Lowers `*blocks` to those that it takes. */
-struct coll_node_plan coll_rails_plan(const struct epd_coll *coll, enum coll_pattern pattern,
-				      const struct epd_coll_args *args, uint64_t longest,
-				      uint32_t *blocks);
+/*
+ * An exchange whose longest part has `longest` bytes, and whose partial results are
+ * `partial_growth` times as long. Lowers `*blocks` to those that it takes.
+ */
+struct coll_node_plan coll_rails_plan(const struct coll_layout *layout,
+				      const struct epd_coll_view *view, enum coll_pattern pattern,
+				      uint32_t partial_growth, uint64_t longest, uint32_t *blocks);
 
 #endif

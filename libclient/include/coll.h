@@ -29,7 +29,7 @@ struct epd_coll_options {
 	uint64_t timeout_ns; /* 0: the job's */
 	struct epd_contexts *contexts; /* NULL: the job's own. All ranks must be its peers */
 	const char *kernels; /* the stem of another build of the kernels. NULL: libepd's own */
-	uint32_t blocks; /* the most that a call uses. 0: 32, or 4 for an overlap; 1 on the CPU */
+	uint32_t blocks; /* the most that a call uses. 0: 32, or 2 for an overlap; 1 on the CPU */
 	/*
 	 * Connects each rank only to its rail. All-to-all then goes by node at any size, and there
 	 * is no all-to-all with counts, no ring and no call inside a kernel.

@@ -2,12 +2,13 @@
 
 import pytest
 from amdgpu.settings import JOBS, LAZY, TARGETS, in_turn, seed_of
-from coll.test_coll import ABSENCE, FAULTS, LIFE, OVERLAPS, SHAPES
+from coll.test_coll import ABSENCE, BY_NODE, FAULTS, LIFE, OVERLAPS, SHAPES
 from moe.stopping import CAUSES, check_stop
 
 CASES = [
     *((case, where) for case in SHAPES + OVERLAPS + FAULTS for where in ("store", "aab")),
     *((case, where) for case in [*LIFE, ABSENCE] for where in ("store", "soft")),
+    *((case, "aabb") for case in BY_NODE),
     ("a_dead_rank_ends_each_call_with_its_rank", "aab"),
     ("a_call_inside_a_kernel_stops_nothing", "store"),
 ]

@@ -13,7 +13,7 @@ from ordering.listing import ask_make, list_kernels
 from support.rig import SOURCE
 
 TARGETS = ["gfx90a", "gfx942", "gfx950"]
-# Those that move rows. coll_move calls epd_coll_copy for its own.
+# Those that move rows. coll_move and coll_node_move call epd_coll_copy for theirs.
 MOVERS = [
     "epd::dispatch",
     "epd::combine",
@@ -23,8 +23,9 @@ MOVERS = [
     "moe_ht_dispatch_general",
     "moe_ht_combine_general",
     "coll_reduce",
+    "coll_node_reduce",
 ]
-TUNED = [*MOVERS, "coll_move", "moe_ht_layout", "moe_ht_plan"]
+TUNED = [*MOVERS, "coll_move", "coll_node_move", "moe_ht_layout", "moe_ht_plan"]
 MOST_VGPRS = 168
 NON_TEMPORAL = r"\b(nt|glc slc)\b"
 ACCESS = r"(global|flat|scratch|buffer)_(load|store|atomic)"

@@ -77,7 +77,8 @@ static uint64_t unit_of(const struct act *act)
 static char *make_array(struct act *act, uint64_t *state, struct array *array, const char *name,
 			uint64_t bytes)
 {
-	bool in_heap = act->plot.placement == IN_HEAP || choose(act, state, 2);
+	bool in_heap = act->plot.placement == IN_HEAP || choose(act, state, 2) ||
+		       (act->plot.placement == RECV_IN_HEAP && array == &act->recv);
 	uint64_t shift = choose(act, state, 4) == 1 ? choose(act, state, SLACK) * unit_of(act) : 0;
 
 	*array = array_new(act->member->rank, name, in_heap ? PLACE_HEAP : PLACE_PRIVATE,

@@ -8,6 +8,7 @@ enum placement {
 	ANYWHERE, /* each rank chooses places, misalignments and working in place by itself */
 	IN_HEAP,
 	STAGED,
+	RECV_IN_HEAP, /* and the other arrays outside it */
 };
 
 /* What all ranks have the same, unless a case wants them to disagree. */

@@ -85,12 +85,14 @@ CASE(sizes_from_nothing_to_past_the_staging)
 /* One rank after another lags, while the others reuse buffers, slots and signals at once. */
 static void play_skewed(struct rank *rank)
 {
+	/* On one node, peers store this result while they stage their shares. */
+	const struct plot pushed = {EPD_COLL_ALLREDUCE, EPD_FP32, 15000, 0, RECV_IN_HEAP};
 	struct member member = member_open(rank, member_options(rank));
 
-	for (uint64_t i = 0; i < 4; i++) {
-		struct act act =
-			act_new(&member, (struct plot){EPD_COLL_REDUCE_SCATTER, EPD_FP32,
-						       i / 2 ? 5000 : 64, i, IN_HEAP + i % 2});
+	for (uint64_t i = 0; i < 5; i++) {
+		struct plot plot = {EPD_COLL_REDUCE_SCATTER, EPD_FP32, i / 2 ? 5000 : 64, i,
+				    IN_HEAP + i % 2};
+		struct act act = act_new(&member, i < 4 ? plot : pushed);
 
 		for (uint64_t round = 0; round < rounds(); round++) {
 			act_fill(&act, round);

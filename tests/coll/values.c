@@ -103,7 +103,7 @@ static bool is_less(uint64_t one, uint64_t other, enum epd_type type)
 	case EPD_INT64:
 		return (int64_t)one < (int64_t)other;
 	default:
-		break;
+		CHECK((size_t)type < COUNT_OF(formats));
 	}
 	float left = decode((uint32_t)one, formats[type]),
 	      right = decode((uint32_t)other, formats[type]);

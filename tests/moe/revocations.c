@@ -86,6 +86,7 @@ static void lose_behind_the_poster(struct rank *rank)
 		for (size_t half = 0; half < MOE_HALVES; half++)
 			CHECK_EQUAL(buffer->mailboxes[1].signal_sources[MOE_ON_FIRST_QP][half], 0);
 	} else {
+		CHECK(buffer);
 		while (!__atomic_load_n(&buffer->view.queues[1].reserved, __ATOMIC_RELAXED))
 			clock_sleep(NS_PER_MS);
 		__atomic_store_n(&buffer->peers[1].lost,

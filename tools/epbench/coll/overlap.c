@@ -11,7 +11,7 @@
 
 enum {
 	SPLITS = 8,
-	GPU_BLOCKS = 2,
+	GPU_BLOCKS = 2, /* an overlap's default */
 	GEMM_PER_TRANSFER = 2,
 	SIZINGS = 3,
 	WIDTH_STEPS = 64, /* in the widest GEMM */
