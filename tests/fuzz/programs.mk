@@ -16,7 +16,7 @@ $(BUILD)/tests/fuzz-addresses: FUZZ_LIBS := -Wl,--wrap=ibv_modify_qp -libverbs -
 $(BUILD)/tests/fuzz-addresses: $(call objects,$(wildcard tests/fuzz/addresses/*.c) daemon/job/mailbox.c \
 	$(addprefix daemon/backend/verbs/,discovery.c domain.c errors.c gid.c omission.c ordering.c rc.c) \
 	daemon/base/topology.c daemon/base/sysfs.c daemon/config/port_names.c \
-	$(addprefix libclient/,base/forks.c bootstrap/tcp_socket.c $(addprefix fabric/,fabric.c pairing.c probe_plan.c)))
+	$(addprefix libclient/,base/forks.c base/groups.c bootstrap/tcp_socket.c $(addprefix fabric/,fabric.c pairing.c probe_plan.c)))
 $(FUZZ_TARGETS): $(LIBPROTO)
 	@mkdir -p $(@D)
 	$(LINK) -fsanitize=fuzzer -o $@ $(filter %.o,$^) $(LIBPROTO) $(FUZZ_LIBS)
