@@ -34,7 +34,7 @@ static bool is_at_work(const struct daemon *daemon)
 	return false;
 }
 
-/* Only a gather and a listing may wait for others. */
+/* Only a gather, a listing and items for another node may wait for others. */
 static void settle(struct daemon *daemon)
 {
 	const struct client *client;
@@ -43,7 +43,8 @@ static void settle(struct daemon *daemon)
 	while (is_at_work(daemon))
 		turn_loop(daemon, TICK_MS);
 	LIST_FOREACH (client, &daemon->clients, list_entry)
-		CHECK(!client->reply_is_due || client->rendezvous_slot || client->listing);
+		CHECK(!client->reply_is_due || client->rendezvous_slot || client->listing ||
+		      (client->rank && client->rank->base.send_deadline));
 }
 
 static void act(struct daemon *daemon, struct caller *callers, const struct step *step)
