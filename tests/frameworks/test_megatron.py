@@ -5,6 +5,7 @@ from unittest import mock
 import deep_ep
 import pytest
 import torch
+import torch.distributed as dist
 
 from frameworks.launcher import bytes_sent
 
@@ -12,7 +13,7 @@ BUFFER_CLASSES = {"deepep": "Buffer", "deepepv2": "ElasticBuffer"}
 ALSO_IN_CI = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 
 
-def launch(ranks, world, work):
+def launch(ranks, world, work, **variables):
     def start_and_work(rank):
         from frameworks import megatron_gpt
 
@@ -20,7 +21,7 @@ def launch(ranks, world, work):
         work(rank, megatron_gpt)
 
     # Megatron compiles its activations and its router, which would take longer than all the rest.
-    ranks(world, start_and_work, using=["megatron"], TORCHDYNAMO_DISABLE=1)
+    ranks(world, start_and_work, using=["megatron"], TORCHDYNAMO_DISABLE=1, **variables)
 
 
 def compare(
@@ -99,6 +100,31 @@ def test_other_settings_on_three_ranks(on_store):
         compare(rank, gpt, on_epd={"moe_flex_dispatcher_num_sms": 4})
 
     launch(on_store, 3, work)
+
+
+def test_alltoall_on_the_backend_trains_as_on_gloo(ranks):
+    exchange = dist.all_to_all_single
+
+    def work(rank, gpt):
+        due = gpt.train(rank, gpt.build(rank, "alltoall"))
+        assert bytes_sent(ranks, rank) == 0
+
+        gpt.parallel_state.destroy_model_parallel()
+        dist.destroy_process_group()
+        store = f"file://{rank.folder}/second-store"
+        dist.init_process_group("epd", store, rank=rank.rank, world_size=rank.world)
+        # What stands in for these on gloo is not needed.
+        gpt.param_and_grad_buffer._coalescing_manager = dist._coalescing_manager
+        dist.all_to_all_single = exchange
+        gpt.restart(rank)
+        model = gpt.build(rank, "alltoall")
+        assert not gpt.differences(gpt.train(rank, model), due)
+        experts = gpt.parallel_state.get_expert_model_parallel_group()
+        assert experts._job and bytes_sent(ranks, rank) > 0
+        dist.destroy_process_group()
+        assert experts._job is None
+
+    launch(ranks, 2, work, EPD_FALLBACK="gloo", ends_apart=True)
 
 
 def test_fp16_and_fp32(ranks):

@@ -315,8 +315,9 @@ def test_bad_input_to_jobs_collectives_and_overlap(on_store):
                 good,
                 [
                     ({"input": shard}, ValueError, "input has shape [2, 4]; it must have 16"),
-                    ({"input": whole.int()}, TypeError, "input has dtype torch.int32"),
-                    ({"op": dist.ReduceOp.MAX}, ValueError, "MAX"),
+                    ({"input": whole.short()}, TypeError, "input has dtype torch.int16"),
+                    ({"input": whole.int(), "op": dist.ReduceOp.AVG}, TypeError, "torch.int32"),
+                    ({"op": dist.ReduceOp.PRODUCT}, ValueError, "PRODUCT"),
                     ({"op": "sum"}, ValueError, "op is sum"),
                     ({"group": "world"}, TypeError, "group is of type str"),
                 ],

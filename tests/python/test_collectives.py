@@ -96,6 +96,31 @@ def test_sums_and_averages(ranks):
     ranks(3, work)
 
 
+def test_minima_maxima_and_integers(on_store):
+    folds = {
+        dist.ReduceOp.MIN: torch.amin,
+        dist.ReduceOp.MAX: torch.amax,
+        dist.ReduceOp.SUM: lambda parts, dim: parts.sum(dim).to(parts.dtype),  # which wraps around
+    }
+
+    def work(rank):
+        for dtype in [*SUMMED, torch.int8, torch.uint8, torch.int32, torch.int64]:
+            inputs = torch.stack(of_each_rank(rank, (rank.world, 1501), torch.float32)) * 50
+            inputs = (inputs if dtype in SUMMED else inputs.long() * 1000003).to(dtype)
+            for op in list(folds)[: 2 if dtype in SUMMED else 3]:
+                own, due = rank.put(inputs[rank.rank]), folds[op](inputs, 0)
+                output = torch.empty_like(own[0])
+                epd.reduce_scatter_tensor(output, own, op)
+                assert_same(output, due[rank.rank])
+                epd.all_reduce(own, op)
+                assert_same(own, due)
+        with pytest.raises(NotImplementedError, match="'max' has no gradient"):
+            x = torch.ones(2, device=rank.device, requires_grad=True)
+            torch.ops.epd.all_reduce(rank.group.group_name, x, "max").sum().backward()
+
+    on_store(3, work)
+
+
 def test_in_place_in_the_heap_and_asynchronously(ranks):
     def work(rank):
         with epd.Job() as job:

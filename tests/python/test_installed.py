@@ -52,7 +52,7 @@ class Installation:
 
     def link_package(self, other):
         """Stands for installing epd-rdma, which is slow to unpack."""
-        for name in ("epd", "_epd_programs.py"):
+        for name in ("epd", "_epd_backend.py", "_epd_programs.py"):
             (self.site / name).symlink_to(other.site / name)
 
     def torchrun(self, script, device):
@@ -131,6 +131,23 @@ def test_a_process_ends_without_destroy_and_the_private_daemon_outlives_it(insta
     assert re.search(f"rank 0 has {'left' if device == 'cpu' else '(died|failed)'}", output)
     assert "rank 1 saw no fault" in output
     assert "Traceback" not in output and "Exception" not in output
+
+
+def test_torch_finds_the_backend_and_loads_epd_only_for_it(installed, start_daemon, plain):
+    output = installed.python(
+        """
+        import sys, torch, torch.distributed as dist
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        dist.barrier()
+        assert "epd" not in sys.modules
+        dist.all_reduce(torch.ones(1), group=dist.new_group(backend="epd"))
+        dist.destroy_process_group()
+        """,
+        EPD_PLATFORM="cpu",
+        EPD_SOCKET=start_daemon(plain).socket,
+        GLOO_SOCKET_IFNAME="lo",
+    )
+    assert "Warning" not in output
 
 
 def wheel_of(folder, name, version, files):

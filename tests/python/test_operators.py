@@ -233,9 +233,9 @@ def test_the_collectives_operators_have_gradients(on_store):
         job, ops, me = epd.Job(), torch.ops.epd, rank.rank
         sizes = [1 + 2 * me] * 2, [1, 3]
         for call, of_all in [
-            (lambda x: ops.all_reduce(job.key, x, True), lambda xs: [xs.mean(0)] * 2),
+            (lambda x: ops.all_reduce(job.key, x, "avg"), lambda xs: [xs.mean(0)] * 2),
             (lambda x: ops.all_gather(job.key, x, [8]), lambda xs: [xs.flatten()] * 2),
-            (lambda x: ops.reduce_scatter(job.key, x, [2], True), lambda xs: xs.mean(0).chunk(2)),
+            (lambda x: ops.reduce_scatter(job.key, x, [2], "avg"), lambda xs: xs.mean(0).chunk(2)),
             (
                 lambda x: ops.all_to_all(rank.group.group_name, x, [2 + 4 * me], *sizes),
                 lambda xs: [xs[:, :1].flatten(), xs[:, 1:].flatten()],

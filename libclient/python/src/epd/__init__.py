@@ -2,7 +2,10 @@
 
 The public modules are thin layers over four private packages. Each of those imports only the ones
 to its right, and `errors`: _moe > _runtime > _bootstrap > _base.
+A fifth, `_backend`, is built on the public modules.
 """
+
+from _epd_backend import register as _register_backend
 
 from ._base.library import version as _version
 from .collectives import (
@@ -18,6 +21,7 @@ from .moe import Dispatched, MoE
 from .overlap import Overlap
 
 __version__ = _version()
+_register_backend()
 
 __all__ = [
     "ArgumentError",

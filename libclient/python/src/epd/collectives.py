@@ -11,7 +11,7 @@ import array
 import datetime
 import errno
 import weakref
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Collection, Sequence, Sized
 from typing import Any, cast
 
 import torch
@@ -22,7 +22,7 @@ from ._base.interruptible import Stopwatch, poll
 from ._base.library import lib
 from ._base.settings import choose_device
 from ._bootstrap.transports import group_or_default
-from ._runtime.communicator import arguments, elements, heap_bytes
+from ._runtime.communicator import Communicator, arguments, elements, heap_bytes
 from ._runtime.faults import raises_stop
 from ._runtime.job_handle import Function
 from ._runtime.operators import Gradient, Operator, is_traced, traceable
@@ -35,6 +35,13 @@ from .job import Job
 Group = dist.ProcessGroup | Job | None
 ReduceOp = dist.ReduceOp | dist.ReduceOp.RedOpType
 
+REDUCE_OPS = (
+    (dist.ReduceOp.SUM, "sum"),
+    (dist.ReduceOp.AVG, "avg"),
+    (dist.ReduceOp.MIN, "min"),
+    (dist.ReduceOp.MAX, "max"),
+)
+
 _jobs: weakref.WeakKeyDictionary[dist.ProcessGroup, dict[torch.device, Job]] = (
     weakref.WeakKeyDictionary()
 )
@@ -44,10 +51,10 @@ _jobs: weakref.WeakKeyDictionary[dist.ProcessGroup, dict[torch.device, Job]] = (
 class Work:
     """The handle of a call with async_op=True."""
 
-    def __init__(self, job: Job, done: StreamEvent | None) -> None:
+    def __init__(self, job: Job, communicator: Communicator, done: StreamEvent | None) -> None:
         self._job = job  # kept alive, since a job leaves when it is collected
         self._job_handle = job._job_handle
-        self._faults = job._communicator().faults
+        self._faults = communicator.faults
         self._earlier_fault = self._faults.latest
         self._done = done
 
@@ -110,12 +117,15 @@ class _Call:
             jobs[self._device] = Job(self._group, heap_size=heap_size, device=self._device)
         return jobs[self._device]
 
-    def make(self, function: Function, packed: bytes, async_op: bool) -> Work | None:
+    def make(
+        self, function: Function, packed: bytes, async_op: bool, is_all_to_all: bool = False
+    ) -> Work | None:
         job = self._job()
-        communicator = job._communicator()
+        made = job._communicators
+        communicator = made.for_all_to_all() if is_all_to_all else made.for_other_calls()
         increment_versions(self._written)
         if async_op:
-            return Work(job, communicator.start(function, packed, *self._tensors))
+            return Work(job, communicator, communicator.start(function, packed, *self._tensors))
         communicator.run(function, packed)
         return None
 
@@ -128,15 +138,21 @@ def _check_whole(name: str, whole: torch.Tensor, shard: torch.Tensor, world: int
         )
 
 
-def _averages(op: ReduceOp) -> bool:
-    """Checks a reduction's op, and returns whether it is AVG."""
-    if op is dist.ReduceOp.SUM or op is dist.ReduceOp.AVG:  # dynamo has no == for them before 2.13
-        return op is dist.ReduceOp.AVG
-    if isinstance(op, ReduceOp):
-        for wanted in (dist.ReduceOp.SUM, dist.ReduceOp.AVG):
-            if op == wanted:
-                return wanted == dist.ReduceOp.AVG
-    raise ValueError(f"op is {getattr(op, 'op', op)}; it must be ReduceOp.SUM or ReduceOp.AVG")
+def _name_of(op: ReduceOp) -> str:
+    """Checks a reduction's op, and returns its name."""
+    for known, name in REDUCE_OPS:
+        if op is known:  # dynamo has no == for them before 2.13
+            return name
+    for known, name in REDUCE_OPS:
+        if isinstance(op, ReduceOp) and op == known:
+            return name
+    raise ValueError(f"op is {getattr(op, 'op', op)}; it must be ReduceOp.SUM, AVG, MIN or MAX")
+
+
+def reduced_types(reduce_op: str) -> Collection[torch.dtype]:
+    if reduce_op not in structs.REDUCTIONS:
+        raise ValueError(f"reduce_op is {reduce_op!r}; it must be 'sum', 'avg', 'min' or 'max'")
+    return structs.SUMMED_TYPES if reduce_op == "avg" else structs.REDUCED_TYPES
 
 
 def _parts(name: str, tensor: torch.Tensor, sizes: Sequence[int] | None, world: int) -> list[int]:
@@ -180,7 +196,7 @@ def _all_to_all(
                 f"{list(input.shape)}"
             )
         packed = arguments(call.send, call.recv, call.dtype, sent[0])
-        return call.make(lib.epd_coll_alltoall, packed, async_op)
+        return call.make(lib.epd_coll_alltoall, packed, async_op, is_all_to_all=True)
     counts = array.array("q", sent), array.array("q", received)
     packed = structs.alltoallv_args(
         *(call.send, input.numel(), counts[0].buffer_info()[0], 0),
@@ -189,7 +205,7 @@ def _all_to_all(
         0,
         False,
     )
-    return call.make(lib.epd_coll_alltoallv, packed, async_op)
+    return call.make(lib.epd_coll_alltoallv, packed, async_op, is_all_to_all=True)
 
 
 def _all_gather(
@@ -202,21 +218,21 @@ def _all_gather(
 
 
 def _reduce_scatter(
-    group: Group, output: torch.Tensor, input: torch.Tensor, average: bool, async_op: bool = False
+    group: Group, output: torch.Tensor, input: torch.Tensor, reduce_op: str, async_op: bool = False
 ) -> Work | None:
-    checks.dtype_of("input", input, structs.SUMMED_TYPES)
+    checks.dtype_of("input", input, reduced_types(reduce_op))
     call = _Call(group, ("input", input), ("output", output))
     _check_whole("input", input, output, call.world)
-    packed = arguments(call.send, call.recv, call.dtype, output.numel(), average=average)
+    packed = arguments(call.send, call.recv, call.dtype, output.numel(), reduce_op=reduce_op)
     return call.make(lib.epd_coll_reduce_scatter, packed, async_op)
 
 
 def _all_reduce(
-    group: Group, output: torch.Tensor, input: torch.Tensor, average: bool, async_op: bool = False
+    group: Group, output: torch.Tensor, input: torch.Tensor, reduce_op: str, async_op: bool = False
 ) -> Work | None:
-    checks.dtype_of("tensor", input, structs.SUMMED_TYPES)
+    checks.dtype_of("tensor", input, reduced_types(reduce_op))
     call = _Call(group, ("tensor", input), ("tensor", output))
-    packed = arguments(call.send, call.recv, call.dtype, input.numel(), average=average)
+    packed = arguments(call.send, call.recv, call.dtype, input.numel(), reduce_op=reduce_op)
     return call.make(lib.epd_coll_allreduce, packed, async_op)
 
 
@@ -266,11 +282,11 @@ def reduce_scatter_tensor(
     async_op: bool = False,
 ) -> Work | None:
     if not is_traced():
-        return _reduce_scatter(group, output, input, _averages(op), async_op)
+        return _reduce_scatter(group, output, input, _name_of(op), async_op)
     if async_op:
-        return _start(_reduce_scatter, group, output, input, _averages(op))
+        return _start(_reduce_scatter, group, output, input, _name_of(op))
     _check_pair("output", output, "input", input)
-    _trace(_REDUCE_SCATTER, group, output, input, output.shape, _averages(op))
+    _trace(_REDUCE_SCATTER, group, output, input, output.shape, _name_of(op))
     return None
 
 
@@ -282,11 +298,11 @@ def all_reduce(
     async_op: bool = False,
 ) -> Work | None:
     if not is_traced():
-        return _all_reduce(group, tensor, tensor, _averages(op), async_op)
+        return _all_reduce(group, tensor, tensor, _name_of(op), async_op)
     if async_op:
-        return _start(_all_reduce, group, tensor, tensor, _averages(op))
+        return _start(_all_reduce, group, tensor, tensor, _name_of(op))
     _check_pair("tensor", tensor, "tensor", tensor)
-    _trace(_ALL_REDUCE, group, tensor, tensor, _averages(op))
+    _trace(_ALL_REDUCE, group, tensor, tensor, _name_of(op))
     return None
 
 
@@ -344,16 +360,25 @@ def _all_to_all_backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor]:
 
 
 def _all_gather_backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor]:
-    return (_REDUCE_SCATTER(ctx.owner, grad, ctx.shape, False),)
+    return (_REDUCE_SCATTER(ctx.owner, grad, ctx.shape, "sum"),)
+
+
+def _check_linear(reduce_op: str) -> None:
+    if reduce_op not in ("sum", "avg"):
+        raise NotImplementedError(
+            f"a reduction with {reduce_op!r} has no gradient; detach its input"
+        )
 
 
 def _reduce_scatter_backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor]:
-    if ctx.rest[1]:
+    _check_linear(ctx.rest[1])
+    if ctx.rest[1] == "avg":
         grad = grad / (ctx.owner.world if isinstance(ctx.owner, Job) else ctx.owner.size())
     return (_ALL_GATHER(ctx.owner, grad, ctx.shape),)
 
 
 def _all_reduce_backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor]:
+    _check_linear(*ctx.rest)
     return (_ALL_REDUCE(ctx.owner, grad, *ctx.rest),)
 
 
@@ -371,14 +396,14 @@ _ALL_GATHER = Operator(
     Gradient(_save, _all_gather_backward),
 )
 _REDUCE_SCATTER = Operator(
-    "reduce_scatter(str group, Tensor input, SymInt[] shape, bool average) -> Tensor",
+    "reduce_scatter(str group, Tensor input, SymInt[] shape, str reduce_op) -> Tensor",
     _returning(_reduce_scatter),
     _of_shape,
     Gradient(_save, _reduce_scatter_backward),
 )
 _ALL_REDUCE = Operator(
-    "all_reduce(str group, Tensor input, bool average) -> Tensor",
-    lambda group, input, average: _returning(_all_reduce)(group, input, input.shape, average),
+    "all_reduce(str group, Tensor input, str reduce_op) -> Tensor",
+    lambda group, input, op: _returning(_all_reduce)(group, input, input.shape, op),
     lambda input, _: input.new_empty(input.shape),
     Gradient(_save, _all_reduce_backward),
 )

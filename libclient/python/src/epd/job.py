@@ -11,7 +11,7 @@ from ._base import checks
 from ._base.settings import MAX_BYTES, choose_device
 from ._bootstrap.handshake import peer_state
 from ._bootstrap.transports import transport_of
-from ._runtime.communicator import Communicator
+from ._runtime.communicator import Communicators
 from ._runtime.faults import raises_stop
 from ._runtime.job_handle import JobHandle
 from ._runtime.memory import Heap
@@ -64,7 +64,7 @@ class Job(Keyed):
         )
         self._job_handle.close_with(self)
         self._heap = Heap(self._job_handle)
-        self._made_communicator: Communicator | None = None
+        self._communicators = Communicators(self._job_handle, self._heap)
 
     @raises_stop
     def zeros(self, shape: int | Sequence[int], dtype: torch.dtype | None = None) -> torch.Tensor:
@@ -108,9 +108,3 @@ class Job(Keyed):
             self._job_handle.abort(error)
         else:
             self.close()
-
-    def _communicator(self) -> Communicator:
-        """Returns the job's communicator. The first call creates it, and is collective."""
-        if self._made_communicator is None:
-            self._made_communicator = self._heap.with_room(lambda: Communicator(self._job_handle))
-        return self._made_communicator

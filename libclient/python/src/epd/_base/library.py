@@ -48,6 +48,7 @@ _ARGUMENTS: dict[str, list[type]] = {
     "epd_coll_reduce_scatter": _ENQUEUE,
     "epd_coll_allreduce": _ENQUEUE,
     "epd_overlap_create": [_HANDLE, c_uint64, _STRUCT, _NEW],
+    "epd_coll_destroy": [_HANDLE],
     "epd_overlap_destroy": [_HANDLE],
     "epd_overlap_ring": _ENQUEUE,
     "epd_overlap_allgather": _ENQUEUE,

@@ -96,7 +96,11 @@ ON_FAULT_DEFAULT, STOP, CONTINUE = range(3)
 
 # enum epd_type. Any other type travels as bytes.
 SUMMED_TYPES = {torch.float32: 0, torch.bfloat16: 1, torch.float16: 2}
+REDUCED_TYPES = SUMMED_TYPES | {torch.int8: 5, torch.uint8: 6, torch.int32: 7, torch.int64: 8}
 BYTE = 4
+
+# enum epd_reduction, by the names of torch's functional collectives
+REDUCTIONS = {"sum": 0, "avg": 0, "min": 1, "max": 2}
 
 # enum epd_moe_index, and enum epd_moe_format
 INDEX_TYPES = {torch.int64: 0, torch.int32: 1}

@@ -1,0 +1,1 @@
+"""The torch.distributed backend. It is built on `collectives`, and `_epd_backend` registers it."""
