@@ -6,6 +6,16 @@
 #include "proto/util/deadline.h"
 #include "proto/util/failure.h"
 
+/*
+ * The loop copies an inbox or a stream whenever it grows, so the quota alone would let one tenant
+ * stall it for seconds. A rank receives about as much as it sends in one request.
+ */
+enum {
+	MIB_SHIFT = 20,
+	INBOX_MAX_BYTES = REQUEST_MAX_BYTES,
+	OUTGOING_MAX_BYTES = 64 << MIB_SHIFT,
+};
+
 /* On a stream, this precedes each item. The other node may write anything, so it is checked. */
 struct item_header {
 	uint64_t exchange;
@@ -50,7 +60,10 @@ static void deliver(const struct job *job, struct item_header header, const uint
 
 	if (!inbox || inbox->status)
 		return;
-	inbox->status = byte_queue_grow(&inbox->items, target->tenant, header.bytes, &copy);
+	inbox->status =
+		inbox->items.size + header.bytes > INBOX_MAX_BYTES
+			? EPD_ERR_RANGE
+			: byte_queue_grow(&inbox->items, target->tenant, header.bytes, &copy);
 	if (inbox->status)
 		return;
 	memcpy(copy, item, header.bytes);
@@ -75,6 +88,11 @@ static int send_item(const struct rank_base *rank, struct item_header header, co
 	if (!remote->is_connected)
 		return fail(EPD_ERR_INVALID, "the control QP to rank %u's node is not connected",
 			    target);
+	if (remote->stream.outgoing.size + sizeof(header) + header.bytes > OUTGOING_MAX_BYTES)
+		return fail(EPD_ERR_LIMIT,
+			    "at most %d MiB of addresses can wait for rank %u's node; use fewer "
+			    "contexts or peers",
+			    OUTGOING_MAX_BYTES >> MIB_SHIFT, target);
 	TRY(byte_queue_grow(&remote->stream.outgoing, rank->tenant, sizeof(header) + header.bytes,
 			    &copy));
 	memcpy(copy, &header, sizeof(header));
@@ -117,6 +135,9 @@ int exchange_receive(struct rank_base *rank, uint64_t exchange)
 	if (!status)
 		client_reply(rank->client, &PACKET_OF(ITEMS, items, &reply), NULL, 0);
 	inbox_reset(inbox, exchange);
+	if (status == EPD_ERR_RANGE)
+		return fail(EPD_ERR_LIMIT, "a rank can receive at most %d MiB in one exchange",
+			    INBOX_MAX_BYTES >> MIB_SHIFT);
 	if (status == EPD_ERR_LIMIT)
 		return fail(status,
 			    "quota exceeded: the addresses of this rank's peers do not fit; "

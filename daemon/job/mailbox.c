@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "proto/util/failure.h"
 #include "proto/util/memfd.h"
@@ -39,6 +40,17 @@ static size_t stream_offset(size_t n_nodes, size_t world, size_t node)
 	return (n_nodes + world) * sizeof(uint64_t) + node * sizeof(struct stream_area);
 }
 
+/*
+ * Touches no page. A mailbox has up to 128 MiB, and is made on the loop before its tenant is
+ * charged for it.
+ */
+static uint64_t *map_zeros(size_t bytes)
+{
+	void *zeros = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	return zeros == MAP_FAILED ? NULL : zeros;
+}
+
 int mailbox_init(struct mailbox *mailbox, const uint32_t *nodes, uint32_t world, uint32_t n_nodes,
 		 uint32_t own_node)
 {
@@ -49,7 +61,7 @@ int mailbox_init(struct mailbox *mailbox, const uint32_t *nodes, uint32_t world,
 	if (own_node >= n_nodes || n_nodes > world)
 		return fail(EPD_ERR_INVALID, "there is no node %u of %u for %u ranks", own_node,
 			    n_nodes, world);
-	*mailbox = (struct mailbox){.words = aligned_alloc(page_round_up(1), bytes),
+	*mailbox = (struct mailbox){.words = map_zeros(bytes),
 				    .bytes = bytes,
 				    .world = world,
 				    .n_nodes = n_nodes,
@@ -59,14 +71,13 @@ int mailbox_init(struct mailbox *mailbox, const uint32_t *nodes, uint32_t world,
 	if (!mailbox->words || !mailbox->nodes || !mailbox->from)
 		return fail_no_memory();
 	memcpy(mailbox->nodes, nodes, world * sizeof(*nodes));
-	TRY(place_senders(mailbox));
-	memset(mailbox->words, 0, bytes);
-	return 0;
+	return place_senders(mailbox);
 }
 
 void mailbox_deinit(struct mailbox *mailbox)
 {
-	free(mailbox->words);
+	if (mailbox->words)
+		munmap(mailbox->words, mailbox->bytes);
 	free(mailbox->nodes);
 	free(mailbox->from);
 }

@@ -181,6 +181,22 @@ CASE(items_reach_their_target_in_their_exchange)
 	CHECK_EQUAL(receive_item(&target, 3), 30ULL << 32 | client.rank);
 }
 
+CASE(an_inbox_is_limited_whatever_the_quota)
+{
+	Wire__SendItems request = WIRE__SEND_ITEMS__INIT;
+	static uint8_t item[EXCHANGE_ITEM_MAX_BYTES];
+
+	request.exchange = 1;
+	request.item_bytes = sizeof(item);
+	request.items = (ProtobufCBinaryData){sizeof(item), item};
+	raw_join(&client, 0, 1);
+	for (size_t sent = 0; sent <= REQUEST_MAX_BYTES; sent += sizeof(item))
+		CHECK_DONE(raw_call(&client, PACKET_OF(SEND_ITEMS, send_items, &request), -1));
+	CHECK_ANSWER((int)receive_item(&client, 1), EPD_ERR_LIMIT, "at most 4 MiB");
+	CHECK_DONE(send_item(2, 8, 0, 1));
+	CHECK_EQUAL(receive_item(&client, 2), 1ULL << 32);
+}
+
 static size_t neighbours_of(struct raw_client *rank)
 {
 	Wire__GetHeaps request = WIRE__GET_HEAPS__INIT;

@@ -4,6 +4,7 @@
 enum {
 	NODES = 2,
 	MAX_NUMBERS = 3,
+	OUTGOING_MAX_BYTES = 64 << 20,
 };
 
 /* For rank 0 of the two that raw_join has. */
@@ -114,6 +115,23 @@ CASE(steps_out_of_order)
 	CHECK_DONE(connect_control_qps(&client, NODES, NODES));
 	CHECK_ANSWER(connect_control_qps(&client, NODES, NODES), EPD_ERR_INVALID, "no control QPs");
 	CHECK_DONE(start_control_qps(&client));
+}
+
+CASE(items_for_a_node_that_takes_none_are_limited)
+{
+	static uint32_t item[EXCHANGE_ITEM_MAX_BYTES / sizeof(uint32_t)] = {1};
+	Wire__SendItems request = WIRE__SEND_ITEMS__INIT;
+	struct raw_client client;
+	int status = 0;
+
+	request.item_bytes = sizeof(item);
+	request.items = (ProtobufCBinaryData){sizeof(item), (uint8_t *)item};
+	raw_join(&client, 0, 1);
+	CHECK_DONE(open_control_qps(&client, sound));
+	CHECK_DONE(connect_control_qps(&client, NODES, NODES));
+	for (size_t sent = 0; sent < OUTGOING_MAX_BYTES; sent += sizeof(item))
+		status = raw_call(&client, PACKET_OF(SEND_ITEMS, send_items, &request), -1);
+	CHECK_ANSWER(status, EPD_ERR_LIMIT, "at most 64 MiB");
 }
 
 CASE(two_ranks_of_a_node_both_lead)

@@ -1,5 +1,8 @@
 /* A node's heartbeats and notices carry no fence, so they must be read right in any order. */
+#include <sys/mman.h>
+
 #include "daemon/job/mailbox.h"
+#include "proto/util/memfd.h"
 #include "tests/support/case.h"
 
 enum {
@@ -59,6 +62,18 @@ CASE(a_heartbeat_that_was_overtaken_still_counts)
 		land(mailbox_heartbeat_offset(&sender), heartbeat);
 		CHECK(mailbox_has_new_heartbeat(&reader, 1));
 		CHECK(!mailbox_has_new_heartbeat(&reader, 1));
+	}
+	close_mailboxes();
+}
+
+CASE(a_new_mailbox_takes_no_memory)
+{
+	unsigned char is_resident;
+
+	open_mailboxes();
+	for (size_t at = 0; at < reader.bytes; at += page_round_up(1)) {
+		CHECK(!mincore((char *)reader.words + at, 1, &is_resident));
+		CHECK_EQUAL(is_resident & 1, 0);
 	}
 	close_mailboxes();
 }
