@@ -51,6 +51,10 @@ def test_nvfp4_has_the_views_of_block_scaled_gemms(ranks):
             scene.check_by_expert(
                 counts, handle, (pairs.permute(2, 0, 1), due), (by_row, due_scales)
             )
+        rows, counts, handle, _, _ = buffer.low_latency_dispatch(
+            x, topk_idx, cap, scene.experts, use_fp8=False, x_global_scale=rank.put(scale)
+        )
+        scene.check_by_expert(counts, handle, (rows, scene.xs))
         ones = rank.put(torch.ones(2, 2 * cap, hidden, dtype=torch.bfloat16))
         combined, _, _ = buffer.low_latency_combine(ones, topk_idx, weights, handle)
         due = (scene.weights[rank.rank] * (scene.choices[rank.rank] >= 0)).sum(1, keepdim=True)

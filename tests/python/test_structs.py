@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 import re
 import struct
 import subprocess
@@ -150,3 +151,16 @@ def test_members_are_packed_by_name_in_any_order():
     assert options(in_place_bytes=7, bytes=5) == options.pack(5, 0, False, 7)
     with pytest.raises(struct.error):
         options(no_such_member=1)
+
+
+def test_a_template_packs_what_the_whole_format_does():
+    named = structs.Named("I a b, ? c, P d, I e, ? f, Q g, I h i")
+    for choices in itertools.product(("zero", "constant", "varying"), repeat=5):
+        roles = dict(zip("acdfi", choices, strict=True))
+        values = {name: ord(name) for name, role in roles.items() if role != "zero"}
+        varying = [name for name in values if roles[name] == "varying"]
+        constants = {name: values[name] for name in values if name not in varying}
+        pack, runs = named.template(" ".join(varying), **constants)
+        by_code = {"s": iter(runs), "": (values[name] for name in varying)}
+        codes = re.findall(r"(s)|[IP?]", pack.__self__.format)
+        assert pack(*(next(by_code[code]) for code in codes)) == named(**values), roles

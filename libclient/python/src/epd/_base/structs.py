@@ -32,11 +32,34 @@ class Named:
 
     def __init__(self, members: str) -> None:
         groups = [group.split() for group in members.split(",")]
-        self.zeros = {name: 0 for _, *names in groups for name in names}
-        self.pack = _sized(" ".join(code * len(names) for code, *names in groups))
+        self._codes = {name: code for code, *names in groups for name in names}
+        self.zeros = dict.fromkeys(self._codes, 0)
+        self.pack = _sized(" ".join(self._codes.values()))
 
     def __call__(self, **members: int) -> bytes:
         return self.pack(*(self.zeros | members).values())
+
+    def template(self, varying: str, **constants: int) -> tuple[Callable[..., bytes], list[bytes]]:
+        """Returns a function that packs only the `varying` members, and the rest, already packed.
+
+        The rest is one bytes object for each run of other members that has the size or one of
+        `constants`. The function takes those and the varying members, all in the struct's order.
+        """
+        names, whole = varying.split(), self(**constants)
+        assert names == [name for name in self._codes if name in names]
+        before, format, runs, start, has_constant = "@N", "@", [], 0, True
+        for name, code in (*self._codes.items(), (None, "0Q")):
+            before += code
+            if name is not None and name not in names:
+                has_constant |= name in constants
+                continue
+            end = struct.calcsize(before)
+            run = whole[start : end - struct.calcsize(code)]
+            format += f"{len(run)}{'s' if has_constant else 'x'}{code}"
+            if has_constant:
+                runs.append(run)
+            start, has_constant = end, False
+        return struct.Struct(format).pack, runs
 
 
 join_options = _sized("PPPP iii I QQ PPP PP II")

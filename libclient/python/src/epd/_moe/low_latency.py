@@ -51,8 +51,9 @@ _CHANNELS_PER_SPARE = 64  # of a zero-copy row, as in DeepEP
 _LINE_BYTES = 128
 _HOOK_AND_EVENT = "async_finish and return_recv_hook are both set; they exclude each other"
 
-# A dispatch's fields from `scales` to `out_scale_strides`, and those after `tiled_scales`.
-_NO_SCALES, _NO_OTHER_OPTIONS = (0,) * 7, (0,) * 12
+# The members that differ between the dispatches of one shape.
+_OF_A_DISPATCH = """tokens index format x topk_idx out out_scales counts handle source_tokens ranges
+    total_counts wait_ns global_scale tiled_scales"""
 
 _NVFP4 = structs.NVFP4
 _BF16, _INT32, _INT64 = torch.bfloat16, torch.int32, torch.int64
@@ -119,6 +120,9 @@ class _Geometry:
         local, rows = -(-experts // world), world * cap
         self.fields = (hidden, experts, topk, cap)
         self.least_bytes = least_low_latency_bytes(*self.fields, world)
+        self.dispatch_template = structs.full_ll_dispatch_args.template(
+            _OF_A_DISPATCH, hidden=hidden, experts=experts, topk=topk, token_cap=cap
+        )
         # By the tokens: the test for inputs like a combine's good ones, x's stride, the index type.
         self.known_combines: dict[int, tuple[Matcher, int, bool]] = {}
         self.rows = (local, rows, hidden)
@@ -296,7 +300,7 @@ class LowLatency:
                 x, topk_idx, cap, experts, format, total_counts, waits, with_hook, on_side,
                 global_scale,
             )  # fmt: skip
-        hidden, experts, topk, cap = geometry.fields
+        hidden, experts, _, cap = geometry.fields
         totals_at = waits_at = scales_at = 0
         given: tuple[Tensor, ...] = ()  # the caller's tensors that the call writes
         if total_counts is not None:
@@ -308,7 +312,8 @@ class LowLatency:
             given += (waits,)
 
         global_scale_at = 0 if global_scale is None else self._global_scale(global_scale)
-        if format == _NVFP4 and hidden % _NVFP4_BLOCK:
+        is_nvfp4 = format == _NVFP4
+        if is_nvfp4 and hidden % _NVFP4_BLOCK:
             raise ValueError(
                 f"x's hidden size is {hidden}; for NVFP4 it must be a multiple of {_NVFP4_BLOCK}"
             )
@@ -342,16 +347,12 @@ class LowLatency:
             ranges.epd_routing = geometry, tokens, routes  # type: ignore[attr-defined]
             handle = sources, ranges, cap, hidden, experts
             sources_at, ranges_at = sources.data_ptr(), ranges.data_ptr()
-        fields = (
-            hidden, experts, topk, cap, tokens, is_32, format, 0, x_at, topk_idx.data_ptr(),
-            out.data_ptr(), scales_at, counts.data_ptr(), routes_at,
-            sources_at, ranges_at, totals_at, waits_at,
+        pack, (shape,) = geometry.dispatch_template
+        packed = pack(
+            shape, tokens, is_32, format, x_at, topk_idx.data_ptr(), out.data_ptr(), scales_at,
+            counts.data_ptr(), routes_at, sources_at, ranges_at, totals_at, waits_at,
+            global_scale_at if is_nvfp4 else 0, is_nvfp4,
         )  # fmt: skip
-        if format == _NVFP4:
-            options = *_NO_SCALES, global_scale_at, True, *_NO_OTHER_OPTIONS
-            packed = structs.full_ll_dispatch_args.pack(*fields, *options)
-        else:
-            packed = structs.ll_dispatch_args(*fields)
         if given:
             increment_versions(given)
         inflight = ((out, scales, counts, sources, ranges, *given), ()) if with_hook else None

@@ -13,8 +13,12 @@ from .form import TOKEN_ROWS_AT, WORD, Checked, Form, Given, Outputs, Routing, w
 from .shapes import Inputs, Options, dispatch_members
 
 _dispatch, _combine = lib.epd_moe_ll_dispatch, lib.epd_moe_ll_combine
-_pack_dispatch = structs.full_ll_dispatch_args.pack
-_pack_combine = structs.full_ll_combine_args.pack
+# The members that differ between the calls of one form.
+_OF_A_DISPATCH = """tokens x topk_idx out out_scales counts handle total_counts scales
+    scale_strides_0 scale_strides_1 topk_weights out_weights out_idx expert_ends source_ends
+    token_rows"""
+_OF_A_COMBINE = """hidden tokens in_place has_weights x handle out sums type wire rows
+    biases_0 biases_1 row_weights out_weights"""
 
 Tensor = torch.Tensor
 
@@ -30,17 +34,25 @@ class LowLatencyForm(Form):
         listed = self.received * (TOKEN_ROWS_AT + self.topk) if options.lists_tokens else 0
         words = (self._handle_at + handle_bytes) // WORD
         self.state_layout = (words + listed,), (1,), torch.int32
-        members = dispatch_members(inputs, options)
-        self._combine_constants = options.experts, self.topk, self.cap, options.layout
-        self._dispatch_constants = (
-            inputs.width, options.experts, self.topk, self.cap,
-            members["index"], members["format"], options.layout,
-            inputs.scale_count, inputs.scale_dtype.itemsize,
-            *(self.layouts.scales[1] if self.layouts.scales else (0, 0)),
-            options.acquires, inputs.has_weights, options.global_indices, options.zero_padding,
-            self.rows, options.alignment,
-            WORD * self.local, 2 * WORD * self.local, self._handle_at, listed and WORD * words,
-        )  # fmt: skip
+        self._ends_at = WORD * self.local, 2 * WORD * self.local
+        self._listed_at = listed and WORD * words
+        out_by_row, out_by_scale = self.layouts.scales[1] if self.layouts.scales else (0, 0)
+        self._dispatch_template = structs.full_ll_dispatch_args.template(
+            _OF_A_DISPATCH,
+            out_scale_strides_0=out_by_row,
+            out_scale_strides_1=out_by_scale,
+            acquires=options.acquires,
+            rows=self.rows,
+            expert_alignment=options.alignment,
+            **dispatch_members(inputs, options),
+        )
+        self._combine_template = structs.full_ll_combine_args.template(
+            _OF_A_COMBINE,
+            experts=options.experts,
+            topk=self.topk,
+            token_cap=self.cap,
+            layout=options.layout,
+        )
 
     def dispatch(
         self,
@@ -64,18 +76,13 @@ class LowLatencyForm(Form):
             increment_versions(written)
         out_at, out_scales_at, out_idx_at, out_weights_at = addresses
         at = state.data_ptr()
-        (
-            hidden, experts, topk, cap, index, format, layout, scale_count, scale_width,
-            out_by_row, out_by_scale, acquires, has_weights, global_indices, zero_padding,
-            rows, alignment, expert_ends_at, source_ends_at, handle_at, listed_at,
-        ) = self._dispatch_constants  # fmt: skip
-        packed = _pack_dispatch(
-            hidden, experts, topk, cap, tokens, index, format, layout,
-            x_at, topk_idx_at, out_at, out_scales_at, at, at + handle_at, 0, 0, totals_at, 0,
-            scales_at, scale_count, scale_width, by_token, by_scale, out_by_row, out_by_scale, 0,
-            False, acquires, has_weights, global_indices, zero_padding, rows, alignment,
+        expert_ends_at, source_ends_at = self._ends_at
+        pack, (shape, formats, scale_format, options) = self._dispatch_template
+        packed = pack(
+            shape, tokens, formats, x_at, topk_idx_at, out_at, out_scales_at, at,
+            at + self._handle_at, totals_at, scales_at, scale_format, by_token, by_scale, options,
             weights_at, out_weights_at, out_idx_at, at + expert_ends_at, at + source_ends_at,
-            listed_at and at + listed_at,
+            self._listed_at and at + self._listed_at,
         )  # fmt: skip
         inflight = ((state,), (outputs, totals)) if split else None
         hook = buffer.start(_dispatch, packed, inflight, on_side)
@@ -100,11 +107,10 @@ class LowLatencyForm(Form):
             hidden, kind, rows, sums, wire, in_place, _, has_weights,
             x_at, weights_at, first_bias_at, second_bias_at, out_at, out_weights_at,
         ) = call  # fmt: skip
-        experts, topk, cap, layout = self._combine_constants
-        packed = _pack_combine(
-            hidden, experts, topk, cap, routing.tokens, 0, False, False, in_place, has_weights,
-            x_at, 0, 0, 0, routing.state.data_ptr() + self._handle_at, out_at, 0,
-            layout, sums, kind, wire, rows, 0,
-            first_bias_at, second_bias_at, weights_at, out_weights_at, 0, 0, 0, 0,
+        pack, (size, shape, layout) = self._combine_template
+        packed = pack(
+            size, hidden, shape, routing.tokens, in_place, has_weights, x_at,
+            routing.state.data_ptr() + self._handle_at, out_at, layout, sums, kind, wire, rows,
+            first_bias_at, second_bias_at, weights_at, out_weights_at,
         )  # fmt: skip
         return buffer.start(_combine, packed, inflight, on_side)
