@@ -17,7 +17,7 @@ from typing import Any
 
 import torch
 
-from .._runtime.streams import StreamEvent, StreamOrder
+from .._runtime.streams import OnSideStream, StreamEvent, StreamOrder
 from .work import GroupWork, NcclPart, Part
 
 
@@ -41,7 +41,7 @@ class CallSequence:
             order.enter()
             call()
             return GroupWork(outputs)
-        with order.on_side_stream(None, allocate_there=True) as side:
+        with OnSideStream(order, None, allocate_there=True) as side:
             order.enter(side)
             call()
         done = order.record_side((*outputs, *inputs))

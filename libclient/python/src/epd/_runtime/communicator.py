@@ -10,7 +10,7 @@ from ..errors import Error
 from .faults import Faults, raises_stop
 from .job_handle import Function, JobHandle
 from .memory import Heap
-from .streams import StreamEvent, StreamOrder
+from .streams import OnSideStream, StreamEvent, StreamOrder
 
 # Room for a communicator's default size.
 _HEAP_BYTES, _HEAP_BYTES_PER_RANK = 17 << 20, 160 << 10
@@ -68,7 +68,7 @@ class Communicator:
         self, function: Function, packed: bytes, *tensors: torch.Tensor
     ) -> StreamEvent | None:
         """Enqueues a collective on the side stream, and returns an event at its end."""
-        with self._order.on_side_stream(None, allocate_there=False) as side:
+        with OnSideStream(self._order, None, allocate_there=False) as side:
             self._order.record_streams(tensors)
             self._job_handle.launch(
                 function, self.faults.c_pointer, packed, self._order.enter(side)

@@ -1,9 +1,8 @@
 """Streams. On the CPU there are none: a call has finished when it returns."""
 
 import collections
-import contextlib
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -13,6 +12,7 @@ from .torch_fast import (
     current_stream_pointer,
     is_current_stream_capturing,
     record_event,
+    set_stream,
     wait_event,
 )
 from .tracing import opaque
@@ -54,11 +54,11 @@ def _captures(stream: Stream) -> bool:
     current = current_stream(stream.device_index)
     if stream is current:
         return is_current_stream_capturing()
-    torch.cuda.set_stream(stream)
+    set_stream(stream)
     try:
         return is_current_stream_capturing()
     finally:
-        torch.cuda.set_stream(current)
+        set_stream(current)
 
 
 class StreamEvent:
@@ -85,7 +85,8 @@ class StreamEvent:
 
     @classmethod
     def on_current_stream(cls, index: int) -> "StreamEvent":
-        return cls(current_stream(index), _streams_of(index))
+        streams = _streams_of(index)
+        return cls(streams[current_stream_pointer(index)], streams)
 
     def current_stream_wait(self) -> None:
         streams, order = self._streams, self._order
@@ -216,31 +217,6 @@ class StreamOrder:
         self.record_streams(each for each in used if each is not None)
         return StreamEvent(side, self._streams)
 
-    @contextlib.contextmanager
-    def on_side_stream(
-        self, after: StreamEvent | None, allocate_there: bool
-    ) -> Iterator[Stream | None]:
-        """Forks. With `allocate_there`, tensors made inside belong to the side stream."""
-        side = self.fork(after)
-        # In deterministic mode torch fills new tensors, on the stream that they belong to.
-        allocate_there |= torch.are_deterministic_algorithms_enabled()
-        previous = device = None
-        if allocate_there and side is not None:
-            # As torch.cuda.stream does, in a fifth of its time.
-            previous, device = current_stream(side.device_index), current_device()
-            torch.cuda.set_stream(side)
-        try:
-            try:
-                yield side
-            finally:
-                if previous is not None:
-                    torch.cuda.set_stream(previous)
-                    if device != self._index:
-                        torch.cuda.set_device(device)
-        except Exception:
-            self.join()  # a graph's capture must not end with an unjoined stream
-            raise
-
     def record_streams(self, tensors: Iterable[torch.Tensor], is_joined: bool = False) -> None:
         """Keeps the allocator from reusing the tensors until both streams have finished with them.
 
@@ -252,3 +228,30 @@ class StreamOrder:
                 if not is_joined:
                     tensor.record_stream(self.side)
                 tensor.record_stream(current)
+
+
+class OnSideStream:
+    """Forks for a `with` block. With `allocate_there`, new tensors belong to the side stream."""
+
+    __slots__ = ("_device", "_order", "_previous")
+
+    def __init__(self, order: StreamOrder, after: StreamEvent | None, allocate_there: bool) -> None:
+        self._order = order
+        self._previous: Stream | None = None
+        side = order.fork(after)
+        # In deterministic mode torch fills new tensors, on the stream that they belong to.
+        if side is not None and (allocate_there or torch.are_deterministic_algorithms_enabled()):
+            # As torch.cuda.stream does, in a fraction of its time.
+            self._previous, self._device = current_stream(side.device_index), current_device()
+            set_stream(side)
+
+    def __enter__(self) -> Stream | None:
+        return self._order.side
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if (previous := self._previous) is not None:
+            set_stream(previous)
+            if self._device != previous.device_index:
+                torch.cuda.set_device(self._device)
+        if isinstance(error, Exception):
+            self._order.join()  # a graph's capture must not end with an unjoined stream

@@ -31,6 +31,14 @@ record_event: _OnStream = getattr(torch._C._CudaEventBase, "record", torch.cuda.
 wait_event: _OnStream = getattr(torch._C._CudaEventBase, "wait", torch.cuda.Event.wait)
 
 
+def _set_stream(stream: torch.cuda.Stream) -> None:
+    torch._C._cuda_setStream(stream.stream_id, stream.device_index, stream.device_type)
+
+
+# Makes the stream's device the current one too.
+set_stream = _set_stream if hasattr(torch._C, "_cuda_setStream") else torch.cuda.set_stream
+
+
 def _allocate_on(
     device: torch.device, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype
 ) -> torch.Tensor:

@@ -26,7 +26,7 @@ from .._moe.high_throughput import HighThroughput, Rows
 from .._moe.low_latency import Handle as LowLatencyHandle
 from .._moe.low_latency import LowLatency, Names
 from .._runtime.faults import raises_stop
-from .._runtime.streams import Stream
+from .._runtime.streams import OnSideStream, Stream
 from .._runtime.tracing import opaque, refuse_tracing
 from . import _memory
 from ._handles import Handle, handle_of, route_of
@@ -227,7 +227,7 @@ class Buffer:
         )
         blocks = min(Buffer.num_sms if config is None else config.num_sms, MAX_BLOCKS)
         try:
-            with self._buffer.order.on_side_stream(after, bool(allocate_there)) as stream:
+            with OnSideStream(self._buffer.order, after, bool(allocate_there)) as stream:
                 yield HighThroughput(self._buffer, stream, blocks, self._buffer.nodes == 1)
         except RuntimeError:
             self._job_handle.raise_stop()

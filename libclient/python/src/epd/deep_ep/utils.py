@@ -8,6 +8,7 @@ import torch
 from .._moe.buffer import MoeBuffer
 from .._runtime.job_handle import JobHandle
 from .._runtime.streams import StreamEvent, Used
+from .._runtime.torch_fast import current_device
 from .._runtime.tracing import opaque
 
 __all__ = ["EventHandle", "EventOverlap"]
@@ -23,7 +24,7 @@ class EventHandle:
         self.record_current_stream()
 
     def record_current_stream(self) -> None:
-        index = torch.cuda.current_device() if torch.cuda.is_initialized() else None
+        index = current_device() if torch.cuda.is_initialized() else None
         self._stream_event = None if index is None else StreamEvent.on_current_stream(index)
 
     def current_stream_wait(self) -> None:

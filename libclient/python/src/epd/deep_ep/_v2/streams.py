@@ -17,7 +17,7 @@ import torch
 
 from ..._base import checks
 from ..._moe.buffer import MoeBuffer
-from ..._runtime.streams import StreamOrder, Used
+from ..._runtime.streams import OnSideStream, StreamOrder, Used
 from ..utils import CallEnd, EventHandle, EventOverlap
 
 _Result = TypeVar("_Result")
@@ -50,7 +50,7 @@ def run(
             result, used = call(is_async)
             return result, EventOverlap(CallEnd(buffer, used) if is_async else None)
         # Memory of the current stream may have been freed after `previous`, and still be in use.
-        with order.on_side_stream(previous._stream_event if previous else None, True):
+        with OnSideStream(order, previous._stream_event if previous else None, True):
             if before_epilogue is not None:
                 before_epilogue.current_stream_wait()
             result, used = call(False)
