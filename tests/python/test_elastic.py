@@ -325,7 +325,7 @@ def test_events_and_their_hooks(on_store):
             events["previous_event_before_epilogue"] = buffer.capture()
             *outputs, handle = finished(buffer.dispatch(*inputs, **step.options | options | events))
             step.check_outputs(*outputs)
-            step.check_combine(buffer, handle, **options)
+            step.check_combine(buffer, handle, 1, **options, previous_event=buffer.capture())
             buffer.barrier(is_async)
         event, waits = step.dispatch(buffer, **ASYNC)[-1], []
         event.register_hook_after_wait(lambda: waits.append(None))

@@ -13,7 +13,8 @@ from python.test_streams import DELAY_CYCLES, captured, refill
 
 pytestmark = pytest.mark.gpu
 DEFERRED = ASYNC | {"defer_epilogue": True}
-WAYS = [{}, ASYNC, ASYNC | {"allocate_on_comm_stream": True}, DEFERRED]
+AFTER_EVENT = ASYNC | {"previous_event": None}
+WAYS = [{}, ASYNC, ASYNC | {"allocate_on_comm_stream": True}, DEFERRED, AFTER_EVENT]
 
 
 @pytest.fixture
@@ -31,10 +32,14 @@ def test_graphs_replay_between_eager_calls(ranks, mode):
         shape = Step(rank, scene_of(rank), mode, expands, 4)
         inputs, answers = shape.scene.inputs(), shape.combine_inputs()
 
+        def call(method, *arguments, **options):
+            previous = {"previous_event": buffer.capture()} if way is AFTER_EVENT else {}
+            return results_of(method(*arguments, **options | way | previous))
+
         def calls():
-            *outputs, handle = results_of(buffer.dispatch(*inputs, **shape.options | way))
-            again = results_of(buffer.dispatch(inputs[0], handle=handle, do_expand=expands, **way))
-            combined = results_of(buffer.combine(answers[0], handle, answers[1], **way))
+            *outputs, handle = call(buffer.dispatch, *inputs, **shape.options)
+            again = call(buffer.dispatch, inputs[0], handle=handle, do_expand=expands)
+            combined = call(buffer.combine, answers[0], handle, answers[1])
             return outputs, handle, again[0], combined
 
         calls()
@@ -96,6 +101,40 @@ def test_inputs_that_are_dropped_last_until_the_call_has_run(on_store, mode):
                 torch.cuda.current_stream().wait_stream(buffer.get_comm_stream())
             step.check_outputs(*outputs)
             step.check_combine(buffer, handle)
+
+    on_store(2, work)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_outputs_that_are_dropped_last_until_the_current_stream_has_read_them(on_store, mode):
+    def work(rank):
+        buffer = make_buffer(rank)
+        step, other = (Step(rank, scene_of(rank, seed), mode) for seed in range(2))
+        inputs, other_inputs = step.scene.inputs(), other.scene.inputs()
+        rows, weights = step.combine_inputs()
+        other_rows, other_weights = -rows, -weights
+
+        def after(previous, call, *arguments, **options):
+            return finished(call(*arguments, previous_event=previous, **options | ASYNC))
+
+        def read_late(outputs):
+            """Returns copies, and an event before them, after which a later call may run."""
+            previous = buffer.capture()
+            torch.cuda._sleep(DELAY_CYCLES)
+            copies = [each.clone() for each in outputs]
+            outputs.clear()
+            return copies, previous
+
+        for _ in range(2):  # since loading a kernel waits for the device
+            *outputs, handle = after(buffer.capture(), buffer.dispatch, *inputs, **step.options)
+            copies, previous = read_late(outputs)
+            after(previous, buffer.dispatch, *other_inputs, **other.options)
+            step.check_outputs(*copies)
+            outputs = after(buffer.capture(), buffer.combine, rows, handle, weights)
+            copies, previous = read_late(outputs)
+            after(previous, buffer.combine, other_rows, handle, other_weights)
+            assert_same(copies[0], step.due_sums())
+            assert_same(copies[1], step.due_weights())
 
     on_store(2, work)
 

@@ -69,7 +69,7 @@ class Communicator:
     ) -> StreamEvent | None:
         """Enqueues a collective on the side stream, and returns an event at its end."""
         with OnSideStream(self._order, None, allocate_there=False) as side:
-            self._order.record_streams(tensors)
+            self._order.record_streams(tensors, tensors)
             self._job_handle.launch(
                 function, self.faults.c_pointer, packed, self._order.enter(side)
             )

@@ -2,7 +2,6 @@
 
 import collections
 import functools
-from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -214,20 +213,22 @@ class StreamOrder:
             return None
         if self._pointer == self._side_pointer:
             return StreamEvent(side, self._streams, self, used)
-        self.record_streams(each for each in used if each is not None)
+        self.record_streams(used, used)
         return StreamEvent(side, self._streams)
 
-    def record_streams(self, tensors: Iterable[torch.Tensor], is_joined: bool = False) -> None:
-        """Keeps the allocator from reusing the tensors until both streams have finished with them.
+    def record_streams(self, on_side: Used, on_current: Used) -> None:
+        """Keeps the allocator from reusing the tensors until that stream has finished with them.
 
-        With `is_joined` the current stream will wait for the side stream, and so stands for both.
+        A current stream that is about to wait for the side stream stands for both.
         """
-        if self.side is not None and self._index is not None:
-            current = current_stream(self._index)
-            for tensor in tensors:
-                if not is_joined:
-                    tensor.record_stream(self.side)
-                tensor.record_stream(current)
+        if (side := self.side) is not None and self._index is not None:
+            for tensor in on_side:
+                if tensor is not None:
+                    tensor.record_stream(side)
+            current = self._streams[current_stream_pointer(self._index)]
+            for tensor in on_current:
+                if tensor is not None:
+                    tensor.record_stream(current)
 
 
 class OnSideStream:

@@ -236,8 +236,8 @@ class Buffer:
     @raises_stop
     def _finish(self, async_finish: bool, *used: object) -> EventOverlap:
         """Ends a call on the side stream: returns an event, or makes the current stream wait."""
-        order = self._buffer.order
-        order.record_streams(_tensors_in(*used), is_joined=not async_finish)
+        order, tensors = self._buffer.order, tuple(_tensors_in(*used))
+        order.record_streams(tensors if async_finish else (), tensors)
         if async_finish:
             return EventOverlap(CallEnd(self._buffer))
         order.join()

@@ -1,7 +1,7 @@
 """V2's dispatch and combine, with the arguments of both releases.
 
 Host time counts in low latency. So a set of shapes and options is checked once, and kept with its
-form. A low-latency call that is no replay and follows no event then goes straight to that form.
+form. A low-latency call that is no replay then goes straight to that form.
 """
 
 from collections.abc import Callable
@@ -26,7 +26,7 @@ from ..config import MAX_SETTING
 from ..utils import CallEnd, EventHandle, EventOverlap
 from .handle import EPHandle, Setup
 from .sizes import NAMES
-from .streams import run
+from .streams import call_on_side, end_on_side, run
 from .tuning import warn_of_qps
 
 _MAX_ALIGNMENT = 1 << 20
@@ -191,22 +191,29 @@ class Calls:
             if not checked:
                 setup = self._setup_for(x, scales, topk_idx, weights, given)
             form = setup.form
-            if form.is_low_latency and previous is None and before_epilogue is None:
-                outputs, routing, hook = form.dispatch(
-                    buffer, x, scales, topk_idx, weights, totals, None, defers, is_async, checked
-                )
+            if form.is_low_latency:
+                if previous is None and before_epilogue is None:
+                    outputs, routing, hook = form.dispatch(
+                        buffer, x, scales, topk_idx, weights, totals, None, defers, is_async,
+                        checked,
+                    )  # fmt: skip
+                    if is_async:
+                        used = x, scales, topk_idx, weights, totals, routing.state
+                        event = EventOverlap(CallEnd(buffer, used + outputs))
+                    else:
+                        event = EventOverlap()
+                else:
+                    outputs, routing, hook = call_on_side(
+                        buffer, previous, before_epilogue, form.dispatch,
+                        buffer, x, scales, topk_idx, weights, totals, None, defers, False, checked,
+                    )  # fmt: skip
+                    made, inputs = (*outputs, routing.state), (x, scales, topk_idx, weights, totals)
+                    event = end_on_side(buffer, made, inputs, is_async, defers)
                 rows, out_scales, out_idx, out_weights = outputs
                 handle = EPHandle(setup, routing, None if copies else topk_idx)
                 if watches and not topk_idx.is_inference():
                     handle._version = topk_idx._version
                 received = rows if scales is None else (rows, out_scales)
-                if not is_async:
-                    return received, out_idx, out_weights, handle, EventOverlap()
-                used = (
-                    x, scales, topk_idx, weights, totals,
-                    rows, out_scales, out_idx, out_weights, routing.state,
-                )  # fmt: skip
-                event = EventOverlap(CallEnd(buffer, used))
                 if not defers:
                     return received, out_idx, out_weights, handle, event
                 event.hook_after_wait = _after(hook, (received, out_idx, out_weights, handle))
@@ -228,23 +235,21 @@ class Calls:
         watches: bool,
         defers: bool,
     ) -> Callable[[bool], tuple[Epilogue, Used]]:
-        """Returns the call that makes a new routing."""
+        """Returns the high-throughput call that makes a new routing."""
         buffer, form, topk_idx = self._buffer, setup.form, inputs[2]
+        assert isinstance(form, HighThroughputForm)
         if form.options.syncs and buffer.job_handle.is_capturing():
             raise ValueError(
                 "do_cpu_sync is not False; in a graph it must be, as the host cannot wait there"
             )
 
         def handle_of(routing: Routing) -> EPHandle:
-            handle = EPHandle(setup, routing, topk_idx)
-            if copies:
-                handle._topk_idx = None if form.is_low_latency else topk_idx.clone()
+            handle = EPHandle(setup, routing, topk_idx.clone() if copies else topk_idx)
             if watches and not topk_idx.is_inference():
                 handle._version = topk_idx._version
             return handle
 
         def plan_only(on_side: bool) -> tuple[Epilogue, Used]:
-            assert isinstance(form, HighThroughputForm)
             routing = form.plan(buffer, *inputs, totals, None, on_side)
             handle = handle_of(routing)
 
@@ -333,25 +338,32 @@ class Calls:
         if num_sms or num_qps:
             blocks = self._blocks_for(num_sms, num_qps)
         if bias is not None:
-            biases = bias if isinstance(bias, tuple | list) else (bias, None)
+            biases = tuple(bias) if isinstance(bias, tuple | list) else (bias, None)
             _check_pair("bias", biases, "two")
-        if form.is_low_latency and previous is None and before_epilogue is None:
+        if not form.is_low_latency:
+            call = self._combining(routing, x, weights, biases, blocks, defers)
+            return _results(
+                *run(buffer, call, previous, before_epilogue, is_async, allocates_there), defers
+            )
+        if previous is None and before_epilogue is None:
             out, out_weights, hook = form.combine(
                 buffer, routing, x, self._sums, weights, biases, defers, is_async
             )
             if not is_async:
                 return out, out_weights, EventOverlap()
-            used = x, weights, out, out_weights, routing.state, *biases
-            event = EventOverlap(CallEnd(buffer, used))
-            if not defers:
-                return out, out_weights, event
-            event.hook_after_wait = _after(hook, (out, out_weights))
-            return event
-        call = self._combining(routing, x, weights, biases, blocks, defers)
-        allocates_there = allocates_there and not form.is_low_latency
-        return _results(
-            *run(buffer, call, previous, before_epilogue, is_async, allocates_there), defers
-        )
+            used = out, out_weights, x, weights, routing.state
+            event = EventOverlap(CallEnd(buffer, used + biases))
+        else:
+            out, out_weights, hook = call_on_side(
+                buffer, previous, before_epilogue, form.combine,
+                buffer, routing, x, self._sums, weights, biases, defers,
+            )  # fmt: skip
+            inputs = x, weights, routing.state, *biases
+            event = end_on_side(buffer, (out, out_weights), inputs, is_async, defers)
+        if not defers:
+            return out, out_weights, event
+        event.hook_after_wait = _after(hook, (out, out_weights))
+        return event
 
     def _combining(
         self,
@@ -362,6 +374,7 @@ class Calls:
         blocks: int,
         defers: bool,
     ) -> Callable[[bool], tuple[Epilogue, Used]]:
+        """Returns a high-throughput call."""
         form = routing.form
         arguments = self._buffer, routing, x, self._sums, weights, biases, defers
         blocks = blocks or form.options.blocks
@@ -376,7 +389,7 @@ class Calls:
 
         # A deferred call reads its bias only at the wait, and high throughput is one kernel.
         has_bias = any(each is not None for each in biases)
-        return postpone if defers and has_bias and not form.is_low_latency else send
+        return postpone if defers and has_bias else send
 
 
 def _after(hook: Callable[[], None] | None, results: tuple[Any, ...]) -> Epilogue:

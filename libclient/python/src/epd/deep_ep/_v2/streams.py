@@ -4,16 +4,14 @@
 |---|---|---|---|
 | Is synchronous | The current stream | The current stream | |
 | Is asynchronous | The side stream | The current stream | Held by its event, until the wait |
-| Follows an event, or allocates there | The side stream | The side stream | Recorded on both |
+| Follows an event, or allocates there | The side stream | The side stream | Recorded with torch |
 
 The first two switch no stream and record no tensor, which would take more time than the launch.
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TypeVar
-
-import torch
 
 from ..._base import checks
 from ..._moe.buffer import MoeBuffer
@@ -27,8 +25,47 @@ _Result = TypeVar("_Result")
 shared_order = functools.cache(StreamOrder)
 
 
-def _tensors_in(used: Used) -> Iterator[torch.Tensor]:
-    return (each for each in used if each is not None)
+def call_on_side(
+    buffer: MoeBuffer,
+    previous: EventHandle | None,
+    before_epilogue: EventHandle | None,
+    call: Callable[..., _Result],
+    *arguments: object,
+) -> _Result:
+    """Makes a call while the side stream is the current one. `end_on_side` must follow.
+
+    It allocates there, since the caller's memory may have been freed after `previous`, and still
+    be in use.
+    """
+    if previous is not None:
+        checks.instance("previous_event", previous, EventHandle)
+    if before_epilogue is not None:
+        checks.instance("previous_event_before_epilogue", before_epilogue, EventHandle)
+    try:
+        with OnSideStream(buffer.order, previous._stream_event if previous else None, True):
+            if before_epilogue is not None:
+                before_epilogue.current_stream_wait()
+            return call(*arguments)
+    except RuntimeError:
+        buffer.job_handle.raise_stop()
+        raise
+
+
+def end_on_side(
+    buffer: MoeBuffer, made: Used, others: Used, is_async: bool, uses_others_later: bool
+) -> EventOverlap:
+    """`made` belong to the side stream and go to the current one. `others` may belong to any."""
+    order = buffer.order
+    try:
+        if is_async:
+            order.record_streams(others, made + others if uses_others_later else made)
+            return EventOverlap(CallEnd(buffer))
+        order.record_streams((), made + others)
+        order.join()
+    except RuntimeError:
+        buffer.job_handle.raise_stop()
+        raise
+    return EventOverlap()
 
 
 def run(
@@ -40,24 +77,12 @@ def run(
     allocates_there: bool,
 ) -> tuple[_Result, EventOverlap]:
     """Makes a call, which is told whether it must itself go to the side stream."""
-    if previous is not None:
-        checks.instance("previous_event", previous, EventHandle)
-    if before_epilogue is not None:
-        checks.instance("previous_event_before_epilogue", before_epilogue, EventHandle)
-    order = buffer.order
+    if previous is not None or before_epilogue is not None or allocates_there:
+        result, used = call_on_side(buffer, previous, before_epilogue, call, False)
+        return result, end_on_side(buffer, (), used, is_async, uses_others_later=True)
     try:
-        if previous is None and before_epilogue is None and not allocates_there:
-            result, used = call(is_async)
-            return result, EventOverlap(CallEnd(buffer, used) if is_async else None)
-        # Memory of the current stream may have been freed after `previous`, and still be in use.
-        with OnSideStream(order, previous._stream_event if previous else None, True):
-            if before_epilogue is not None:
-                before_epilogue.current_stream_wait()
-            result, used = call(False)
-        order.record_streams(_tensors_in(used), is_joined=not is_async)
-        if not is_async:
-            order.join()
+        result, used = call(is_async)
     except RuntimeError:
         buffer.job_handle.raise_stop()
         raise
-    return result, EventOverlap(CallEnd(buffer) if is_async else None)
+    return result, EventOverlap(CallEnd(buffer, used) if is_async else None)
