@@ -19,8 +19,8 @@ USER = 4321
 AS_USER = ["setpriv", "--reuid", USER, "--regid", USER, "--clear-groups"]
 PATIENTLY = ["--timeout", HANG_SECONDS // 2]
 # Other packages' triggers, such as man-db's, would take most of the time, and so would the
-# engines of running jobs, which poll on the guest's one core.
-DPKG = ["nice", "-n", -10, "dpkg", "--no-triggers"]
+# engines of running jobs, which poll on the guest's one core. `nice` does not hold them back.
+DPKG = ["chrt", "--rr", 1, "dpkg", "--no-triggers"]
 SETTINGS = "/etc/epd/epd.conf"
 FOREIGN_NAME = "ours\nPRIORITY=0\x1b[2J"
 
