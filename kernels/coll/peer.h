@@ -213,11 +213,13 @@ EPD_DEVICE void epd_coll_wait(const struct epd_coll_view *view, struct epd_coll_
 			      uint32_t peer, const uint64_t *signal, uint64_t value,
 			      uint64_t number, uint32_t op)
 {
+	struct epd_coll_waiting waiting = {(uint8_t)op, false, 0};
+
 	/* What a NIC brought may need a flush, which only the device API's wait makes. */
 	if (!conn->heap || !epd_coll_spin_on(signal, value))
-		epd_coll_lose_if(view, conn, peer,
-				 epd_coll_wait_long(view->state, signal, value, peer, number,
-						    {(uint8_t)op, false, 0}));
+		epd_coll_lose_if(
+			view, conn, peer,
+			epd_coll_wait_long(view->state, signal, value, peer, number, waiting));
 }
 
 #endif
