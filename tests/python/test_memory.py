@@ -134,3 +134,30 @@ def test_with_shrink_a_rounded_hint_serves_a_first_call_that_lacks_a_rank(on_sto
         low_latency_round(buffer, Scene(rank, hidden=512, experts=128, topk=32, lost=[1]))
 
     on_store(3, work, dying=[1])
+
+
+def test_with_shrink_the_largest_of_two_hints_serves_both_shapes(on_store):
+    def work(rank):
+        many, few = (
+            Buffer.get_low_latency_rdma_size_hint(CAP, hidden, rank.world, experts)
+            for hidden, experts in ((512, 64), (576, 2))
+        )
+        assert many < few
+        buffer = Buffer(rank.group, 0, few, True, enable_shrink=True)
+        low_latency_round(buffer, Scene(rank, hidden=512, experts=64, topk=32))
+        low_latency_round(buffer, Scene(rank, hidden=576, experts=2, topk=2))
+
+    on_store(2, work)
+
+
+def test_without_shrink_a_hint_does_not_raise_the_limit(on_store):
+    """Only one rank asks for it, and would otherwise wait alone for a second buffer."""
+
+    def work(rank):
+        hints = [None if rank.rank else Buffer.get_low_latency_rdma_size_hint(CAP, 512, 2, 64)]
+        torch.distributed.broadcast_object_list(hints)
+        buffer = Buffer(rank.group, 0, hints[0], True)
+        with pytest.raises(epd.Error, match=r"needs a MoE buffer of .* num_rdma_bytes"):
+            low_latency_round(buffer, Scene(rank, hidden=512, experts=64, topk=32), 2 * CAP)
+
+    on_store(2, work)

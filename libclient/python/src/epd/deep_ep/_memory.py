@@ -48,10 +48,15 @@ def low_latency_hint(cap: int, hidden: int, world: int, experts: int) -> int:
 
 
 def sizes_of(world: int, nvl: int, rdma: int, is_low_latency: bool, shrink: bool) -> Sizes:
-    """A program may have rounded the hint up, so the largest one that `rdma` covers counts."""
-    covered = [key for key in _with_shrink if key[0] == world and key[1] <= rdma]
-    limit = max(nvl, rdma, _with_shrink[max(covered)] if covered else 0)
+    """`rdma` may be a hint rounded up, or the largest of several, so each that it covers counts.
+
+    A larger hint can need less with shrink, where a token's rows are bounded by a rank's experts.
+    """
+    limit = max(nvl, rdma)
     if shrink:
+        for (ranks, hint), size in _with_shrink.items():
+            if ranks == world and hint <= rdma:
+                limit = max(limit, size)
         return Sizes(limit, limit)
     full_speed = high_throughput_bytes(_FULL_SPEED_HIDDEN, MAX_EXPERTS, MAX_TOPK, world, 0, False)
-    return Sizes(max(rdma if is_low_latency else 0, min(max(nvl, rdma), full_speed)), limit)
+    return Sizes(max(rdma if is_low_latency else 0, min(limit, full_speed)), limit)
