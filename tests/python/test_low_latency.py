@@ -38,6 +38,8 @@ def test_each_format_with_its_shapes_and_strides(ranks):
             sources, ranges, *_ = handle
             assert sources is handle[0] is (handle + ())[0] and ranges is tuple(handle)[1]  # noqa: RUF005
             assert handle == tuple(handle) and handle != () and handle in [handle]
+            assert (0,) + handle == (0, *handle)  # noqa: RUF005
+            assert type(handle)(range(5))[4] == 4
             assert sources.is_contiguous() and ranges.is_contiguous()
             assert handle[0].shape == (scene.local, rows)
             assert handle[2:] == (CAP, 1024, scene.experts)
@@ -97,7 +99,8 @@ def test_events_out_and_logfmt(ranks):
         assert combined is out
         assert_rounded(out, scene.weighted_sum())
         # Only blocks whose magnitudes are all below 1 are encoded.
-        lossy, _, _ = buffer.low_latency_combine(rows / 128, topk_idx, weights, handle, True)
+        rebuilt = type(handle)(item for item in handle)  # as code that walks tuples does
+        lossy, _, _ = buffer.low_latency_combine(rows / 128, topk_idx, weights, rebuilt, True)
         assert not torch.equal(lossy * 128, out)
         assert_rounded(lossy * 128, scene.weighted_sum(), ulps=8)
 

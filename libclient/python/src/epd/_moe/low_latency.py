@@ -157,10 +157,16 @@ class _LazyHandle(tuple[Any, ...]):
     itself is empty, since torch.compile would take any items that it had for the real ones.
     """
 
-    epd_routing: tuple[_Geometry, int, Tensor]
+    @functools.cached_property
+    def epd_routing(self) -> tuple[_Geometry, int, Tensor]:
+        """A dispatch sets it. This is for a copy that is made as `type(handle)(items)`."""
+        routing: tuple[_Geometry, int, Tensor] = super().__getitem__(1).epd_routing
+        return routing
 
     @functools.cached_property
     def _items(self) -> Handle:
+        if super().__len__():
+            return tuple(super().__iter__())
         geometry, _, whole = self.epd_routing
         sources, ranges = (
             whole[at : at + _bytes_of(layout)].view(layout[2]).view(layout[0])
@@ -196,6 +202,9 @@ class _LazyHandle(tuple[Any, ...]):
 
     def __add__(self, more: Any) -> Any:
         return self._items + more
+
+    def __radd__(self, others: Any) -> Any:
+        return others + self._items
 
     def __repr__(self) -> str:
         return repr(self._items)
