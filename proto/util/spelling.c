@@ -119,8 +119,9 @@ const char *spelling_strip(const char *text, size_t *length)
 /* The others hold names and paths, in which "run #1" and "Run #2" must stay apart. */
 static bool holds_keyword_or_number(const char *name)
 {
-	static const char *const names[] = {"EPD_FLUSH", "EPD_HIP_HEAP", "EPD_ON_FAULT",
-					    "EPD_PATH",	 "EPD_PLATFORM", "EPD_TIMEOUT"};
+	static const char *const names[] = {"EPD_FLUSH",    "EPD_HIP_HEAP", "EPD_MORI_MODE",
+					    "EPD_ON_FAULT", "EPD_PATH",	    "EPD_PLATFORM",
+					    "EPD_TIMEOUT"};
 
 	for (size_t i = 0; i < COUNT(names); i++)
 		if (!strcmp(name, names[i]))

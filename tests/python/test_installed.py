@@ -316,7 +316,10 @@ def test_an_import_name_costs_one_module_and_says_what_is_missing(installed, tmp
     assert re.match(missing, new.python(attempt))
     (new.site / "epd.py").write_text("0 / 0")  # another project's
     assert re.match(missing, new.python(attempt))
-    assert "No module named" in new.python(attempt, **{variable: 0})
+    for off in (0, '"0"\r', "0 # off"):
+        assert "No module named" in new.python(attempt, **{variable: off})
+    old_finder = "class Old: find_module = lambda *_: None\nimport sys; sys.meta_path[1:1] = [Old]"
+    assert re.match(missing, new.python(f"{old_finder}\n{attempt}"))
     assert f"{variable} must be 0 or 1" in new.python(attempt, **{variable: "off"})
 
 

@@ -256,6 +256,10 @@ def test_quant_types_routings_and_other_options(on_store):
             check_routings(rank, op)
             rows, *_, routing = results = op.dispatch(*inputs_of(repeating), return_routing=True)
             check_received(repeating, results)
+            named = repeating.gathered(repeating.choices)[..., None] - rank.rank * LOCAL
+            named = named == torch.arange(LOCAL)
+            counts = named.any(1).sum(0) if mode == "low_latency" else named.sum((0, 1))
+            assert op.local_expert_count().tolist() == counts.tolist()
             sums, _ = op.combine(repeating.scaled_by_rank(rows), routing=routing)
             assert_same(sums, repeating.unweighted_sum())
 
@@ -285,7 +289,7 @@ def check_bad_configs(rank):
     refuses(RuntimeError, "nobody", mori.shmem.shmem_torch_process_group_init, "nobody")
     comm = communicator(rank)
     for make in (first_op, lambda *given, **fields: second_op(*given, comm=comm, **fields)):
-        refuses(ValueError, "EPD_MORI_MODE is 'fast'", make, rank, "fast")
+        refuses(ValueError, "EPD_MORI_MODE is 'fast'", make, rank, '"Fast" # a keyword')
         refuses(ValueError, "is rank . of 2", make, rank, world_size=3)
         refuses(ValueError, "scale_type_size is 3", make, rank, scale_dim=1, scale_type_size=3)
         for name, value in {

@@ -94,7 +94,9 @@ class _Finder:
     def _is_wanted(self) -> bool:
         """Reads the variable until the package is imported, so that no program gets half of it."""
         if self.package not in sys.modules:
-            value = os.environ.get(self._variable, "").strip() or "1"
+            # Spelled as in epd.conf. libepd's parser would need epd imported.
+            value = os.environ.get(self._variable, "").partition("#")[0].partition(";")[0]
+            value = value.strip().strip("\"'").strip() or "1"
             if value not in ("0", "1"):
                 raise ValueError(f"{self._variable} must be 0 or 1, and is {value!r}")
             self._is_on = value == "1"
@@ -125,7 +127,9 @@ class _Finder:
         if getattr(parent, "__name__", "").startswith("epd."):
             return None  # `path` is a folder of epd's
         for finder in sys.meta_path:
-            if finder is not self and (spec := finder.find_spec(name, path)):
+            # Python passes over a finder with only find_module too, such as an old six's.
+            is_other = finder is not self and hasattr(finder, "find_spec")
+            if is_other and (spec := finder.find_spec(name, path)):
                 # A folder with no __init__.py, such as a checkout or what pip has left behind,
                 # has no origin.
                 return spec if spec.origin else None
