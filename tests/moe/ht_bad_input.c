@@ -180,8 +180,8 @@ CASE(too_little_room_or_the_wrong_plan_for_groups_is_a_fault)
 }
 
 /*
- * The bad rank's plan fails, and the dispatch with that plan then fails on all ranks. The index is
- * changed after the layout step, which would find one that does not exist.
+ * The plan fails on all ranks, and so does the dispatch with that plan. The index is changed after
+ * the layout step, which would find one that does not exist.
  */
 static void name_a_bad_expert(struct rank *rank, bool twice)
 {
@@ -201,15 +201,13 @@ static void name_a_bad_expert(struct rank *rank, bool twice)
 		index_set(&ht->idx, ht->layout.index, token * ht->layout.topk + 2, expert);
 	array_store(rank, &ht->idx);
 	EXPECT_OK(rank, epd_moe_ht_plan(rank->moe, &ht->plan, rank->stream));
-	if (rank->rank == BAD_RANK) {
-		rank_take_fault(rank, EPD_ERR_INVALID, words);
-		ht_check_failed_plan(ht);
-	}
-	EXPECT_OK(rank, epd_sync(rank->job) ?: ht_dispatch(ht));
 	if (rank->rank == BAD_RANK)
-		rank_take_fault(rank, EPD_ERR_INVALID, "comes from a call that failed");
+		rank_take_fault(rank, EPD_ERR_INVALID, words);
 	else
 		rank_take_blame(rank, EPD_ERR_MISMATCH, BAD_RANK);
+	ht_check_failed_plan(ht);
+	EXPECT_OK(rank, epd_sync(rank->job) ?: ht_dispatch(ht));
+	rank_take_fault(rank, EPD_ERR_INVALID, "comes from a call that failed");
 	ht_check_failed_dispatch(ht);
 	go_on(&calls);
 }

@@ -63,7 +63,7 @@ def test_what_is_not_dispatch_or_combine_is_refused_by_name():
         ElasticBuffer.agrs_set_config ElasticBuffer.agrs_get_inplace_tensor
         ElasticBuffer.get_agrs_num_max_session_bytes ElasticBuffer.get_agrs_buffer_size_hint
         EPBuffer.lb_prefetch_weights EPBuffer.lb_reduce_grads EPBuffer.lb_get_theoretical_num_sms
-        PPBuffer EngramBuffer BucketBuffer BucketSession BufferAllocator"""
+        EPBuffer.resize PPBuffer EngramBuffer BucketBuffer BucketSession BufferAllocator"""
     for name in names.split():
         with pytest.raises(NotImplementedError, match=f"^{name} is for"):
             functools.reduce(getattr, name.split("."), deep_ep)(1, two=2)
@@ -196,6 +196,37 @@ def test_ranks_that_disagree_or_name_a_bad_expert_are_told_and_can_go_on(on_stor
             x, topk_idx, _ = scene.inputs()
             topk_idx[2, 1] = 99
             with pytest.raises(epd.ArgumentError, match="token 2 names expert 99"):
+                buffer.dispatch(x, topk_idx, **step.options)
+                buffer._job_handle.synchronize()
+            rank.barrier()
+            step.play(buffer)
+
+    on_store(2, work, **GO_ON)
+
+
+@pytest.mark.parametrize("device", ["cpu"])  # where the host sees the plan fail
+def test_ranks_whose_caps_choose_different_kernels_are_told_and_can_go_on(on_store):
+    def work(rank):
+        buffer, step = make_buffer(rank), Step(rank, scene_of(rank), list(MODES)[rank.rank])
+        with pytest.raises(epd.MismatchError, match=f"rank {1 - rank.rank} is in a .* while this"):
+            step.dispatch(buffer)
+        rank.barrier()
+        Step(rank, scene_of(rank), "low latency").play(buffer)
+
+    on_store(2, work)
+
+
+def test_one_ranks_repeated_expert_leaves_no_peer_waiting(on_store):
+    def work(rank):
+        buffer, scene = make_buffer(rank), scene_of(rank)
+        x, topk_idx, _ = scene.inputs()
+        error, text = epd.MismatchError, "rank 1"
+        if rank.rank:
+            topk_idx[2, :2] = 0
+            error, text = epd.ArgumentError, "token 2 names expert 0 twice"
+        for mode in ("high throughput", "with the sync"):
+            step = Step(rank, scene, mode, expands=True)
+            with pytest.raises(error, match=text):
                 buffer.dispatch(x, topk_idx, **step.options)
                 buffer._job_handle.synchronize()
             rank.barrier()

@@ -224,6 +224,18 @@ EPD_DEVICE bool moe_layout_failed(const struct moe_plan_args *args)
 	return args->given.tokens_per_expert[0] < 0;
 }
 
+/*
+ * In the last block: whether any block has found a bad choice. The peers' plans must then fail too,
+ * since a rank whose counts are a fault makes no dispatch, and they would wait for that.
+ */
+EPD_DEVICE bool moe_numbering_failed(const struct moe_plan_args *args)
+{
+	return args->given.layout == EPD_MOE_GROUPED &&
+	       epd_block_any(
+		       epd_thread_x() == 0 &&
+		       epd_word_load(&args->buffer.state->faults.call_failed, EPD_SCOPE_DEVICE));
+}
+
 MOE_CHANNEL_KERNEL(moe_ht_plan, struct moe_plan_args)
 {
 	const struct moe_buffer *buffer = &args.buffer;
@@ -232,12 +244,16 @@ MOE_CHANNEL_KERNEL(moe_ht_plan, struct moe_plan_args)
 		moe_number_tokens(&args, rank);
 	if (args.given.layout == EPD_MOE_GROUPED)
 		moe_number_choices(&args);
-	if (!moe_is_last_block(buffer->state) || !moe_wait_buffer_free(buffer))
+	if (!moe_is_last_block(buffer->state))
+		return;
+	bool refuses = moe_numbering_failed(&args) || moe_layout_failed(&args);
+
+	if (!moe_wait_buffer_free(buffer))
 		return;
 	if (moe_layout_failed(&args) && epd_thread_x() == 0)
 		moe_fault(buffer->state, EPD_ERR_INVALID, EPD_FAULT_MOE_FAILED_INPUT,
 			  moe_rank(buffer), 0, 0, 0);
-	moe_send_counts(&args, moe_layout_failed(&args) || moe_must_not_write(buffer));
+	moe_send_counts(&args, refuses || moe_must_not_write(buffer));
 	moe_wait_data_ready(buffer, args.params_hash);
 	moe_check_params(buffer, args.params);
 	epd_block_sync();

@@ -7,7 +7,7 @@ counts, so a caller makes each form once and keeps it:
     (rows, *_), routing, _ = form.dispatch(buffer, x, scales, topk_idx, weights)
     sums, _, _ = form.combine(buffer, routing, rows, combining.sums)
 
-Both modes give the same outputs, bit for bit.
+Both modes give the same rows and sums, bit for bit.
 """
 
 from ..buffer import MoeBuffer

@@ -76,6 +76,9 @@ class HighThroughputForm(Form):
         routing = self.plan(buffer, x, scales, topk_idx, weights, totals, into, on_side)
         if self.options.syncs:
             self.await_counts(buffer, routing, is_latest=True)
+        elif buffer.job_handle.is_on_cpu and into is None and routing.source_ends()[-1] < 0:
+            # The plan has failed. A peer that took low latency makes no second call to wait for.
+            buffer.faults.check()
         return (
             self.transfer(buffer, routing, x, scales, topk_idx, weights, into, on_side),
             routing,

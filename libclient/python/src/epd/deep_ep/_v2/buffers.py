@@ -370,6 +370,7 @@ class EPBuffer(BufferBase):
             async_with_compute_stream, allocate_on_comm_stream, defer_epilogue,
         )  # fmt: skip
 
+    resize = refused.Method(refused.RESIZING)
     lb_get_theoretical_num_sms = refused.Method(refused.BALANCING)
     lb_prefetch_weights = refused.Method(refused.BALANCING)
     lb_reduce_grads = refused.Method(refused.BALANCING)

@@ -7,6 +7,7 @@ PIPELINE = "sends between pipeline stages"
 ENGRAM = "Engram tables"
 ALL_GATHER = "collectives in sessions (epd.Job has collectives)"
 BALANCING = "copies of experts for load balancing"
+RESIZING = "a change of size in place (a handle works on a new buffer too)"
 _NCCL = "NCCL communicators"
 
 
