@@ -73,7 +73,7 @@ int data_check(struct bench *bench, enum epd_coll_op op, const struct epd_coll_a
 	       uint64_t *errors)
 {
 	uint64_t parts = data_recv_parts(op, (uint64_t)bench->run->world);
-	uint64_t unit = EPD_TYPE_BYTES(args->type), mask = (1ULL << 8 * unit) - 1;
+	uint64_t unit = EPD_TYPE_BYTES(args->type), mask = UINT64_MAX >> (64 - 8 * unit);
 
 	TRY(bench_fetch(bench, args->recv, parts * args->count * unit));
 	for (uint64_t part = 0; part < parts; part++) {
