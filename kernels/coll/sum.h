@@ -90,6 +90,32 @@ EPD_DEVICE bool coll_find_results(const struct epd_coll_channel *channel)
 	return true;
 }
 
+/*
+ * In one pass each pair ends with a step, which says that the shard has been stored. After a loss
+ * it has not, and a peer that has lost nobody may still be in one pass. So this rank then takes no
+ * more steps, and gives all peers up, which tells them of the loss.
+ */
+EPD_DEVICE void coll_plan_last_steps(const struct epd_coll_channel *channel, bool stores_to_all)
+{
+	const struct epd_coll_view *view = channel->view;
+
+	EPD_COLL_FOR_PEERS (peer, view) {
+		struct epd_coll_conn *conn = &channel->conns[peer];
+		uint64_t loss = epd_peer_loss(&view->state->first_loss);
+
+		if (loss && peer != view->rank) {
+			epd_coll_give_up(view, peer, loss);
+			/* Another block that has found the loss may not have recorded it yet. */
+			epd_coll_conn_cancel(conn, epd_coll_fault(view->state, (int)loss,
+								  epd_coll_activity_of(loss),
+								  EPD_COLL_FAILED_RANK(loss),
+								  EPD_COLL_ALLREDUCE, 0, 0));
+		} else if (stores_to_all) {
+			conn->out.protocol = EPD_COLL_PUSHED;
+		}
+	}
+}
+
 /* With a share missing there is no sum, and the result stays as it is. */
 EPD_DEVICE void coll_sum_exchange(const struct epd_coll_channel *channel,
 				  const struct epd_coll_kernel_args *args)
@@ -128,10 +154,8 @@ EPD_DEVICE void coll_sum_exchange(const struct epd_coll_channel *channel,
 				},
 				chunk.bytes);
 	}
-	/* Each pair must then end with a step, which says that the shard has been stored. */
-	EPD_COLL_FOR_PEERS (peer, view)
-		if (stores_to_all && !channel->conns[peer].status)
-			channel->conns[peer].out.protocol = EPD_COLL_PUSHED;
+	if (exchange->result)
+		coll_plan_last_steps(channel, stores_to_all);
 	if (is_long || stores_to_all)
 		epd_coll_close(channel);
 }

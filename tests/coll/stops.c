@@ -62,6 +62,32 @@ CASE(a_failed_call_stops_its_stream)
 			ranks_play((struct setup){WORLD, true, 2 * MIB}, play_stop);
 }
 
+/*
+ * Rank 0 times out on the late rank, and so reduces no shard. The last rank hears from both in time,
+ * and would find all steps of one pass taken.
+ */
+static void play_impatience(struct rank *rank)
+{
+	struct epd_coll_options options = member_options(rank);
+	struct member member;
+	struct act act;
+
+	options.timeout_ns = rank->rank ? 0 : 50 * NS_PER_MS;
+	stop_prepare(rank);
+	member = member_open(rank, options);
+	act = act_new(&member, (struct plot){EPD_COLL_ALLREDUCE, EPD_FP32, LONG, 0, IN_HEAP});
+	rank_meet(rank);
+	if (rank->rank == VICTIM)
+		rank_await_end(rank, 0);
+	stop_expect(rank, make, &act, EPD_ERR_TIMEOUT,
+		    rank->rank == VICTIM ? "has given up waiting for it" : "rank 1 ");
+}
+
+CASE(a_shard_that_was_not_reduced_stops_every_rank)
+{
+	ranks_play((struct setup){WORLD + 1, true, 2 * MIB}, play_impatience);
+}
+
 static void play_in_kernel(struct rank *rank)
 {
 	struct member member = member_open(rank, member_options(rank));

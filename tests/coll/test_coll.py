@@ -180,6 +180,12 @@ def test_a_failed_call_stops_its_stream(run, cause, graph, where, wave):
     )
 
 
+def test_a_loss_in_an_all_reduce_of_one_pass(run):
+    result = run("a_shard_that_was_not_reduced_stops_every_rank", "store")
+    assert result.stdout.count("stopped") == 3, result.stderr
+    assert result.stderr.count("rank 1 has not done") == 2, result.stderr
+
+
 @pytest.mark.parametrize("wave", [1, GPU])
 @pytest.mark.parametrize(
     "case",
