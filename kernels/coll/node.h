@@ -188,7 +188,7 @@ template <bool SUMS> EPD_DEVICE bool coll_node_exchange(const struct coll_node_a
 
 	if (coll_node_run<SUMS>(&node, &args->kernel))
 		return true;
-	coll_give_up_neighbours(&node);
+	coll_give_up_peers(&node);
 	return false;
 }
 

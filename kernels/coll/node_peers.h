@@ -3,7 +3,8 @@
  * forwarder the other forwarders on its rail. Every thread of the block makes these calls.
  *
  * A rank passes on the data of others, so it cannot go on without a neighbour. After a loss it
- * gives all of them up and tells them which rank was lost, and they do the same in turn.
+ * gives up all ranks that it is connected to and tells them which rank was lost, and they do the
+ * same in turn.
  */
 #ifndef EPD_COLL_NODE_PEERS_H
 #define EPD_COLL_NODE_PEERS_H
@@ -48,6 +49,14 @@ EPD_DEVICE uint32_t coll_rank_on(const struct coll_layout *layout, uint32_t node
 EPD_DEVICE bool coll_forwards(const struct coll_layout *layout)
 {
 	return layout->member < layout->rails;
+}
+
+EPD_DEVICE bool coll_is_neighbour(const struct coll_layout *layout, uint32_t peer)
+{
+	uint32_t its = epd_global(layout->node_of)[peer];
+
+	return its == layout->node ||
+	       (coll_forwards(layout) && peer == coll_rank_on(layout, its, layout->member));
 }
 
 /* Calls `work(index, rank)` for each neighbour, in a thread of its own. Returns any error. */
@@ -129,23 +138,22 @@ EPD_DEVICE bool coll_node_barrier(const struct coll_node *node, int status)
 	return !epd_block_any(coll_await_steps(node, COLL_MEMBERS));
 }
 
-/* After a failure. If that was a loss, the neighbours hear of it. */
-EPD_DEVICE void coll_give_up_neighbours(const struct coll_node *node)
+/*
+ * After a failure, if that was a loss. Ranks that are no neighbours are given up too: this exchange
+ * has not shown that they have finished the one before, whose headers the next would overwrite.
+ */
+EPD_DEVICE void coll_give_up_peers(const struct coll_node *node)
 {
 	const struct epd_coll_view *view = node->channel.view;
 	uint64_t loss = epd_word_load(&view->state->first_loss, EPD_SCOPE_DEVICE);
 
-	EPD_ROLLED
-	for (uint32_t which = COLL_MEMBERS; which <= COLL_RAIL; which++)
-		coll_for_neighbours(
-			node->layout, (enum coll_neighbours)which, [=](uint32_t, uint32_t peer) {
-				if (loss) {
-					epd_coll_give_up(view, peer, loss);
-					epd_coll_tell_given_up(view->state, peer,
-							       node->channel.number, true);
-				}
-				return EPD_OK;
-			});
+	EPD_COLL_FOR_PEERS (peer, view) {
+		if (!loss || peer == view->rank ||
+		    (node->layout->rails_only && !coll_is_neighbour(node->layout, peer)))
+			continue;
+		epd_coll_give_up(view, peer, loss);
+		epd_coll_tell_given_up(view->state, peer, node->channel.number, true);
+	}
 	epd_block_sync();
 }
 

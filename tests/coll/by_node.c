@@ -123,6 +123,47 @@ CASE(a_late_rank_is_named_on_every_node)
 	ranks_play((struct setup){.arena = 2 * MIB, .goes_on = true}, play_absence);
 }
 
+/*
+ * Rank 0 times out in a direct call, fails one by node without hearing from anyone, and makes
+ * another direct one. Its headers would then overwrite those of the first, in which the others
+ * still wait.
+ */
+static void play_running_ahead(struct rank *rank)
+{
+	static bool has_finished;
+	struct epd_coll_options options = member_options(rank);
+	struct member member;
+	struct act acts[3];
+
+	options.timeout_ns = rank->rank ? 0 : 50 * NS_PER_MS;
+	member = member_open(rank, options);
+	for (uint64_t i = 0; i < COUNT_OF(acts); i++)
+		acts[i] = act_new(&member,
+				  (struct plot){i % 2 ? EPD_COLL_ALLGATHER : EPD_COLL_ALLTOALL,
+						EPD_FP32, SHORT, i, .blocks = 1});
+	rank_meet(rank);
+	while (rank->rank == LATE && !__atomic_load_n(&has_finished, __ATOMIC_RELAXED))
+		clock_sleep(NS_PER_MS);
+	for (size_t i = 0; i < (rank->rank ? 1 : COUNT_OF(acts)); i++)
+		EXPECT_OK(rank, act_call(&acts[i]));
+	if (epd_sync(rank->job)) {
+		rank_take_fault(rank, EPD_ERR_TIMEOUT,
+				rank->rank == LATE ? "has given up" : "rank 1 ");
+		act_check_failed(&acts[0]);
+	} else {
+		act_check(&acts[0]);
+	}
+	if (!rank->rank)
+		__atomic_store_n(&has_finished, true, __ATOMIC_RELAXED);
+	rank_meet(rank);
+	member_close(&member);
+}
+
+CASE(a_rank_that_runs_ahead_after_a_loss_spoils_no_result)
+{
+	ranks_play((struct setup){.goes_on = true}, play_running_ahead);
+}
+
 static void play_one_block(struct rank *rank)
 {
 	struct member member = member_open(rank, member_options(rank));

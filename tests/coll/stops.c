@@ -63,8 +63,8 @@ CASE(a_failed_call_stops_its_stream)
 }
 
 /*
- * Rank 0 times out on the late rank, and so reduces no shard. The last rank hears from both in time,
- * and would find all steps of one pass taken.
+ * Rank 0 times out on the late rank, and so reduces no shard. The last rank hears from both in
+ * time, and would find all steps of one pass taken.
  */
 static void play_impatience(struct rank *rank)
 {
