@@ -58,6 +58,12 @@ def test_collectives(run_on_nodes, plain, wave):
     )
 
 
+@pytest.mark.parametrize("path", ["direct"])
+def test_collectives_on_rails_alone(run_on_nodes, plain):
+    variables = coll.variables_for(plain, "auto", world=6, rounds=3)
+    run_on_nodes("coll", "rails_alone_carry_every_size", 1, **variables)
+
+
 @pytest.mark.parametrize(
     ("case", "can_reorder"),
     [("signals_follow_their_data", True), ("barriers_complete_earlier_puts", False)],
