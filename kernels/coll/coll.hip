@@ -82,10 +82,12 @@ COLL_KERNEL(coll_reduce, struct epd_coll_kernel_args)
 	coll_exchange<true>(epd_hold_args(&args));
 }
 
+/* The last thread fails the call, since the first one's mask would be held in registers until then.
+ */
 template <bool SUMS> EPD_DEVICE void coll_exchange_by_node(const struct coll_node_args *args)
 {
 	if (!coll_is_left_out(&args->kernel) && !coll_node_exchange<SUMS>(args) &&
-	    epd_thread() == 0)
+	    epd_thread() == epd_block_threads() - 1)
 		call_fail(&args->kernel.view.state->faults);
 }
 

@@ -188,7 +188,9 @@ template <bool SUMS> EPD_DEVICE bool coll_node_exchange(const struct coll_node_a
 
 	if (coll_node_run<SUMS>(&node, &args->kernel))
 		return true;
-	coll_give_up_peers(&node);
+	coll_give_up_peers(args->kernel.view.state,
+			   epd_coll_shared_get()->ticket >> EPD_COLL_TICKET_BITS);
+	epd_block_sync();
 	return false;
 }
 

@@ -180,6 +180,14 @@ template <class Bytes> EPD_DEVICE bool coll_meet_rail(const struct coll_node *no
 		       }));
 }
 
+EPD_DEVICE bool coll_is_neighbour(const struct coll_layout *layout, uint32_t peer)
+{
+	uint32_t its = epd_global(layout->node_of)[peer];
+
+	return its == layout->node ||
+	       (coll_forwards(layout) && peer == coll_rank_on(layout, its, layout->member));
+}
+
 EPD_DEVICE void coll_meet_the_rest(const struct coll_node *node)
 {
 	const struct epd_coll_channel *channel = &node->channel;

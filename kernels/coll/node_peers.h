@@ -3,7 +3,7 @@
  * forwarder the other forwarders on its rail. Every thread of the block makes these calls.
  *
  * A rank passes on the data of others, so it cannot go on without a neighbour. After a loss it
- * gives up all ranks that it is connected to and tells them which rank was lost, and they do the
+ * gives up all ranks, and tells those to which it is connected which rank was lost. They do the
  * same in turn.
  */
 #ifndef EPD_COLL_NODE_PEERS_H
@@ -49,14 +49,6 @@ EPD_DEVICE uint32_t coll_rank_on(const struct coll_layout *layout, uint32_t node
 EPD_DEVICE bool coll_forwards(const struct coll_layout *layout)
 {
 	return layout->member < layout->rails;
-}
-
-EPD_DEVICE bool coll_is_neighbour(const struct coll_layout *layout, uint32_t peer)
-{
-	uint32_t its = epd_global(layout->node_of)[peer];
-
-	return its == layout->node ||
-	       (coll_forwards(layout) && peer == coll_rank_on(layout, its, layout->member));
 }
 
 /* Calls `work(index, rank)` for each neighbour, in a thread of its own. Returns any error. */
@@ -142,19 +134,16 @@ EPD_DEVICE bool coll_node_barrier(const struct coll_node *node, int status)
  * After a failure, if that was a loss. Ranks that are no neighbours are given up too: this exchange
  * has not shown that they have finished the one before, whose headers the next would overwrite.
  */
-EPD_DEVICE void coll_give_up_peers(const struct coll_node *node)
+EPD_DEVICE_COLD void coll_give_up_peers(struct epd_coll_state *state, uint64_t number)
 {
-	const struct epd_coll_view *view = node->channel.view;
-	uint64_t loss = epd_word_load(&view->state->first_loss, EPD_SCOPE_DEVICE);
+	uint64_t loss = epd_word_load(&state->first_loss, EPD_SCOPE_DEVICE);
 
-	EPD_COLL_FOR_PEERS (peer, view) {
-		if (!loss || peer == view->rank ||
-		    (node->layout->rails_only && !coll_is_neighbour(node->layout, peer)))
+	EPD_COLL_FOR_PEERS (peer, &state->own) {
+		if (!loss || peer == state->own.rank)
 			continue;
-		epd_coll_give_up(view, peer, loss);
-		epd_coll_tell_given_up(view->state, peer, node->channel.number, true);
+		epd_coll_give_up(&state->own, peer, loss);
+		epd_coll_tell_given_up(state, peer, number, true);
 	}
-	epd_block_sync();
 }
 
 #endif

@@ -101,6 +101,7 @@ static void play_absence(struct rank *rank)
 
 	options.timeout_ns =
 		rank_node_of(rank, rank->rank) == rank_node_of(rank, LATE) ? 50 * NS_PER_MS : 0;
+	options.rails_only = case_setting("TEST_RAILS_ONLY", 0);
 	member = member_open(rank, options);
 	for (int turn = 0; turn < 2; turn++) {
 		for (uint64_t i = 0; i < 2 && turn == (rank->rank == LATE); i++) {

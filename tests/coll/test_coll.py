@@ -71,6 +71,10 @@ def test_unequal_nodes(run, case, seed):
     run(case, "aaabbccc", seed=seed, rounds=3)
 
 
+def test_a_late_rank_is_named_along_rails_alone(run):
+    run("a_late_rank_is_named_on_every_node", "aabb", rails_only=1, by_node=1)
+
+
 def test_nodes_with_the_least_room_and_queues_that_lag(run):
     small = {"blocks": 1, "bytes": 4224, "most_bytes": 1000, "rounds": 3}
     run("random_calls", "aabb", flags=["--soft-delay", 100], **small)
