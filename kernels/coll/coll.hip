@@ -57,8 +57,6 @@ template <bool SUMS> EPD_DEVICE void coll_exchange(const struct epd_coll_kernel_
 
 	if (fast == COLL_FAST_DONE || coll_is_left_out(args))
 		return;
-	if (SUMS && epd_blocks() > 1)
-		coll_prefetch_shares(args);
 	struct epd_coll_channel channel =
 		epd_coll_begin(&args->view, &args->exchange, fast == COLL_FAST_SENT);
 

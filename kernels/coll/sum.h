@@ -12,32 +12,6 @@
 
 #include "kernels/coll/reduce.h"
 
-/* Of `send`, for each block: about as much as memory delivers during a handshake. */
-constexpr uint32_t COLL_PREFETCH_BYTES = 128 << 10;
-
-/*
- * Brings the start of each channel's shares into the L2 cache, from which the peers will read them.
- * A block does not know its channel yet, but all blocks together cover all channels.
- */
-EPD_DEVICE void coll_prefetch_shares(const struct epd_coll_kernel_args *args)
-{
-	const struct epd_coll_side *send = &args->exchange.send;
-
-	EPD_COLL_FOR_PEERS (peer, &args->view) {
-		struct epd_coll_span share =
-			epd_coll_clip(peer * send->stride, send->bytes, send->total);
-		struct epd_coll_span part = epd_coll_part(share.bytes, epd_block(), epd_blocks());
-		const char *from = send->data + share.first + part.first;
-		uint32_t wides = (uint32_t)epd_coll_clip(0, COLL_PREFETCH_BYTES / args->view.world,
-							 part.bytes)
-					 .bytes /
-				 COLL_WIDE;
-
-		if (wides && (uintptr_t)from % COLL_WIDE == 0)
-			epd_prefetch(from, wides * COLL_WIDE);
-	}
-}
-
 /*
  * Sets each `addend` to the peer's share of the chunk `first` bytes into the block's part. Returns
  * whether all shares are there.
