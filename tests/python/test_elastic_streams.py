@@ -106,6 +106,28 @@ def test_inputs_that_are_dropped_last_until_the_call_has_run(on_store, mode):
 
 
 @pytest.mark.parametrize("mode", MODES)
+def test_inputs_of_a_third_stream_last_until_the_call_has_run(on_store, mode):
+    def work(rank):
+        buffer, step = make_buffer(rank), Step(rank, scene_of(rank), mode)
+        likes, third = step.scene.inputs(), torch.cuda.Stream()
+        step.play(buffer, **ASYNC)
+        with torch.cuda.stream(third):
+            overwrite_free_memory(*likes)
+            inputs = step.scene.inputs()
+        third.synchronize()
+        with torch.cuda.stream(buffer.get_comm_stream()):
+            torch.cuda._sleep(DELAY_CYCLES)
+        *outputs, _, event = buffer.dispatch(*inputs, **step.options | ASYNC)
+        event.current_stream_wait()
+        inputs.clear()
+        with torch.cuda.stream(third):
+            overwrite_free_memory(*likes)
+        step.check_outputs(*outputs)
+
+    on_store(2, work)
+
+
+@pytest.mark.parametrize("mode", MODES)
 def test_outputs_that_are_dropped_last_until_the_current_stream_has_read_them(on_store, mode):
     def work(rank):
         buffer = make_buffer(rank)

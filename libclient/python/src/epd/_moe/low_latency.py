@@ -460,8 +460,8 @@ class LowLatency:
             self._job_handle.raise_stop()
             if is_capturing(self._device):
                 raise ValueError(
-                    f"this shape needs {geometry.least_bytes} bytes, and the buffer has taken "
-                    f"{self._size} and cannot take more in a graph; make one such call first, or "
+                    f"this shape needs {geometry.least_bytes} bytes, and the buffer has "
+                    f"{self._size} for low latency and cannot take more in a graph; make one such call first, or "
                     f"{self._buffer.remedy}"
                 )
             buffer = self._open_larger(self._limit)

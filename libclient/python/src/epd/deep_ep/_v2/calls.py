@@ -23,10 +23,10 @@ from ..._moe.token_major import (
 from ..._runtime.streams import Used
 from ..._runtime.tracing import refuse_tracing
 from ..config import MAX_SETTING
-from ..utils import CallEnd, EventHandle, EventOverlap
+from ..utils import EventHandle, EventOverlap
 from .handle import EPHandle, Setup
 from .sizes import NAMES
-from .streams import call_on_side, end_on_side, run
+from .streams import call_on_side, end_forked, end_on_side, run
 from .tuning import warn_of_qps
 
 _MAX_ALIGNMENT = 1 << 20
@@ -198,8 +198,8 @@ class Calls:
                         checked,
                     )  # fmt: skip
                     if is_async:
-                        used = x, scales, topk_idx, weights, totals, routing.state
-                        event = EventOverlap(CallEnd(buffer, used + outputs))
+                        inputs = x, scales, topk_idx, weights, totals
+                        event = end_forked(buffer, (*outputs, routing.state), inputs)
                     else:
                         event = EventOverlap()
                 else:
@@ -351,8 +351,7 @@ class Calls:
             )
             if not is_async:
                 return out, out_weights, EventOverlap()
-            used = out, out_weights, x, weights, routing.state
-            event = EventOverlap(CallEnd(buffer, used + biases))
+            event = end_forked(buffer, (out, out_weights, routing.state), (x, weights, *biases))
         else:
             out, out_weights, hook = call_on_side(
                 buffer, previous, before_epilogue, form.combine,

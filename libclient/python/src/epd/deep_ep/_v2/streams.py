@@ -3,10 +3,11 @@
 | The call | Runs on | Allocates on | Its tensors are |
 |---|---|---|---|
 | Is synchronous | The current stream | The current stream | |
-| Is asynchronous | The side stream | The current stream | Held by its event, until the wait |
+| Is asynchronous | The side stream | The current stream | Recorded, or its outputs held |
 | Follows an event, or allocates there | The side stream | The side stream | Recorded with torch |
 
-The first two switch no stream and record no tensor, which would take more time than the launch.
+The first two switch no stream. An event holds outputs until its wait, which is faster than
+recording them.
 """
 
 import functools
@@ -68,6 +69,12 @@ def end_on_side(
     return EventOverlap()
 
 
+def end_forked(buffer: MoeBuffer, made: Used, others: Used) -> EventOverlap:
+    """`made` belong to the current stream. `others` may belong to one that waits for nothing."""
+    buffer.order.record_streams(others, ())
+    return EventOverlap(CallEnd(buffer, made))
+
+
 def run(
     buffer: MoeBuffer,
     call: Callable[[bool], tuple[_Result, Used]],
@@ -85,4 +92,4 @@ def run(
     except RuntimeError:
         buffer.job_handle.raise_stop()
         raise
-    return result, EventOverlap(CallEnd(buffer, used) if is_async else None)
+    return result, end_forked(buffer, (), used) if is_async else EventOverlap()
