@@ -461,8 +461,8 @@ class LowLatency:
             if is_capturing(self._device):
                 raise ValueError(
                     f"this shape needs {geometry.least_bytes} bytes, and the buffer has "
-                    f"{self._size} for low latency and cannot take more in a graph; make one such call first, or "
-                    f"{self._buffer.remedy}"
+                    f"{self._size} for low latency and cannot take more in a graph; make one "
+                    f"such call first, or {self._buffer.remedy}"
                 )
             buffer = self._open_larger(self._limit)
             buffer.order = self._buffer.order  # so that both have one side stream
