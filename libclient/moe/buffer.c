@@ -106,9 +106,11 @@ static int prepare(struct epd_moe *moe, const struct epd_moe_options *given,
 	if (options->ll_blocks > EPD_MOE_MAX_LL_BLOCKS)
 		return fail(EPD_ERR_LIMIT, "ll_blocks is %u, and %d is the most",
 			    options->ll_blocks, EPD_MOE_MAX_LL_BLOCKS);
-	if (options->in_place_bytes > UINT64_MAX - options->bytes)
-		return fail(EPD_ERR_LIMIT, "in_place_bytes is %ju, which no heap has",
-			    (uintmax_t)options->in_place_bytes);
+	if (options->in_place_bytes > UINT64_MAX - options->bytes ||
+	    options->bytes + options->in_place_bytes > INT64_MAX)
+		return fail(EPD_ERR_LIMIT,
+			    "bytes is %ju and in_place_bytes is %ju, which no heap has",
+			    (uintmax_t)options->bytes, (uintmax_t)options->in_place_bytes);
 	if (options->by_node && options->shrink)
 		return fail(EPD_ERR_INVALID,
 			    "by_node excludes shrink, with which no rank forwards");
@@ -199,6 +201,11 @@ static int upload_state(struct epd_moe *moe, const struct moe_grouping *grouping
 	return epd_copy(job, tables, grouping->words, tables_bytes);
 }
 
+static uint64_t bundles_bytes(const struct epd_moe *moe)
+{
+	return moe->rails.are_only_peers ? moe_bundles_bytes(moe->space.ranks.count) : 0;
+}
+
 static int start_kernels(struct epd_moe *moe, const struct moe_grouping *grouping)
 {
 	struct moe_buffer *buffer = &moe->buffer;
@@ -208,7 +215,7 @@ static int start_kernels(struct epd_moe *moe, const struct moe_grouping *groupin
 	buffer->steps = (struct moe_steps *)(buffer->mailboxes + world);
 	buffer->controls = (char *)(buffer->steps + EPD_MOE_MAX_BLOCKS * world);
 	buffer->control_bytes = moe_control_message_bytes((uint32_t)world);
-	buffer->halves = (char *)buffer->mailboxes + moe->space.control_bytes;
+	buffer->halves = (char *)buffer->mailboxes + moe->space.control_bytes + bundles_bytes(moe);
 	buffer->half_bytes = moe->space.half_bytes;
 	if (moe->in_place_bytes)
 		moe->in_place_rows = buffer->halves + MOE_HALVES * buffer->half_bytes;
@@ -319,7 +326,8 @@ static int moe_start(struct epd_moe *moe, const struct epd_moe_options *given)
 	status = agree_on_options(moe, given, &options) ?: connect_peers(moe, &options, &grouping);
 	pthread_mutex_unlock(&job->api_lock);
 	if (!status)
-		status = workspace_alloc(&moe->workspace, options.bytes + options.in_place_bytes);
+		status = workspace_alloc(&moe->workspace, options.bytes + options.in_place_bytes +
+								  bundles_bytes(moe));
 	if (!status) {
 		moe->ll_blocks = options.ll_blocks ?: epd_multiprocessors(job) / grouping.device_sharers ?: 1;
 		pthread_mutex_lock(&job->api_lock);

@@ -13,14 +13,22 @@ uint32_t moe_control_message_bytes(uint32_t ranks)
 				  SECTOR_BYTES);
 }
 
-/* The relay has as many control messages again. */
+static uint64_t messages_bytes(uint32_t ranks)
+{
+	return ranks * (uint64_t)MOE_CONTROL_MESSAGES * moe_control_message_bytes(ranks);
+}
+
+uint64_t moe_bundles_bytes(uint32_t ranks)
+{
+	return round_up(messages_bytes(ranks), EPD_LINE_BYTES);
+}
+
 static uint64_t control_bytes(uint32_t ranks)
 {
-	return round_up(
-		ranks * (sizeof(struct moe_mailbox) +
-			 EPD_MOE_MAX_BLOCKS * sizeof(struct moe_steps) +
-			 2 * (uint64_t)MOE_CONTROL_MESSAGES * moe_control_message_bytes(ranks)),
-		EPD_LINE_BYTES);
+	return round_up(ranks * (sizeof(struct moe_mailbox) +
+				 EPD_MOE_MAX_BLOCKS * sizeof(struct moe_steps)) +
+				messages_bytes(ranks),
+			EPD_LINE_BYTES);
 }
 
 static uint64_t outbox_segments(uint32_t ranks)

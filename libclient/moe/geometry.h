@@ -49,6 +49,8 @@ static inline uint64_t round_up(uint64_t amount, uint64_t unit)
 
 /* A header, and a word for each expert that a rank can have. */
 uint32_t moe_control_message_bytes(uint32_t ranks);
+/* A buffer that relays has as many control messages again, beyond the size that it was given. */
+uint64_t moe_bundles_bytes(uint32_t ranks);
 
 int moe_space_of(uint64_t bytes, uint32_t ranks, bool shrink, struct moe_space *space);
 

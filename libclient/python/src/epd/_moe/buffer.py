@@ -84,6 +84,11 @@ def least_bytes(world: int) -> int:
     return high_throughput_bytes(HIDDEN_MULTIPLE, MAX_EXPERTS, 1, world, 1, True)
 
 
+def _relay_bytes(world: int) -> int:
+    """Returns the most that a buffer by node takes of the heap beyond its size."""
+    return (32 << 10) + 512 * world
+
+
 class MoeBuffer:
     def __init__(
         self,
@@ -267,7 +272,8 @@ def open_buffer(
     Closing the buffer's `job_handle` frees both.
     """
     size = max(size, least_bytes(transport.world))
-    job_handle = JobHandle(transport, device, size + in_place_bytes, path=path, timeout=timeout)
+    heap_size = size + in_place_bytes + is_high_throughput * _relay_bytes(transport.world)
+    job_handle = JobHandle(transport, device, heap_size, path=path, timeout=timeout)
     try:
         return MoeBuffer(
             job_handle, size, shrink, MASK_SECONDS, remedy, in_place_bytes, call_seconds,
