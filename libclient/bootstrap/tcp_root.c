@@ -5,11 +5,11 @@
 #include <string.h>
 #include <sys/epoll.h>
 
+#include "libclient/base/forks.h"
 #include "libclient/bootstrap/tcp_listener.h"
 #include "libclient/bootstrap/tcp_tree.h"
 #include "libclient/peer_state.h"
 #include "proto/util/deadline.h"
-#include "proto/util/memfd.h"
 
 enum {
 	RANKS_NAMED = 8, /* in a list of the missing */
@@ -72,6 +72,7 @@ int tcp_root_new(const struct tcp_rendezvous *rendezvous, struct tcp_root **out)
 	root->readable = epoll_create1(EPOLL_CLOEXEC);
 	if (root->readable < 0)
 		return fail_errno("epoll_create1");
+	forks_guard(root->readable);
 	root->fds = calloc(world + TCP_LISTENER_FDS, sizeof(*root->fds));
 	return root->fds ? 0 : fail_no_memory();
 }
@@ -83,7 +84,7 @@ void tcp_root_free(struct tcp_root *root)
 	tcp_listener_close(&root->listener);
 	for (uint32_t rank = 1; rank < root->world; rank++)
 		tcp_close(&root->slots[rank].fd);
-	fd_close(&root->readable);
+	tcp_close(&root->readable);
 	free(root->fds);
 	free(root);
 }
