@@ -65,6 +65,9 @@ static void on_done(void *owner, int status)
 			  &(struct event_attr){"setup_failed", LOG_LEVEL_WARNING},
 			  "job %ju, rank %u: %s", (uintmax_t)operation->job, rank->base.number,
 			  failure_text());
+	/* Before the reply, after which the tenant may ask another daemon for what it has freed. */
+	if (kind->frees_memory)
+		charge_return(&operation->charge);
 	if (rank->base.client && !status && kind->answer)
 		kind->answer(operation);
 	else if (rank->base.client)
