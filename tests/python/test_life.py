@@ -50,12 +50,17 @@ def job_that_has_reduced(rank):
     ids=["epd", "unused", "deep_ep"],
 )
 def test_a_job_has_queues_only_for_peers_on_another_node(on_store, make, count):
-    """Every such peer is a forwarder or a source here, so MoE makes a second QP to it."""
+    """Every such peer is a forwarder or a source here, so MoE makes a second QP to it.
+
+    On the CPU, collectives take only the rail until the first all-to-all.
+    """
 
     def work(rank):
         job = make(rank)
         queues = [(q["rank"], q["peer"]) for q in on_store.daemon.ask("queues")]
-        assert sorted(queues) == sorted([(0, 2), (1, 2), (2, 0), (2, 1)] * count)
+        on_rail = make is job_that_has_reduced and job.device.type == "cpu"
+        pairs = [(0, 2), (2, 0)] + ([] if on_rail else [(1, 2), (2, 1)])
+        assert sorted(queues) == sorted(pairs * count)
         rank.barrier()
         del job
 
