@@ -130,7 +130,15 @@ def test_both_ops_match_plain_torch_on_one_node(on_store):
 
 
 def test_both_ops_match_plain_torch_on_two_nodes(on_store):
-    on_store(4, lambda rank: check_both_ops(rank, [[0, 1], [2, 3]]), nodes="aabb")
+    def work(rank):
+        nodes, op = [[0, 1], [2, 3]], first_op(rank, "high_throughput")
+        queues = [(q["rank"], q["peer"]) for q in on_store.daemon.ask("queues")]
+        assert sorted(queues) == [(0, 2), (1, 3), (2, 0), (3, 1)]
+        rank.barrier()
+        del op
+        check_both_ops(rank, nodes)
+
+    on_store(4, work, nodes="aabb")
 
 
 def bytes_of(scene, seed, width):

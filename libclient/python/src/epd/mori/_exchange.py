@@ -68,7 +68,12 @@ class Exchange:
         combined_bytes = options.hidden * options.combined_type.itemsize
         self._in_place_bytes = options.rows * combined_bytes if options.is_second_op else 0
         self._buffer = buffer = open_buffer(
-            transport, device, size, _REMEDY, in_place_bytes=self._in_place_bytes
+            transport,
+            device,
+            size,
+            _REMEDY,
+            in_place_bytes=self._in_place_bytes,
+            is_high_throughput=not self.is_low_latency,
         )
         buffer.job_handle.close_with(self)
         self._in_place_rows: Tensor | None = None
