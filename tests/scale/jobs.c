@@ -153,7 +153,9 @@ static void do_rounds(struct epd_join_options options)
 	contexts.peers = &options.rank;
 	contexts.no_atomics = true;
 	options.contexts = &contexts;
-	options.heap_size = buffer.bytes + communicator.bytes;
+	/* By node, a buffer takes as much beyond its bytes as the manual says. */
+	options.heap_size =
+		buffer.bytes + (32 << 10) + 512 * (uint64_t)options.world + communicator.bytes;
 	job = join(&options);
 	CHECK_OK(epd_moe_create(job, &buffer, &moe));
 	report(&options, "buffer");
