@@ -103,6 +103,7 @@ def test_long_messages_and_many_blocks(run, where, wave):
 @pytest.mark.parametrize(("wave", "rounds"), [(1, 1000), (32, 100), (64, 100)])
 @pytest.mark.parametrize(("where", "world"), [*JOBS, *((where, None) for where in NODES)])
 def test_many_random_calls(run, where, world, wave, rounds):
+    rounds //= 10 if where in NODES else 1  # which have more ranks to check
     run("random_calls", where, wave, world=world, seed=10**7, rounds=rounds)
 
 
