@@ -5,6 +5,7 @@
 
 #include "libclient/coll/arguments.h"
 #include "libclient/coll/rails.h"
+#include "proto/util/memfd.h"
 
 enum {
 	WIDE_BYTES = 16,
@@ -251,8 +252,8 @@ static bool offers_result(const struct epd_coll *coll, struct epd_coll_side recv
 	const struct epd_coll_view *view = &coll->view;
 	uint64_t offset = (uintptr_t)recv.data - (uintptr_t)view->heap;
 
-	return !coll->has_queues && view->accepts_writes && offset <= view->heap_size &&
-	       recv.total <= view->heap_size - offset &&
+	return !coll->has_queues && view->accepts_writes &&
+	       range_fits(offset, recv.total, view->heap_size) &&
 	       recv.total > (view->world - 1) * recv.stride + EPD_COLL_INLINE_BYTES(&coll->view);
 }
 
