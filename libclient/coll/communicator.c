@@ -128,8 +128,7 @@ static int warm_up(struct epd_coll *coll)
 	return job_sync(job);
 }
 
-/* One allocation holds the state, the peers, the counts, steps_taken, global_conns and the nodes.
- */
+/* One allocation holds the state, peers, counts, steps_taken, global_conns and nodes. */
 static int create_state(struct epd_coll *coll, const struct nodes *nodes, uint64_t timeout_ns)
 {
 	struct epd_coll_view *view = &coll->view;
@@ -194,8 +193,7 @@ static int start_kernels(struct epd_coll *coll, const struct nodes *nodes, uint6
 	return warm_up(coll);
 }
 
-/* Collective. Settles the layout and the blocks, in steps whose payloads are still there after it.
- */
+/* Collective. Sets the layout. blocks_that_fit and divide_bytes read its last step's payloads. */
 static int agree_on_options(struct epd_coll *coll, const struct epd_coll_options *given,
 			    struct epd_coll_options *options, struct nodes *nodes)
 {

@@ -27,7 +27,7 @@ struct epd_coll_options {
 	size_t size;
 	uint64_t bytes;	     /* taken from the heap, for staging. 0: 16 MiB, or what R needs */
 	uint64_t timeout_ns; /* 0: the job's */
-	struct epd_contexts *contexts; /* NULL: the job's own. All ranks must be its peers */
+	struct epd_contexts *contexts; /* NULL: libepd finds or makes a set with the peers */
 	const char *kernels; /* the stem of another build of the kernels. NULL: libepd's own */
 	uint32_t blocks; /* the most that a call uses. 0: 32, or 2 for an overlap; 1 on the CPU */
 	/*
