@@ -56,6 +56,14 @@ CASE(a_rank_stays_masked_until_its_second_qp_is_empty)
 	ranks_play((struct setup){WORLD}, unmask_behind_a_stall);
 }
 
+/* The queue's counters do not start at 0, so only their difference shows a full ring. */
+static bool waits_for_room(const struct epd_queue *queue)
+{
+	uint64_t reserved = __atomic_load_n(&queue->reserved, __ATOMIC_ACQUIRE);
+
+	return reserved > __atomic_load_n(&queue->completed, __ATOMIC_RELAXED) + SHORT_DEPTH;
+}
+
 /* The peer is lost, as by another block, while the poster waits for room in front of its signal. */
 static void lose_behind_the_poster(struct rank *rank)
 {
@@ -81,13 +89,16 @@ static void lose_behind_the_poster(struct rank *rank)
 	}
 	rank_meet(rank);
 	if (rank->rank == 0) {
+		uint64_t first = buffer->view.queues[1].reserved;
+
 		EXPECT_OK(rank, ll_dispatch(&ll, &ticket) ?: epd_sync(rank->job));
-		CHECK(buffer->view.queues[1].reserved > SHORT_DEPTH);
+		/* The first two rings' worth can be reserved before the loss. */
+		CHECK(buffer->view.queues[1].reserved - first > 2 * (uint64_t)SHORT_DEPTH);
 		for (size_t half = 0; half < MOE_HALVES; half++)
 			CHECK_EQUAL(buffer->mailboxes[1].signal_sources[MOE_ON_FIRST_QP][half], 0);
 	} else {
 		CHECK(buffer);
-		while (!__atomic_load_n(&buffer->view.queues[1].reserved, __ATOMIC_RELAXED))
+		while (!waits_for_room(&buffer->view.queues[1]))
 			clock_sleep(NS_PER_MS);
 		__atomic_store_n(&buffer->peers[1].lost,
 				 (uint32_t)EPD_ERR_PEER_DEAD | MOE_LOST_IS_MASK, __ATOMIC_RELAXED);
