@@ -140,6 +140,9 @@ Its ranks are processes, and its checks share *--seconds*, which is 120.
 *--type* fp32 | bf16 | fp16 | fp8
 	The elements' type. fp8 is not for sums.
 
+*--ranks-per-node* _N_
+	As for *moe*.
+
 *--staged*
 	The buffers lie outside the heap.
 
