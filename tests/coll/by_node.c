@@ -99,8 +99,9 @@ static void play_absence(struct rank *rank)
 	struct epd_coll_options options = member_options(rank);
 	struct member member;
 
-	options.timeout_ns =
-		rank_node_of(rank, rank->rank) == rank_node_of(rank, LATE) ? 50 * NS_PER_MS : 0;
+	options.timeout_ns = rank_node_of(rank, rank->rank) == rank_node_of(rank, LATE)
+				     ? TIMEOUT_AMONG_OTHERS_NS
+				     : 0;
 	options.rails_only = case_setting("TEST_RAILS_ONLY", 0);
 	member = member_open(rank, options);
 	for (int turn = 0; turn < 2; turn++) {
@@ -136,7 +137,7 @@ static void play_running_ahead(struct rank *rank)
 	struct member member;
 	struct act acts[3];
 
-	options.timeout_ns = rank->rank ? 0 : 50 * NS_PER_MS;
+	options.timeout_ns = rank->rank ? 0 : TIMEOUT_AMONG_OTHERS_NS;
 	member = member_open(rank, options);
 	for (uint64_t i = 0; i < COUNT_OF(acts); i++)
 		acts[i] = act_new(&member,

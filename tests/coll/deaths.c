@@ -234,7 +234,7 @@ static void play_lateness(struct rank *rank)
 	struct member member;
 	struct act act;
 
-	options.timeout_ns = late ? 0 : 50 * NS_PER_MS;
+	options.timeout_ns = late ? 0 : TIMEOUT_AMONG_OTHERS_NS;
 	member = member_open(rank, options);
 	act = act_new(&member, (struct plot){EPD_COLL_ALLGATHER, EPD_FP32, LONG, 0, IN_HEAP});
 	for (int turn = 0; turn < 2; turn++) {

@@ -4,6 +4,7 @@
 
 #include <epd/coll.h>
 
+#include "proto/util/clock.h"
 #include "tests/rigs/data/array.h"
 #include "tests/rigs/data/random.h"
 
@@ -18,6 +19,12 @@ struct member {
 	struct epd_overlap *overlap; /* NULL unless a case makes one */
 	const struct epd_kernel *probe;
 };
+
+/*
+ * For a wait that must time out on one rank while it also waits for others. A loaded machine can
+ * hold any of those up for a shorter time, and that one would then be named, and rightly.
+ */
+#define TIMEOUT_AMONG_OTHERS_NS NS_PER_S
 
 /* Cramped, with TEST_KERNELS if it is set. */
 struct epd_coll_options member_options(const struct rank *rank);

@@ -72,7 +72,7 @@ static void play_impatience(struct rank *rank)
 	struct member member;
 	struct act act;
 
-	options.timeout_ns = rank->rank ? 0 : 50 * NS_PER_MS;
+	options.timeout_ns = rank->rank ? 0 : TIMEOUT_AMONG_OTHERS_NS;
 	stop_prepare(rank);
 	member = member_open(rank, options);
 	act = act_new(&member, (struct plot){EPD_COLL_ALLREDUCE, EPD_FP32, LONG, 0, IN_HEAP});

@@ -1,5 +1,7 @@
 """Runs a case of tests/moe with a daemon of its own."""
 
+import re
+
 import pytest
 from moe.settings import DEADLINES_MS, variables_for
 
@@ -23,7 +25,8 @@ def run_with_deadline(run_case):
     def run(case, where, wave=1, deadlines=DEADLINES_MS, **settings):
         for deadline in deadlines:
             result = run_case(case, where, wave, expect=None, deadline_ms=deadline, **settings)
-            if "innocent" not in result.stderr:
+            # A late innocent rank can also show in whom a timeout names.
+            if result.returncode == 0 or not re.search("innocent|deadline passed", result.stderr):
                 break
         assert result.returncode == 0, result.stderr
 

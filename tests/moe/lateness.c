@@ -77,13 +77,8 @@ static void take_time_out(struct rank *rank, bool waited)
 static void time_out_at(struct rank *rank, enum call call)
 {
 	bool late = rank->rank == victim();
-	struct calls calls;
+	struct calls calls = begin_with_short_deadline(rank, call);
 
-	buffer_open(rank, (struct epd_moe_options){.timeout_ns = short_deadline_ns()});
-	calls = calls_new(rank, scene_plain(rank->world, call));
-	rank_meet(rank);
-	calls_lead_up_to(&calls, call);
-	rank_meet(rank);
 	for (int attempt = 0; attempt < 2 && !late; attempt++) {
 		EXPECT_OK(rank, calls_make(&calls, attempt ? HT_PLAN : call));
 		take_time_out(rank, !attempt);

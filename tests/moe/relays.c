@@ -86,13 +86,8 @@ CASE(what_cannot_go_by_node_is_refused)
 static void recover_at(struct rank *rank, enum call call)
 {
 	bool late = rank->rank == victim();
-	struct calls calls;
+	struct calls calls = begin_with_short_deadline(rank, call);
 
-	buffer_open(rank, (struct epd_moe_options){.timeout_ns = short_deadline_ns()});
-	calls = calls_new(rank, scene_plain(rank->world, call));
-	rank_meet(rank);
-	calls_lead_up_to(&calls, call);
-	rank_meet(rank);
 	if (late)
 		rank_meet(rank);
 	for (int i = 0; i < 3; i++)

@@ -18,6 +18,18 @@ uint64_t short_deadline_ns(void)
 	return case_setting("TEST_DEADLINE_MS", 1000) * NS_PER_MS;
 }
 
+struct calls begin_with_short_deadline(struct rank *rank, enum call call)
+{
+	struct calls calls;
+
+	buffer_open(rank, (struct epd_moe_options){.timeout_ns = short_deadline_ns()});
+	calls = calls_new(rank, scene_plain(rank->world, call));
+	rank_meet(rank);
+	calls_lead_up_to(&calls, call);
+	rank_meet(rank);
+	return calls;
+}
+
 void victim_dies(struct rank *rank)
 {
 	rank_meet(rank);

@@ -7,6 +7,8 @@
 int victim(void);
 /* $TEST_DEADLINE_MS, which pytest raises if the machine makes an innocent rank miss it. */
 uint64_t short_deadline_ns(void);
+/* Opens a buffer with that timeout. All ranks have made the calls before `call` on return. */
+struct calls begin_with_short_deadline(struct rank *rank, enum call call);
 
 /* The victim dies once all have come here. */
 void victim_dies(struct rank *rank);
