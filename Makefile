@@ -6,7 +6,7 @@
 #   make test-long   soaks and huge shapes           make wheels     the Python package
 #   make install     PREFIX, DESTDIR; also uninstall make deb        make clean
 
-VERSION := 0.1.0
+VERSION := 0.2.0
 BUILD ?= build
 JOBS ?= $(shell nproc)
 # Of pytest, with two to spare since tests often wait. With 0, they run in pytest's own process.

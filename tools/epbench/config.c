@@ -162,7 +162,7 @@ static const struct flag flags[] = {
 	 FLAG_CHOICE, AT(sums), .choices = "auto none rank node"},
 	{"--in-place", NULL, "ll: a token's owner reads the experts' output where it lies",
 	 FLAG_SWITCH, AT(in_place)},
-	{"--blocks", "N", "of each rank's kernels (ll: one for each SM; ht: 20)", FLAG_NUMBER,
+	{"--blocks", "N", "of each rank's kernels (ll: one an SM; ht: 20, on AMD 64)", FLAG_NUMBER,
 	 AT(blocks), 1, MAX_BLOCKS},
 	{"--in-heap", NULL, "ht: received rows lie in the heap, and need no staging", FLAG_SWITCH,
 	 AT(in_heap)},

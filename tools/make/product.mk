@@ -34,7 +34,8 @@ $(GENERATED).c $(GENERATED).h &: proto/control.proto
 	protoc-c --proto_path=proto --c_out=$(@D) $<
 $(GENERATED).o: $(GENERATED).c
 	$(COMPILE) -c -o $@ $<
-$(BUILD)/obj/%.o: %.c | $(HEADERS) $(PUBLIC_HEADERS) $(COLL_HEADERS) $(GENERATED).h
+# The Makefile has the version, which is compiled in.
+$(BUILD)/obj/%.o: %.c Makefile | $(HEADERS) $(PUBLIC_HEADERS) $(COLL_HEADERS) $(GENERATED).h
 	@mkdir -p $(@D)
 	$(COMPILE) $(OWN_FLAGS) -c -o $@ $<
 
