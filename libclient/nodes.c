@@ -1,5 +1,6 @@
 #include "libclient/nodes.h"
 
+#include "libclient/base/groups.h"
 #include "proto/util/failure.h"
 
 enum {
@@ -50,24 +51,20 @@ static int agree_on_leaders(struct epd_job *job, struct step_args step)
 	return bootstrap_agree(&job->bootstrap, &step);
 }
 
-/* Leaves the size of node n in firsts[n + 1]. Meanwhile `order` has each leader's node, plus 1. */
-static void number_nodes(struct nodes *nodes, const struct epd_job *job)
+/* The ranks that name R each get a value of their own. */
+static uint64_t leader_of(const void *context, uint32_t rank)
 {
-	uint32_t world = (uint32_t)job->world;
+	const struct epd_job *job = context;
+	uint64_t leader = payload_of(job, rank, PAYLOAD_LEADER), world = (uint64_t)job->world;
 
-	for (uint32_t rank = 0; rank < world; rank++) {
-		uint64_t leader = payload_of(job, rank, PAYLOAD_LEADER);
-		uint32_t alone = 0, *known = leader < world ? &nodes->order[leader] : &alone;
-
-		*known = *known ?: ++nodes->count;
-		nodes->node_of[rank] = *known - 1;
-		nodes->firsts[*known]++;
-	}
+	return leader < world ? leader : world + rank;
 }
 
-/* A counting sort, in which firsts[n + 1] moves from the start of node n to its end. */
+/* A counting sort, in which firsts[n + 1] is the size of node n, then its start, then its end. */
 static void sort_ranks(struct nodes *nodes, uint32_t world)
 {
+	for (uint32_t rank = 0; rank < world; rank++)
+		nodes->firsts[nodes->node_of[rank] + 1]++;
 	for (uint32_t node = 0, first = 0; node < nodes->count; node++) {
 		uint32_t size = nodes->firsts[node + 1];
 
@@ -89,7 +86,7 @@ int nodes_find(struct nodes *nodes, struct epd_job *job, enum step_id step, uint
 	nodes->node_of = words;
 	nodes->order = words + world;
 	nodes->firsts = nodes->order + world;
-	number_nodes(nodes, job);
+	nodes->count = groups_find(world, leader_of, job, nodes->node_of, nodes->order);
 	sort_ranks(nodes, world);
 	for (uint32_t rank = 0; rank < world; rank++) {
 		nodes->device_sharers +=
