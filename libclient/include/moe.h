@@ -99,7 +99,7 @@ struct epd_moe_shape {
 
 struct epd_moe_options {
 	size_t size;
-	uint64_t bytes;	     /* taken from the heap: the most that the size functions below give */
+	uint64_t bytes;	     /* the most that the size functions below give for its calls */
 	uint64_t timeout_ns; /* 0: the job's; with shrink 60 s, if the job's is only the default */
 	struct epd_contexts *contexts; /* NULL: the job's own, or if those lack peers libepd's */
 	const char *kernels; /* the stem of another build of the kernels. NULL: libepd's own */
@@ -115,18 +115,23 @@ struct epd_moe_options {
 	bool by_node;
 	bool no_second_qps; /* which only low latency uses */
 	uint8_t unused;
-	uint64_t in_place_bytes; /* taken from the heap too, for epd_moe_in_place_rows */
+	uint64_t in_place_bytes; /* for epd_moe_in_place_rows */
 };
 
-/* The heap for low-latency calls of this shape, with padded rows of BF16 or a cast, on any path. */
+/* `bytes` for low-latency calls of this shape, with padded rows of BF16 or a cast, on any path. */
 int epd_moe_ll_bytes(const struct epd_moe_shape *shape, uint32_t ranks, bool shrink,
 		     uint64_t *bytes);
 /*
- * The heap with which high-throughput calls of `blocks` on equal nodes run at full speed. 0 means
+ * `bytes` with which high-throughput calls of `blocks` on equal nodes run at full speed. 0 means
  * EPD_MOE_DEFAULT_BLOCKS. Far less will do: more blocks, as on AMD, share it in shorter chunks.
  */
 int epd_moe_ht_bytes(const struct epd_moe_shape *shape, uint32_t ranks, uint32_t ranks_per_node,
 		     uint32_t blocks, bool shrink, uint64_t *bytes);
+/*
+ * The heap that a buffer with these options takes at most: `bytes`, `in_place_bytes`, and with
+ * `by_node` room for the messages that it relays. For several buffers, add the results.
+ */
+int epd_moe_heap_bytes(const struct epd_moe_options *options, uint32_t ranks, uint64_t *bytes);
 
 /* Collective, on the host. A job may have several buffers. */
 int epd_moe_create(struct epd_job *job, const struct epd_moe_options *options,
@@ -279,7 +284,7 @@ struct epd_moe_ll_combine_args {
 };
 
 /*
- * The heap that these calls need, on nodes of `ranks_per_node`. Either may be NULL. Only their
+ * The `bytes` that these calls need, on nodes of `ranks_per_node`. Either may be NULL. Only their
  * shapes, formats and options count, and not their arrays.
  */
 int epd_moe_ll_bytes_for(const struct epd_moe_ll_dispatch_args *dispatch,

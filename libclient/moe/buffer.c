@@ -91,18 +91,13 @@ static void fill_view(struct epd_moe *moe, const struct epd_moe_options *options
 	moe->buffer.view.unrecorded = moe->buffer.shrink = options->shrink;
 }
 
-static int prepare(struct epd_moe *moe, const struct epd_moe_options *given,
-		   struct epd_moe_options *options)
+/* Copies the caller's options and checks them, as far as that needs no job. */
+static int take_options(const struct epd_moe_options *given, uint32_t ranks,
+			struct epd_moe_options *options, struct moe_space *space)
 {
-	int fd = -1, status;
-
-	if (!given)
-		return fail(EPD_ERR_INVALID, "epd_moe_create: options is NULL");
 	TRY(args_take_grown(given, options, offsetof(struct epd_moe_options, in_place_bytes),
 			    sizeof(*options)));
-	TRY(workspace_check_not_recording(&moe->workspace, "created"));
-	TRY(moe_space_of(options->bytes, (uint32_t)moe->workspace.job->world, options->shrink,
-			 &moe->space));
+	TRY(moe_space_of(options->bytes, ranks, options->shrink, space));
 	if (options->ll_blocks > EPD_MOE_MAX_LL_BLOCKS)
 		return fail(EPD_ERR_LIMIT, "ll_blocks is %u, and %d is the most",
 			    options->ll_blocks, EPD_MOE_MAX_LL_BLOCKS);
@@ -114,6 +109,36 @@ static int prepare(struct epd_moe *moe, const struct epd_moe_options *given,
 	if (options->by_node && options->shrink)
 		return fail(EPD_ERR_INVALID,
 			    "by_node excludes shrink, with which no rank forwards");
+	return 0;
+}
+
+static uint64_t heap_bytes(const struct epd_moe_options *options, uint32_t ranks, bool relays)
+{
+	return options->bytes + options->in_place_bytes + (relays ? moe_bundles_bytes(ranks) : 0);
+}
+
+/* The nodes are not known before the join, so any buffer with `by_node` may come to relay. */
+int epd_moe_heap_bytes(const struct epd_moe_options *options, uint32_t ranks, uint64_t *bytes)
+{
+	struct epd_moe_options taken = {0};
+	struct moe_space space;
+
+	REQUIRE(options);
+	REQUIRE(bytes);
+	TRY(take_options(options, ranks, &taken, &space));
+	*bytes = round_up(heap_bytes(&taken, ranks, taken.by_node), HEAP_ALIGNMENT);
+	return 0;
+}
+
+static int prepare(struct epd_moe *moe, const struct epd_moe_options *given,
+		   struct epd_moe_options *options)
+{
+	int fd = -1, status;
+
+	if (!given)
+		return fail(EPD_ERR_INVALID, "epd_moe_create: options is NULL");
+	TRY(take_options(given, (uint32_t)moe->workspace.job->world, options, &moe->space));
+	TRY(workspace_check_not_recording(&moe->workspace, "created"));
 	moe->in_place_bytes = options->in_place_bytes;
 	moe->is_by_node = options->by_node;
 	TRY(workspace_prepare(&moe->workspace, options->contexts, options->kernels));
@@ -201,11 +226,6 @@ static int upload_state(struct epd_moe *moe, const struct moe_grouping *grouping
 	return epd_copy(job, tables, grouping->words, tables_bytes);
 }
 
-static uint64_t bundles_bytes(const struct epd_moe *moe)
-{
-	return moe->rails.are_only_peers ? moe_bundles_bytes(moe->space.ranks.count) : 0;
-}
-
 static int start_kernels(struct epd_moe *moe, const struct moe_grouping *grouping)
 {
 	struct moe_buffer *buffer = &moe->buffer;
@@ -215,7 +235,8 @@ static int start_kernels(struct epd_moe *moe, const struct moe_grouping *groupin
 	buffer->steps = (struct moe_steps *)(buffer->mailboxes + world);
 	buffer->controls = (char *)(buffer->steps + EPD_MOE_MAX_BLOCKS * world);
 	buffer->control_bytes = moe_control_message_bytes((uint32_t)world);
-	buffer->halves = (char *)buffer->mailboxes + moe->space.control_bytes + bundles_bytes(moe);
+	buffer->halves = (char *)buffer->mailboxes + moe->space.control_bytes +
+			 (buffer->relays ? moe_bundles_bytes((uint32_t)world) : 0);
 	buffer->half_bytes = moe->space.half_bytes;
 	if (moe->in_place_bytes)
 		moe->in_place_rows = buffer->halves + MOE_HALVES * buffer->half_bytes;
@@ -326,8 +347,8 @@ static int moe_start(struct epd_moe *moe, const struct epd_moe_options *given)
 	status = agree_on_options(moe, given, &options) ?: connect_peers(moe, &options, &grouping);
 	pthread_mutex_unlock(&job->api_lock);
 	if (!status)
-		status = workspace_alloc(&moe->workspace, options.bytes + options.in_place_bytes +
-								  bundles_bytes(moe));
+		status = workspace_alloc(&moe->workspace, heap_bytes(&options, (uint32_t)job->world,
+								     moe->buffer.relays));
 	if (!status) {
 		moe->ll_blocks = options.ll_blocks ?: epd_multiprocessors(job) / grouping.device_sharers ?: 1;
 		pthread_mutex_lock(&job->api_lock);

@@ -7,10 +7,6 @@
 
 #define MAX_HEAP_BYTES (1ULL << 60) /* so that sums of sizes cannot overflow */
 
-enum {
-	ALIGNMENT = 256
-};
-
 /* Kept in order of offset. */
 struct allocation {
 	TAILQ_ENTRY(allocation) link;
@@ -20,7 +16,7 @@ struct allocation {
 
 static uint64_t align_up(uint64_t bytes)
 {
-	return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+	return (bytes + HEAP_ALIGNMENT - 1) / HEAP_ALIGNMENT * HEAP_ALIGNMENT;
 }
 
 uint64_t heap_barrier_offset(const struct symmetric_heap *heap, uint32_t set)

@@ -7,6 +7,10 @@
 #include "libclient/base/memory.h"
 #include "libclient/bootstrap/bootstrap.h"
 
+enum {
+	HEAP_ALIGNMENT = 256
+};
+
 struct symmetric_heap {
 	struct memory memory; /* the user's `size` bytes, then each set's barrier signals */
 	uint64_t size;

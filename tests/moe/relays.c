@@ -4,6 +4,7 @@
 enum {
 	SECOND_QP_TOKENS = 40,
 	RECOVERED_ROUNDS = 2,
+	ODD_BYTES = 1001,
 };
 
 static void check_only_rails_are_posted_to(struct rank *rank)
@@ -40,6 +41,30 @@ static void play_rounds(struct rank *rank)
 CASE(calls_by_node_are_right_and_post_only_to_rails)
 {
 	ranks_play((struct setup){.arena = 4 * MIB}, play_rounds);
+}
+
+/* The allocations before and after a buffer show how much of the heap it takes. */
+static void measure_heap(struct rank *rank)
+{
+	for (int by_node = 0; by_node < 2; by_node++) {
+		struct epd_moe_options options = {sizeof(options), MIB + 1, .by_node = by_node,
+						  .in_place_bytes = ODD_BYTES};
+		char *before, *after;
+		struct epd_moe *moe;
+		uint64_t bytes;
+
+		CHECK_OK(epd_moe_heap_bytes(&options, (uint32_t)rank->world, &bytes));
+		CHECK_OK(epd_alloc(rank->job, MIB, (void **)&before));
+		CHECK_OK(epd_moe_create(rank->job, &options, &moe));
+		CHECK_OK(epd_alloc(rank->job, 1, (void **)&after));
+		CHECK_EQUAL((uint64_t)(after - before) - MIB, bytes);
+		CHECK_OK(epd_moe_destroy(moe) ?: epd_free(rank->job, before) ?: epd_free(rank->job, after));
+	}
+}
+
+CASE(a_buffer_takes_the_heap_that_its_options_ask_for)
+{
+	ranks_play((struct setup){.buffer = 4 * MIB}, measure_heap);
 }
 
 static void take_refusal(struct rank *rank)

@@ -27,6 +27,18 @@ static uint64_t modes(void)
 	return case_setting("TEST_MODES", LOW_LATENCY | HIGH_THROUGHPUT);
 }
 
+/* A buffer with `by_node` takes only rows by token, with sums by node and an exact wire format. */
+static struct scene ll_scene_of(struct scene scene)
+{
+	scene = scene_with_ll_options(scene);
+	if (!case_setting("TEST_BY_NODE", 0))
+		return scene;
+	scene.logfmt = false;
+	scene.wire = EPD_MOE_WIRE_EXACT;
+	scene.sums = EPD_MOE_SUMS_BY_NODE;
+	return scene_is_padded(&scene) ? scene_laid_out(scene, EPD_MOE_PLAIN, scene.sums) : scene;
+}
+
 /* What holds on any nodes, and only for a scene that has no options of low latency's own. */
 static uint64_t padded_bytes(const struct scene *scene, bool shrink)
 {
@@ -39,7 +51,7 @@ static uint64_t padded_bytes(const struct scene *scene, bool shrink)
 static void make_room(const struct rank *rank, const struct scene *scene,
 		      struct epd_moe_options *options)
 {
-	struct scene ll = scene_with_ll_options(*scene);
+	struct scene ll = ll_scene_of(*scene);
 	struct epd_moe_options least = buffer_options_for(rank, &ll, options->shrink);
 
 	if (!ll.layout && ll.seed % 2)
@@ -64,7 +76,7 @@ static void play_on_one_buffer(struct rank *rank, const struct scene *first, siz
 	buffer_open(rank, options);
 	for (size_t i = 0; i < count; i++) {
 		if (modes() & LOW_LATENCY)
-			ll_round(rank, scene_with_ll_options(first[i]), 0);
+			ll_round(rank, ll_scene_of(first[i]), 0);
 		if (modes() & HIGH_THROUGHPUT)
 			ht_round(rank, first[i], 0);
 	}
@@ -113,7 +125,7 @@ static void play_scenes(void)
 	uint64_t in_place_bytes = 0;
 
 	for (const struct scene *scene = scenes; scene < scenes + n_scenes; scene++) {
-		struct scene ll = scene_with_ll_options(*scene);
+		struct scene ll = ll_scene_of(*scene);
 
 		setup.arena = MAX(setup.arena, MAX(ht_arena_bytes_for(scene), ll_arena_bytes(&ll)));
 		in_place_bytes = MAX(in_place_bytes, ll.in_place ? ll_arena_bytes(&ll) : 0);

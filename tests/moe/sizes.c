@@ -109,6 +109,19 @@ CASE(sizes_refuse_what_cannot_be)
 	CHECK_FAILS(epd_moe_ht_plan_bytes(1000001, 8, &bytes), EPD_ERR_LIMIT, "1000001");
 }
 
+CASE(the_heaps_size_refuses_what_cannot_be)
+{
+	struct epd_moe_options options = {sizeof(options), MIB};
+	uint64_t bytes;
+
+	CHECK_FAILS(epd_moe_heap_bytes(NULL, 8, &bytes), EPD_ERR_INVALID, "NULL");
+	CHECK_FAILS(epd_moe_heap_bytes(&options, 8, NULL), EPD_ERR_INVALID, "NULL");
+	CHECK_FAILS(epd_moe_heap_bytes(&options, 0, &bytes), EPD_ERR_INVALID, "rank");
+	CHECK_FAILS(epd_moe_heap_bytes(&options, 2048, &bytes), EPD_ERR_INVALID, "too small");
+	options.in_place_bytes = UINT64_MAX;
+	CHECK_FAILS(epd_moe_heap_bytes(&options, 8, &bytes), EPD_ERR_LIMIT, "no heap");
+}
+
 CASE(sizes_of_layouts_refuse_what_cannot_be)
 {
 	const struct epd_moe_shape longest = {8, EPD_MOE_MAX_EXPERTS, 2, EPD_MOE_MAX_TOKENS};

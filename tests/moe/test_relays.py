@@ -1,7 +1,7 @@
 """Buffers with `by_node`, which have QPs only to their rails."""
 
 import pytest
-from moe.settings import GPU, GROUPED_BY_NODE, OUT_OF_ORDER, PLAIN_BY_NODE
+from moe.settings import GPU, GROUPED_BY_NODE, LEAST_HEAP, OUT_OF_ORDER, PLAIN_BY_NODE
 
 ROUNDS = "calls_by_node_are_right_and_post_only_to_rails"
 PLAIN = PLAIN_BY_NODE | {"by_node": 1}
@@ -33,6 +33,14 @@ def test_under_sanitizers(run_case, prefix):
 @pytest.mark.parametrize("wave", [32, pytest.param(64, marks=pytest.mark.long)])
 def test_with_wide_waves(run_case, wave):
     run_case(ROUNDS, "aabb", wave, rounds=1, **GROUPED)
+
+
+def test_random_shapes_in_the_least_heap(run_case):
+    run_case("random_shapes", "abcabc", by_node=1, rounds=16, elements=2**13, **LEAST_HEAP)
+
+
+def test_the_heap_that_a_buffer_takes(run_case):
+    run_case("a_buffer_takes_the_heap_that_its_options_ask_for", "aabb")
 
 
 def test_refusals(run_case):

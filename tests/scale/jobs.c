@@ -153,9 +153,8 @@ static void do_rounds(struct epd_join_options options)
 	contexts.peers = &options.rank;
 	contexts.no_atomics = true;
 	options.contexts = &contexts;
-	/* By node, a buffer takes as much beyond its bytes as the manual says. */
-	options.heap_size =
-		buffer.bytes + (32 << 10) + 512 * (uint64_t)options.world + communicator.bytes;
+	CHECK_OK(epd_moe_heap_bytes(&buffer, (uint32_t)options.world, &options.heap_size));
+	options.heap_size += communicator.bytes;
 	job = join(&options);
 	CHECK_OK(epd_moe_create(job, &buffer, &moe));
 	report(&options, "buffer");

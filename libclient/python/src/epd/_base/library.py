@@ -57,6 +57,7 @@ _ARGUMENTS: dict[str, list[type]] = {
     "epd_overlap_end": [_HANDLE, _STREAM],
     "epd_moe_ll_bytes": [_STRUCT, c_uint32, c_bool, _U64_OUT],
     "epd_moe_ht_bytes": [_STRUCT, c_uint32, c_uint32, c_uint32, c_bool, _U64_OUT],
+    "epd_moe_heap_bytes": [_STRUCT, c_uint32, _U64_OUT],
     "epd_moe_ll_handle_bytes": [_STRUCT, c_uint32, _U64_OUT],
     "epd_moe_ll_handle_choices": [_STRUCT, c_uint32, _U64_OUT],
     "epd_moe_ht_plan_bytes": [c_uint32, c_uint32, _U64_OUT],

@@ -84,11 +84,6 @@ def least_bytes(world: int) -> int:
     return high_throughput_bytes(HIDDEN_MULTIPLE, MAX_EXPERTS, 1, world, 1, True)
 
 
-def _relay_bytes(world: int) -> int:
-    """Returns the most that a buffer by node takes of the heap beyond its size."""
-    return (32 << 10) + 512 * world
-
-
 class MoeBuffer:
     def __init__(
         self,
@@ -272,7 +267,9 @@ def open_buffer(
     Closing the buffer's `job_handle` frees both.
     """
     size = max(size, least_bytes(transport.world))
-    heap_size = size + in_place_bytes + is_high_throughput * _relay_bytes(transport.world)
+    may_go_by_node = is_high_throughput and not shrink
+    options = structs.moe_options(size, 0, 0, 0, 0, shrink, may_go_by_node, False, in_place_bytes)
+    heap_size = size_from(lib.epd_moe_heap_bytes, options, transport.world)
     job_handle = JobHandle(transport, device, heap_size, path=path, timeout=timeout)
     try:
         return MoeBuffer(
