@@ -18,7 +18,9 @@ from torch.distributed import ReduceOp
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Partial, Replicate, Shard, distribute_tensor
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn.parallel import DistributedDataParallel
+from torch.overrides import TorchFunctionMode
 
 import epd
 from python.reference import assert_same
@@ -56,10 +58,10 @@ def not_on_gloo(rank, group=None):
 class Calls:
     """Each method makes a call in one group, and returns its results. Sums of `x` are exact."""
 
-    def __init__(self, rank, group, device, dtype=torch.float32, op=ReduceOp.SUM, has_gaps=True):
+    def __init__(self, rank, group, device, dtype=torch.float32, op=ReduceOp.SUM):
         self.me, self.world, self.group = rank.rank, rank.world, group
         self.device, self.dtype, self.op = device, dtype, op
-        self.has_gaps = has_gaps and rank.rank == 1 and dist.get_backend(group) == "epd"
+        self.has_gaps = rank.rank == 1 and dist.get_backend(group) == "epd"
 
     def x(self, *shape, seed=0):
         generator = torch.Generator().manual_seed(100 * seed + self.me)
@@ -151,11 +153,13 @@ class Calls:
         return [x, y, *parts]
 
     def others(self):
-        x, y, shard, passed = self.x(4), self.x(4, seed=1), self.blank(4), self.blank(4)
+        x, y, shard = map(self.strided, (self.x(4), self.x(4, seed=1), self.blank(4)))
+        z, passed = self.strided(self.x(4, seed=2)), self.blank(4)
         dist.broadcast(x, 1, self.group)
+        dist.broadcast(z, 0, self.group, async_op=True).wait()
         dist.reduce(y, 0, group=self.group)
         parts = [self.blank(4) for _ in range(self.world)] if self.me == 0 else None
-        dist.gather(self.x(4), parts, 0, self.group)
+        dist.gather(self.strided(self.x(4)), parts, 0, self.group)
         dist.scatter(shard, parts and parts[::-1], 0, self.group)
         objects = [None] * self.world
         dist.all_gather_object(objects, "x" * self.me, self.group)
@@ -164,7 +168,7 @@ class Calls:
         ring = [(dist.isend, self.x(4).cpu(), after), (dist.irecv, passed, before)]
         for work in dist.batch_isend_irecv([dist.P2POp(*each, self.group) for each in ring]):
             work.wait()
-        return [x, shard, passed, *([y] if self.me == 0 else [])]
+        return [x, z, shard, passed, *([y] if self.me == 0 else [])]
 
 
 def compare(rank, gloo, call, **options):
@@ -222,7 +226,7 @@ def test_the_rest_goes_to_the_fallback_in_order(on_store):
         gloo = dist.new_group(backend="gloo")
         compare(rank, gloo, Calls.others)
         for options in ({"dtype": torch.float64}, {"op": ReduceOp.PRODUCT}):
-            compare(rank, gloo, Calls.all_reduce, has_gaps=False, **options)
+            compare(rank, gloo, Calls.all_reduce, **options)
         shard = torch.empty(1, dtype=torch.float64, device=rank.device)
         if rank.device == CPU:
             dist.reduce_scatter_tensor(shard, torch.ones(rank.world, dtype=torch.float64))
@@ -244,6 +248,156 @@ def test_the_rest_goes_to_the_fallback_in_order(on_store):
         for each in works:
             assert each.wait()
         assert set(x.tolist()) == {3} and set(y.tolist()) == {16} and shard.item() == 0
+
+    launch(on_store, 2, work)
+
+
+def test_tensors_whose_memory_differs_between_ranks(on_store):
+    """Only rank 1's are odd. The expected values are written out, since gloo gets many wrong."""
+
+    def unaligned(x):
+        if x.is_cuda:  # torch's own kernels could not read it
+            return x
+        memory = bytearray(x.nbytes + 1)
+        return torch.frombuffer(memory, dtype=x.dtype, offset=1).view(x.shape).copy_(x)
+
+    def work(rank):
+        me = rank.rank
+
+        def values(dtype=torch.float32):
+            return rank.put(torch.arange(4).view(2, 2) + 10 * me).to(dtype)
+
+        for odd in (unaligned, lambda x: x.T.contiguous().T, lambda x: torch._neg_view(-x)):
+            for dtype in (torch.float32, torch.float64):  # on epd, and on gloo
+                x = odd(values(dtype)) if me else values(dtype)
+                dist.all_reduce(x)
+                assert x.flatten().tolist() == [10, 12, 14, 16]
+
+        with not_on_gloo(rank):
+            x = values().view(-1)
+            dist.all_to_all_single(x, x)
+            assert x.tolist() == [2 * me, 2 * me + 1, 2 * me + 10, 2 * me + 11]
+            x = values().view(-1)
+            dist.all_gather_into_tensor(x, x[:2])
+            assert x.tolist() == [0, 1, 10, 11]
+            dist.reduce_scatter_tensor(x[:2], x)
+            assert x[:2].tolist() == [20 * me, 20 * me + 2]
+            zeros = torch._efficientzerotensor(2, device=rank.device)  # as some gradients are
+            dist.all_gather_into_tensor(x, zeros if me else x.new_ones(2))
+            assert x.tolist() == [1, 1, 0, 0]
+
+            # A rank that has stopped compiling makes the other form of a call.
+            x = values(torch.complex64) * 1j
+            if me:
+                shard = functional.reduce_scatter_tensor(x, "sum", 0, rank.group).wait()
+            else:
+                dist.reduce_scatter_tensor(shard := torch.empty_like(x[:1]), x)
+            assert shard.tolist() == [[(10 + 4 * me) * 1j, (12 + 4 * me) * 1j]]
+
+    launch(on_store, 2, work)
+
+
+@ON_CPU
+def test_works_and_the_groups_own_methods(on_store):
+    def work(rank):
+        group, x, whole = rank.group, torch.ones(1), torch.zeros(2)
+        for made in (group.allreduce([x]), group.allreduce(x.double()), group.barrier()):
+            assert made.wait() and made.is_completed()
+        assert group.allreduce(x).result()[0].item() == 4
+        with not_on_gloo(rank):
+            group._allgather_base(input=x, output=whole).wait()
+        assert whole.tolist() == [4, 4]
+        with pytest.raises(NotImplementedError, match="use new_group"):
+            group.split_group([0, 1])
+
+        storage = StorageWeakRef(whole.untyped_storage())
+        dist.broadcast(whole, 0)
+        del whole
+        wait_until(storage.expired, "the tensor to be freed")
+
+        # gloo copies a reduce-scatter's input in the call, which rank 0 makes before rank 1 sends.
+        x, shard = torch.full((2,), rank.rank + 1.0).double(), torch.zeros(1).double()
+        if rank.rank:
+            rank.await_news("posted")
+        dist.broadcast(x, 1, async_op=True)
+        threading.Timer(0.05, rank.announce, ["posted"]).start()
+        dist.reduce_scatter_tensor(shard, x)
+        assert shard.item() == 4
+
+        with dist._coalescing_manager(device=CPU, async_ops=True) as manager:
+            sent = dist.isend(torch.full_like(shard, rank.rank), 1 - rank.rank)
+            dist.irecv(shard, 1 - rank.rank)
+        for each in (manager, sent, manager):
+            each.wait()
+        assert shard.item() == 1 - rank.rank
+
+    launch(on_store, 2, work)
+
+
+@ON_CPU
+def test_a_batch_is_found_under_modes_and_wrappers_and_belongs_to_its_thread(on_store):
+    """NCCL's group must end right after a batch's last call. With gloo that call does nothing."""
+
+    class AfterEachCall(TorchFunctionMode):
+        def __init__(self, action=None):
+            self.action = action
+
+        def __torch_function__(self, function, _, arguments=(), keywords=None):
+            result = function(*arguments, **keywords or {})
+            if self.action and function in (dist.isend, dist.irecv):
+                self.action(function)
+            return result
+
+    def work(rank):
+        x, got, peer = torch.full((1,), rank.rank), torch.full((2,), -1), 1 - rank.rank
+        works, ends = [], []
+
+        def on_another_thread(function):
+            tensor = x if function is dist.isend else got[1:]
+            thread = threading.Thread(target=lambda: works.append(function(tensor, peer, tag=1)))
+            thread.start()
+            thread.join()
+            ends.append(end.call_count)
+
+        def wrapper(batch, original=dist.batch_isend_irecv):
+            return original(batch)
+
+        batch = [dist.P2POp(dist.isend, x, peer), dist.P2POp(dist.irecv, got[:1], peer)]
+        with (
+            mock.patch.object(dist.distributed_c10d, "batch_isend_irecv", wrapper),
+            mock.patch.object(
+                rank.group, "_end_coalescing", wraps=rank.group._end_coalescing
+            ) as end,
+            AfterEachCall(),
+            AfterEachCall(),
+            AfterEachCall(on_another_thread),
+        ):
+            batched = wrapper(batch)
+        for each in works + batched:
+            each.wait()
+        assert ends == [0, 1] and got.tolist() == [peer, peer]
+
+    launch(on_store, 2, work)
+
+
+@pytest.mark.long
+@ON_CPU
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+def test_no_tracer_or_transform_drops_a_call(on_store):
+    def summed(x):
+        dist.all_reduce(y := x.detach() + 1)
+        return y
+
+    def work(rank):
+        x, outer = torch.zeros(1), torch.ones(1)
+        with pytest.raises(RuntimeError, match="Tried to trace"):  # as with gloo
+            torch.jit.trace(summed, x, check_trace=False)
+        assert torch.func.functionalize(summed)(x).item() == 2
+        assert torch.func.grad(lambda x: (summed(x) * x).sum())(x).item() == 2
+        torch.func.grad(lambda x: dist.all_reduce(outer) or x.sum())(x)
+        assert outer.item() == 2
+
+    import torch._dynamo  # once, and not in each rank
 
     launch(on_store, 2, work)
 
@@ -402,7 +556,7 @@ def test_bad_settings_and_arguments_timeouts_and_abort(on_store):
         with pytest.raises(epd.MismatchError, match=f"rank {1 - rank.rank}"):
             dist.all_reduce(torch.ones(1 + rank.rank))
 
-        hasty, aborted = dist.new_group(), dist.new_group()
+        hasty, aborted, unjoined = (dist.new_group() for _ in range(3))
         hasty._get_backend(CPU)._set_default_timeout(datetime.timedelta(seconds=3))
         for group in (hasty, aborted):
             rank.barrier()
@@ -412,6 +566,9 @@ def test_bad_settings_and_arguments_timeouts_and_abort(on_store):
             for _ in range(2):
                 with pytest.raises(epd.Error, match=r"interrupted|aborted"):
                     aborted.allreduce([x])
+            threading.Timer(0.1, unjoined.abort).start()
+            with pytest.raises(epd.Error, match="the process group is aborted"):
+                unjoined.allreduce([x])
             with pytest.raises(epd.DeadlineError, match="rank 1"):
                 dist.all_reduce(x, group=hasty)
         rank.barrier()

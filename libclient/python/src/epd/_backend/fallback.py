@@ -4,12 +4,17 @@ Under ROCm torch's NCCL backend is RCCL. NCCL connects at its first call, and so
 a group that never needs it.
 """
 
+import errno
+import threading
+from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from .._base.settings import variable
+from .._bootstrap.transports import GroupTransport
+from ..errors import Error
 
 _CPU, _GPU = torch.device("cpu"), torch.device("cuda")
 _CHOICES = ("nccl", "gloo")
@@ -47,6 +52,30 @@ class Fallback:
         for device, (kind, backend) in self._backends.items():
             group._register_backend(device, kind, backend)
         group._set_default_backend(self._backends[_GPU][0])
+
+
+class FallbackTransport(GroupTransport):
+    """Ends a job's set-up once `aborted` is set. Until it has joined, it cannot be interrupted."""
+
+    def __init__(
+        self, group: dist.ProcessGroup, device: torch.device, aborted: threading.Event
+    ) -> None:
+        super().__init__(group, device)
+        self._aborted = aborted
+
+    def _watching(self, watch: Callable[[], None]) -> Callable[[], None]:
+        def watch_both() -> None:
+            if self._aborted.is_set():
+                raise Error("the process group is aborted", -errno.EINTR)
+            watch()
+
+        return watch_both
+
+    def barrier(self, timeout: float, watch: Callable[[], None]) -> None:
+        super().barrier(timeout, self._watching(watch))
+
+    def gather(self, mine: bytes, timeout: float, watch: Callable[[], None]) -> bytes:
+        return super().gather(mine, timeout, self._watching(watch))
 
 
 def _place(name: str, options: Any) -> tuple[object, int, int]:

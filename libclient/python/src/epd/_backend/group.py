@@ -7,13 +7,14 @@ The fallback's backends are registered in this group too. So a method that is no
 reaches them, as does a C++ caller of one that torch does not let Python override.
 """
 
+import contextvars
 import errno
 import functools
-import itertools
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
@@ -25,22 +26,22 @@ from .._base import checks
 from .._runtime.communicator import heap_bytes
 from .._runtime.operators import HAS_OPERATORS, LEAST_TORCH
 from .._runtime.streams import is_capturing
-from .._runtime.tracing import opaque
+from .._runtime.tracing import active_tracer, opaque
 from ..errors import Error
 from ..job import Job
 from . import staging
-from .fallback import Fallback
+from .fallback import Fallback, FallbackTransport
 from .sequence import CallSequence
-from .work import GroupWork
+from .staging import is_plain
+from .work import GlooTransferPart, GroupWork
 
 Method = Callable[..., Any]
 Tensors = Sequence[torch.Tensor]
 
 _c10d: Any = torch._C._distributed_c10d
 _Base: Any = dist.ProcessGroup
-_PROXY = torch._C._TorchDispatchModeKey.PROXY
 _REDUCE_OPS = dict(collectives.REDUCE_OPS)
-_BATCH_DEPTH = 10  # frames: ours, isend or irecv, and any wrappers of those
+_called_back: contextvars.ContextVar[list[Any]] = contextvars.ContextVar("works")
 
 
 def _tensors_in(arguments: Iterable[object]) -> Iterator[torch.Tensor]:
@@ -58,18 +59,36 @@ def _waited(argument: Any) -> Any:
     return checks.waited(argument) if isinstance(argument, torch.Tensor) else argument
 
 
-def _is_plain(tensor: torch.Tensor) -> bool:
-    """Whether it is dense, and has memory of its own, unlike a fake tensor or a DTensor."""
-    return (
-        tensor.layout is torch.strided
-        and type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
-        and not tensor.is_quantized
-    )
+def _positional(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
+    """Moves tensors from `keywords` to the arguments. Each method of torch's starts with them.
+
+    Their names differ between methods and versions, but not in their first word.
+    """
+    for first_word in ("tensor", "output", "input"):
+        for name in list(keywords):
+            if name.startswith(first_word) and not name.endswith("_sizes"):
+                arguments += (keywords.pop(name),)
+    return arguments
 
 
-def _is_recorded() -> bool:
-    """Whether make_fx is tracing, which sees only the operators that the fallback calls."""
-    return torch._C._get_dispatch_mode(_PROXY) is not None
+def _through_binding(name: str, *arguments: Any, **keywords: Any) -> Any:
+    """Has torch's binding convert the arguments and call back, and returns the work of that call.
+
+    The binding wraps it in a work that never reports completion, and has no result.
+    """
+    works: list[Any] = []
+    token = _called_back.set(works)
+    try:
+        wrapped = getattr(_Base, name)(*arguments, **keywords)
+    finally:
+        _called_back.reset(token)
+    return works[-1] if works else wrapped
+
+
+def _is_reducible(dtype: torch.dtype, reduce_op: str) -> bool:
+    if dtype.is_complex and reduce_op in ("sum", "avg"):
+        dtype = dtype.to_real()
+    return dtype in collectives.reduced_types(reduce_op)
 
 
 def _is_async(options: Any) -> bool:
@@ -85,24 +104,29 @@ def _on_epd(name: str, options_type: Any = None) -> Callable[[Method], Method]:
     """Makes a method of torch's from a function whose last argument is the call's options.
 
     `name` is the fallback's method. `options_type` is for a method that has no overloads. Other
-    forms go to torch's own binding, which converts the arguments and calls back here.
+    forms go through torch's own binding.
     """
 
     def decorate(run: Method) -> Method:
         positional = run.__code__.co_argcount - 1
 
         def method(self: "EpdProcessGroup", *arguments: Any, **keywords: Any) -> Any:
-            if "opts" in keywords:
+            if keywords:
+                arguments = _positional(arguments, keywords)
+            if list(keywords) == ["opts"]:
                 arguments = (*arguments, keywords.pop("opts"))
             if options_type and len(arguments) == positional - 1:
                 arguments = (*arguments, options_type())
             if keywords or len(arguments) != positional or not hasattr(arguments[-1], "asyncOp"):
-                return getattr(_Base, name)(self, *arguments, **keywords)
+                return _through_binding(name, self, *arguments, **keywords)
             try:
-                return self._collect(run(self, *map(_waited, arguments)))
+                work = self._collect(run(self, *map(_waited, arguments)))
             except _Refused:
-                pass
-            return self._hand_over(name, *arguments)
+                work = None
+            if work is None:
+                work = self._hand_over(name, *arguments)
+            _called_back.get([]).append(work)
+            return work
 
         return method
 
@@ -111,7 +135,7 @@ def _on_epd(name: str, options_type: Any = None) -> Callable[[Method], Method]:
 
 def _on_fallback(name: str) -> Method:
     def method(self: "EpdProcessGroup", *arguments: Any, **keywords: Any) -> Any:
-        return self._hand_over(name, *arguments, **keywords)
+        return self._hand_over(name, *_positional(arguments, keywords), **keywords)
 
     return method
 
@@ -121,9 +145,11 @@ def _batch_length() -> int:
 
     torch coalesces a batch only for a group whose type is exactly ProcessGroup. Without that, NCCL
     deadlocks when two ranks each send before they receive. Nothing but the stack shows the batch.
+    Function modes put any number of frames above it, and programs replace the function by wrappers.
     """
-    for frame, _ in itertools.islice(traceback.walk_stack(sys._getframe()), _BATCH_DEPTH):
-        if frame.f_code is dist.distributed_c10d.batch_isend_irecv.__code__:
+    torch_globals = vars(dist.distributed_c10d)
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_globals is torch_globals and frame.f_code.co_name == "batch_isend_irecv":
             return len(frame.f_locals["p2p_op_list"])
     return 0
 
@@ -134,10 +160,14 @@ class _Coalesced:
     def __init__(self) -> None:
         self.works: list[Any] = []
         self.is_open_in_nccl = False
-        self.tensors: list[
-            torch.Tensor
-        ] = []  # of NCCL's collectives, but not of sends and receives
+        self.tensors: list[torch.Tensor] = []  # of NCCL's collectives, not of sends and receives
         self.left_in_batch = 0
+
+
+class _PerThread(threading.local):
+    """One thread's calls are no part of another's batch, as in NCCL's own groups."""
+
+    coalesced: _Coalesced | None = None
 
 
 @opaque
@@ -152,7 +182,8 @@ class EpdProcessGroup(dist.ProcessGroup):
         self.fallback = fallback.group
         self._device_type, self._has_nccl = fallback.device_type, fallback.has_nccl
         self._sequences: dict[torch.device, CallSequence] = {}
-        self._coalesced: _Coalesced | None = None
+        self._thread = _PerThread()
+        self._aborted = threading.Event()
         self._job: Job | None = None
         self._why_ended: str | None = None
 
@@ -161,6 +192,14 @@ class EpdProcessGroup(dist.ProcessGroup):
 
     def get_group_store(self) -> Any:
         return self.fallback.get_group_store()
+
+    def epd_transport(self, device: torch.device) -> FallbackTransport:
+        """How the ranks of a job over this group meet."""
+        return FallbackTransport(self.fallback, device, self._aborted)
+
+    def split_group(self, *_: Any, **__: Any) -> NoReturn:
+        """torch's would follow a null pointer, since a subclass has no store in C++."""
+        raise NotImplementedError('a group of the backend "epd" cannot be split; use new_group')
 
     def shutdown(self) -> None:
         self._why_ended = self._why_ended or "destroyed"
@@ -178,6 +217,7 @@ class EpdProcessGroup(dist.ProcessGroup):
         Leaving waits for the GPU, where kernels of groups that are yet to be aborted may spin.
         """
         self._why_ended = "aborted"
+        self._aborted.set()
         if job := self._job:
             job._job_handle.interrupt()
         self.fallback.abort()
@@ -195,7 +235,7 @@ class EpdProcessGroup(dist.ProcessGroup):
                 )
             communicators = 2 if device.type == "cuda" else 1
             size = communicators * heap_bytes(self.size())
-            self._job = Job(self.fallback, heap_size=size, device=device)
+            self._job = Job(self, heap_size=size, device=device)
             self._job._communicators.starts_on_rails = True
         if self._why_ended or self._job is None:
             raise Error(f"the process group is {self._why_ended}", -errno.EINVAL)
@@ -220,12 +260,11 @@ class EpdProcessGroup(dist.ProcessGroup):
         if not written or not read or len(outputs) != len(inputs):
             raise _Refused  # for torch to word the error
         device = read[0].device
-        if device.type != self._device_type or not all(map(_is_plain, tensors)) or _is_recorded():
-            raise _Refused
+        if device.type != self._device_type or not all(map(is_plain, tensors)) or active_tracer():
+            raise _Refused  # tracers and subclasses see only the operators that the fallback calls
         if hasattr(options, "reduceOp"):
             reduce_op = _REDUCE_OPS.get(options.reduceOp.op)
-            types = collectives.reduced_types(reduce_op) if reduce_op else ()
-            if any(each.dtype not in types for each in read):
+            if not reduce_op or not all(_is_reducible(each.dtype, reduce_op) for each in read):
                 raise _Refused
             rest = (reduce_op,)
         job = self._joined(device)
@@ -235,8 +274,9 @@ class EpdProcessGroup(dist.ProcessGroup):
         communicator = made.for_all_to_all() if is_all_to_all else made.for_other_calls()
 
         def call() -> None:
-            for output, input in zip(outputs, inputs, strict=True):
-                collective(job, output, input, *rest)
+            with torch._C._DisableFuncTorch():  # which would wrap the tensors that staging makes
+                for output, input in zip(outputs, inputs, strict=True):
+                    collective(job, output, input, *rest)
 
         part_of = functools.partial(collectives.Work, job, communicator)
         try:
@@ -325,22 +365,29 @@ class EpdProcessGroup(dist.ProcessGroup):
     # ---- On the fallback ----
 
     def _hand_over(self, name: str, *arguments: Any, **keywords: Any) -> Any:
-        call = functools.partial(getattr(self.fallback, name), *arguments, **keywords)
-        given = (*arguments, *keywords.values())
-        tensors = [checks.waited(each) for each in _tensors_in(given)]
-        if not tensors or tensors[0].device.type != self._device_type or _is_recorded():
+        method = functools.partial(getattr(self.fallback, name), **keywords)
+        given = _waited(arguments)
+        call = functools.partial(method, *given)
+        tensors = list(_tensors_in(given))
+        if (
+            not tensors
+            or tensors[0].device.type not in ("cpu", self._device_type)
+            or active_tracer()
+        ):
             return self._collect(call())
         sequence = self._sequence(tensors[0].device)
         outputs = list(_tensors_in(given[:1]))
+        options = (each for each in (*given, *keywords.values()) if hasattr(each, "asyncOp"))
+        is_async = all(map(_is_async, options))
         if not (self._has_nccl and tensors[0].is_cuda):
-            return self._collect(sequence.run_on_gloo(call, outputs))
-        if not all(map(_is_plain, tensors)):  # which no stream can be recorded on
+            call = functools.partial(staging.call_gloo, method, *given)
+            return self._collect(sequence.run_on_gloo(call, outputs, tensors, is_async))
+        if not all(map(is_plain, tensors)):  # which no stream can be recorded on
             return self._collect(sequence.run_on_nccl(call, (), (), is_async=False))
         if coalesced := self._open_in_nccl(tensors[0]):
             sequence.order.enter()
             coalesced.tensors += tensors
             return call()
-        is_async = all(_is_async(each) for each in given if hasattr(each, "asyncOp"))
         return sequence.run_on_nccl(call, outputs, tensors, is_async)
 
     broadcast = _on_fallback("broadcast")
@@ -351,7 +398,8 @@ class EpdProcessGroup(dist.ProcessGroup):
     @_on_epd("barrier")
     def barrier(self, options: Any) -> Any:
         """As NCCL's does, it follows the GPU's work. gloo then needs no NCCL communicator."""
-        if self._device_type == "cuda" and not self._sequences and torch.cuda.is_initialized():
+        has_gpu_calls = any(each.type == "cuda" for each in self._sequences)
+        if self._device_type == "cuda" and not has_gpu_calls and torch.cuda.is_initialized():
             index = options.device_ids[0] if options.device_ids else torch.cuda.current_device()
             self._sequence(torch.device("cuda", index))
         for sequence in list(self._sequences.values()):
@@ -362,10 +410,10 @@ class EpdProcessGroup(dist.ProcessGroup):
 
     def _point_to_point(self, name: str, tensors: Tensors, peer: int, tag: int) -> Any:
         """Takes no place among the collectives, which a posted receive would hold up."""
-        if not self._coalesced and (length := _batch_length()):
-            self._coalesced = _Coalesced()
-            self._coalesced.left_in_batch = length
-        coalesced = self._coalesced
+        if not self._thread.coalesced and (length := _batch_length()):
+            self._thread.coalesced = _Coalesced()
+            self._thread.coalesced.left_in_batch = length
+        coalesced = self._thread.coalesced
         try:
             is_in_nccl = self._open_in_nccl(tensors[0])
             work = getattr(self.fallback, name)(tensors, peer, tag)
@@ -373,8 +421,10 @@ class EpdProcessGroup(dist.ProcessGroup):
             if coalesced and coalesced.left_in_batch:
                 self._end_coalescing(tensors[0].device)
             raise
-        if not coalesced or not coalesced.left_in_batch:
-            return work if is_in_nccl else self._collect(work)
+        if not coalesced:
+            return work
+        if not coalesced.left_in_batch:
+            return work if is_in_nccl else self._collect(GroupWork((), [GlooTransferPart(work)]))
         coalesced.left_in_batch -= 1
         last = None if coalesced.left_in_batch else self._end_coalescing(tensors[0].device)
         return last if is_in_nccl else work
@@ -388,17 +438,17 @@ class EpdProcessGroup(dist.ProcessGroup):
     # ---- Coalescing ----
 
     def _start_coalescing(self, device: torch.device) -> None:
-        self._coalesced = _Coalesced()
+        self._thread.coalesced = _Coalesced()
 
     def _collect(self, work: Any) -> Any:
         """torch's coalescing manager drops each call's work, and waits only for the last one."""
-        if self._coalesced and work is not None:
-            self._coalesced.works.append(work)
+        if self._thread.coalesced and work is not None:
+            self._thread.coalesced.works.append(work)
         return work
 
     def _open_in_nccl(self, tensor: torch.Tensor) -> _Coalesced | None:
         """Returns the coalesced calls if this tensor's is to be one of NCCL's among them."""
-        coalesced = self._coalesced
+        coalesced = self._thread.coalesced
         if not coalesced or not self._has_nccl or not tensor.is_cuda:
             return None
         if not coalesced.is_open_in_nccl:
@@ -407,7 +457,7 @@ class EpdProcessGroup(dist.ProcessGroup):
         return coalesced
 
     def _end_coalescing(self, device: torch.device) -> Any:
-        coalesced, self._coalesced = self._coalesced, None
+        coalesced, self._thread.coalesced = self._thread.coalesced, None
         if coalesced is None:
             raise RuntimeError("_end_coalescing is called without _start_coalescing")
         if coalesced.is_open_in_nccl:

@@ -8,7 +8,8 @@ A stream waits for the group's last call before it gets the next. So each call s
 those before it, as on NCCL's own stream, and the group's kernels never spin beside each other.
 
 gloo ends its calls on threads, where no stream can wait for them. So the host waits for those
-that are under way before epd's next call.
+that are under way before epd's next call. gloo runs two calls at once, so the host also waits
+before a call of gloo's that shares memory with an earlier one.
 """
 
 import contextlib
@@ -18,6 +19,7 @@ from typing import Any
 import torch
 
 from .._runtime.streams import OnSideStream, StreamEvent, StreamOrder
+from .staging import is_plain
 from .work import GroupWork, NcclPart, Part
 
 
@@ -25,7 +27,7 @@ class CallSequence:
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self.order = StreamOrder(device)
-        self._in_gloo: list[Any] = []  # futures
+        self._in_gloo: dict[Any, set[int]] = {}  # each call's future, and its storages' addresses
 
     def run(
         self,
@@ -36,7 +38,7 @@ class CallSequence:
     ) -> GroupWork:
         """`call` enqueues on the current stream. `part_of` is given if it is asynchronous."""
         order = self.order
-        self._retire_gloo_calls(waits=True)
+        self._retire_gloo_calls(None)
         if part_of is None or order.side is None:
             order.enter()
             call()
@@ -68,22 +70,37 @@ class CallSequence:
 
         return self.run(call_and_join, outputs, inputs, part_of if is_async else None)
 
-    def run_on_gloo(self, call: Callable[[], Any], outputs: Sequence[torch.Tensor]) -> Any:
-        self._retire_gloo_calls(waits=False)
+    def run_on_gloo(
+        self,
+        call: Callable[[], Any],
+        outputs: Sequence[torch.Tensor],
+        inputs: Sequence[torch.Tensor],
+        is_async: bool,
+    ) -> Any:
+        """`call` returns no work if it has waited itself."""
+        storages = {each.untyped_storage().data_ptr() for each in inputs if is_plain(each)}
+        self._retire_gloo_calls(storages)
         self.order.enter()
-        work = call()
-        try:
-            self._in_gloo.append(work.get_future())
-        except RuntimeError:  # a reduce-scatter has none, and writes its output in each `wait`
-            work.wait()
+        if (work := call()) is None:
             return GroupWork(outputs)
-        return work
+        if is_async:
+            # A reduce-scatter has no future, and writes its output in each `wait`.
+            with contextlib.suppress(RuntimeError):
+                self._in_gloo[work.get_future()] = storages
+                return work
+        work.wait()
+        return GroupWork(outputs)
 
-    def _retire_gloo_calls(self, waits: bool) -> None:
-        """A call that has completed may still be copying to the GPU, which `wait` orders."""
-        while self._in_gloo and (waits or self._in_gloo[0].done()):
-            with contextlib.suppress(RuntimeError):  # which the caller's own wait raises
-                self._in_gloo.pop(0).wait()
+    def _retire_gloo_calls(self, storages: set[int] | None) -> None:
+        """Waits for the calls that use any of `storages`, or with None for all.
+
+        A call that has completed may still be copying to the GPU, which `wait` orders.
+        """
+        for future, used in list(self._in_gloo.items()):
+            if storages is None or used & storages or future.done():
+                with contextlib.suppress(RuntimeError):  # which the caller's own wait raises
+                    future.wait()
+                self._in_gloo.pop(future, None)
 
     def drain(self) -> None:
         """Blocks until the group's calls, and all else on the current stream, have ended."""

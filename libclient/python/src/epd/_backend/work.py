@@ -38,6 +38,23 @@ class NcclPart:
 
 
 @opaque
+class GlooTransferPart:
+    """A send or receive of gloo's, whose second `wait` would wait for a second message."""
+
+    def __init__(self, work: Part) -> None:
+        self._work: Part | None = work
+
+    def wait(self, timeout: datetime.timedelta) -> bool:
+        if self._work is not None:
+            self._work.wait(timeout)
+            self._work = None
+        return True
+
+    def is_completed(self) -> bool:
+        return self._work is None or self._work.is_completed()
+
+
+@opaque
 class GroupWork(dist.Work):
     """`side` is the stream on which `parts` end, if they all end on one.
 

@@ -148,8 +148,8 @@ class WrapperTransport(Transport):
 def transport_of(group: dist.ProcessGroup | None, device: torch.device) -> Transport:
     """A wrapper is told from a real group by having no backend, even if it has a group's type."""
     group = group_or_default(group)
-    if type(group).__name__ == "EpdProcessGroup":  # whose own collectives would need a job
-        group = cast(Any, group).fallback
+    if hasattr(type(group), "epd_transport"):  # the backend's, whose collectives would need a job
+        return cast(Transport, cast(Any, group).epd_transport(device))
     is_real = issubclass(type(group), dist.ProcessGroup) and group._device_types
     return GroupTransport(group, device) if is_real else WrapperTransport(group)
 

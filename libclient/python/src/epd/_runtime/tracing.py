@@ -48,18 +48,19 @@ def opaque(code: _Code) -> _Code:
     return code
 
 
-def refuse_tracing(call: str, remedy: str = _REMEDY) -> None:
-    """Modes that run each operator, such as those of activation checkpointing, are let through."""
+def active_tracer() -> str | None:
+    """Modes that run each operator, such as those of activation checkpointing, are no tracers."""
     if _is_jit_tracing():
-        tracer = "torch.jit.trace"
-    elif not (_dispatch_modes() or _function_modes()):
-        return
-    elif _active_mode(_MODE.PROXY) or _get_dispatch_mode_pre_dispatch(_MODE.PROXY):
-        tracer = "make_fx or torch.export"
-    elif _active_mode(_MODE.FAKE):
-        tracer = "fake tensors"
-    else:
-        return
-    raise NotImplementedError(
-        f"{call} is called under {tracer}, which would leave out its exchange; {remedy}"
-    )
+        return "torch.jit.trace"
+    if not (_dispatch_modes() or _function_modes()):
+        return None
+    if _active_mode(_MODE.PROXY) or _get_dispatch_mode_pre_dispatch(_MODE.PROXY):
+        return "make_fx or torch.export"
+    return "fake tensors" if _active_mode(_MODE.FAKE) else None
+
+
+def refuse_tracing(call: str, remedy: str = _REMEDY) -> None:
+    if tracer := active_tracer():
+        raise NotImplementedError(
+            f"{call} is called under {tracer}, which would leave out its exchange; {remedy}"
+        )
