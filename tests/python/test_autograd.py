@@ -40,6 +40,21 @@ def test_moe_gives_gradients_of_tokens_and_weights(ranks, rows):
     ranks(3, work)
 
 
+def test_moe_takes_lazy_gradients(on_store):
+    def work(rank):
+        moe = epd.MoE(epd.Job(), hidden=128, experts=2, topk=1)
+        x, weights = rank.put(torch.ones(1, 128), torch.ones(1, 1))
+        got = moe.dispatch(x.requires_grad_(), rank.put(torch.tensor([[0]])), weights)
+        y = moe.combine(got.x, got.route)
+        if rank.rank:
+            y.sgn().sum().backward()  # whose gradient has no memory
+        else:
+            y.backward(torch._neg_view(torch.ones_like(y)))
+        assert x.grad.unique().tolist() == [0 if rank.rank else -1]
+
+    on_store(2, work)
+
+
 def test_moe_at_low_latency_and_with_masks(ranks):
     def work(rank):
         job, scene = epd.Job(), Scene(rank)

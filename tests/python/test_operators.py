@@ -249,6 +249,15 @@ def test_the_collectives_operators_have_gradients(on_store):
             assert_same(found, due[me])
             assert_same(x.grad, xs.grad[me])
 
+        # Autograd passes gradients that have no memory, or whose sign is only a flag.
+        x = rank.put(torch.ones(2)).requires_grad_()
+        summed = ops.all_reduce(job.key, x, "sum")
+        (summed.sgn() if me else summed).sum().backward()
+        assert x.grad.tolist() == [1, 1]
+        z = rank.put(torch.tensor([1j, 2j])).requires_grad_()
+        ops.all_to_all(job.key, z, [2], [], []).conj().backward(z.detach())
+        assert z.grad.tolist() == [-(1 + me) * 1j] * 2
+
     on_store(2, work)
 
 

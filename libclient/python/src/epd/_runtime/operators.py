@@ -158,6 +158,13 @@ def _keep_outputs(nodes: Iterable[Any]) -> None:
                 each.meta["recompute"] = torch.utils.checkpoint.CheckpointPolicy.MUST_SAVE
 
 
+def _in_memory(grad: torch.Tensor | None) -> torch.Tensor | None:
+    """Autograd passes zeros that have no memory, and views whose sign is only a flag."""
+    if grad is not None and (grad._is_zerotensor() or grad.is_conj() or grad.is_neg()):
+        return grad.clone()
+    return grad
+
+
 class Gradient(NamedTuple):
     """A kernel's autograd formula. `ctx.owner` is set for both functions.
 
@@ -179,8 +186,8 @@ class Gradient(NamedTuple):
             return output
 
         @once_differentiable
-        def backward(ctx: Any, *grads: object) -> tuple[torch.Tensor | None, ...]:
-            first = gradients(ctx, *grads)
+        def backward(ctx: Any, *grads: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+            first = gradients(ctx, *map(_in_memory, grads))
             return None, *first, *[None] * (len(ctx.needs_input_grad) - 1 - len(first))
 
         methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
