@@ -107,6 +107,29 @@ CASE(what_cannot_go_by_node_is_refused)
 	ranks_play((struct setup){.goes_on = true}, refuse_calls);
 }
 
+/* The victim's node then has no sums to send, so its other ranks refuse the call too. */
+static void refuse_a_combine(struct rank *rank)
+{
+	bool refuses = rank->rank == victim();
+	struct calls calls;
+
+	buffer_open(rank, (struct epd_moe_options){.ll_blocks = 2});
+	calls = calls_new(rank, scene_plain(rank->world, 1));
+	calls_lead_up_to(&calls, LL_COMBINE);
+	ll_answer(&calls.ll);
+	calls.ll.combine.sums = refuses ? EPD_MOE_SUMS_BY_RANK : EPD_MOE_SUMS_BY_NODE;
+	CHECK_FAILS(ll_combine(&calls.ll, NULL), refuses ? EPD_ERR_INVALID : 0,
+		    refuses ? "only with EPD_MOE_SUMS_BY_NODE" : "");
+	take_refusal(rank);
+	calls_round(rank, scene_plain(rank->world, 2), 0);
+	buffer_close(rank);
+}
+
+CASE(a_rank_that_refuses_a_combine_is_named_on_other_nodes)
+{
+	ranks_play((struct setup){.goes_on = true}, refuse_a_combine);
+}
+
 /* All make three calls that fail, the victim only after the others, and then start afresh. */
 static void recover_at(struct rank *rank, enum call call)
 {

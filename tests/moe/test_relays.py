@@ -43,8 +43,12 @@ def test_the_heap_that_a_buffer_takes(run_case):
     run_case("a_buffer_takes_the_heap_that_its_options_ask_for", "aabb")
 
 
-def test_refusals(run_case):
-    run_case("what_cannot_go_by_node_is_refused", "aabb", **PLAIN)
+@pytest.mark.parametrize(
+    "case",
+    ["what_cannot_go_by_node_is_refused", "a_rank_that_refuses_a_combine_is_named_on_other_nodes"],
+)
+def test_refusals(run_case, case):
+    run_case(case, "aabb", **PLAIN)
 
 
 @pytest.mark.parametrize(
@@ -62,6 +66,7 @@ def test_deaths(run_case, case):
     "case",
     [
         "a_late_rank_is_named_and_later_calls_fail_at_once",
+        "a_rank_that_was_given_up_hears_so_and_writes_no_outputs",
         "calls_go_on_after_a_late_rank_once_masks_are_cleared",
     ],
 )

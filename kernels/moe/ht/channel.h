@@ -240,10 +240,15 @@ EPD_DEVICE uint64_t moe_step_value(uint32_t step)
 
 /*
  * Returns the abort code: MOE_MAX_STEPS + 2 * the failed rank, plus 1 if that rank was lost for
- * another reason than a timeout.
+ * another reason than a timeout. An indirect peer whose holder is lost is absent too, so the code
+ * names the holder.
  */
 EPD_DEVICE uint32_t moe_abort_code(const struct moe_buffer *buffer, uint32_t failed_rank)
 {
+	const struct moe_peer *about = &epd_global(buffer->peers)[failed_rank];
+
+	if (about->is_indirect && !moe_lost(buffer, failed_rank) && moe_lost(buffer, about->holder))
+		failed_rank = about->holder;
 	int status = moe_lost(buffer, failed_rank);
 
 	return MOE_MAX_STEPS + 2 * failed_rank + (status && status != EPD_ERR_TIMEOUT);

@@ -72,6 +72,11 @@ template <bool GENERAL> EPD_DEVICE void moe_combine_receive(const struct moe_ll_
 		moe_skip_own_signal(ll);
 	if (moe_wave() == 0) {
 		moe_watch_peers(ll, false, false);
+		/* One rank's refusal makes its whole node refuse. Only the first fault is kept. */
+		if (GENERAL && ll->buffer.relays && moe_ticket() == 0) {
+			moe_compare_headers(ll, moe_ll_handle_get()->routing_id, true);
+			moe_wave_sync();
+		}
 		if (moe_ticket() == 0)
 			moe_compare_headers(ll, moe_ll_handle_get()->routing_id);
 		if (GENERAL && moe_ticket() == 0 && args->sums_by_node)

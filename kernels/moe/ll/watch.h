@@ -201,9 +201,11 @@ EPD_DEVICE void moe_skip_own_signal(const struct moe_ll *ll)
 
 /*
  * By the leader's first wave, after its watch. The hashes have kept out nearly every peer that
- * differs. This finds the rest, and records what differs.
+ * differs. This finds the rest, and records what differs. With `headers_only` it passes over a peer
+ * whose header matches, whatever its DATA_READY says.
  */
-EPD_DEVICE void moe_compare_headers(const struct moe_ll *ll, uint32_t routing_id)
+EPD_DEVICE void moe_compare_headers(const struct moe_ll *ll, uint32_t routing_id,
+				    bool headers_only = false)
 {
 	struct moe_params params = ll->params;
 
@@ -211,7 +213,9 @@ EPD_DEVICE void moe_compare_headers(const struct moe_ll *ll, uint32_t routing_id
 	MOE_FOR_LANES (peer, moe_world(&ll->buffer))
 		if (peer != moe_rank(&ll->buffer))
 			moe_params_differ(&ll->buffer, &params, peer,
-					  moe_status_of(moe_arrival_of(peer), false));
+					  headers_only && (moe_arrival_of(peer) & MOE_OTHER_CALL)
+						  ? MOE_BEHIND_QUEUE
+						  : moe_status_of(moe_arrival_of(peer), false));
 }
 
 #endif
