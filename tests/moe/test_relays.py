@@ -1,9 +1,10 @@
 """Buffers with `by_node`, which have QPs only to their rails."""
 
 import pytest
-from moe.settings import GPU, GROUPED_BY_NODE, LEAST_HEAP, OUT_OF_ORDER, PLAIN_BY_NODE
+from moe.settings import DEADLINES_MS, GPU, GROUPED_BY_NODE, LEAST_HEAP, OUT_OF_ORDER, PLAIN_BY_NODE
 
 ROUNDS = "calls_by_node_are_right_and_post_only_to_rails"
+GIVEN_UP = "a_rank_that_was_given_up_hears_so_and_writes_no_outputs"
 PLAIN = PLAIN_BY_NODE | {"by_node": 1}
 GROUPED = GROUPED_BY_NODE | {"by_node": 1}
 
@@ -43,12 +44,13 @@ def test_the_heap_that_a_buffer_takes(run_case):
     run_case("a_buffer_takes_the_heap_that_its_options_ask_for", "aabb")
 
 
+@pytest.mark.parametrize("wave", [1, GPU])
 @pytest.mark.parametrize(
     "case",
     ["what_cannot_go_by_node_is_refused", "a_rank_that_refuses_a_combine_is_named_on_other_nodes"],
 )
-def test_refusals(run_case, case):
-    run_case(case, "aabb", **PLAIN)
+def test_refusals(run_case, case, wave):
+    run_case(case, "aabb", wave, **PLAIN)
 
 
 @pytest.mark.parametrize(
@@ -66,9 +68,14 @@ def test_deaths(run_case, case):
     "case",
     [
         "a_late_rank_is_named_and_later_calls_fail_at_once",
-        "a_rank_that_was_given_up_hears_so_and_writes_no_outputs",
+        GIVEN_UP,
         "calls_go_on_after_a_late_rank_once_masks_are_cleared",
     ],
 )
 def test_late_ranks(run_with_deadline, case):
     run_with_deadline(case, "aabb", **PLAIN)
+
+
+@pytest.mark.gpu
+def test_a_late_forwarder_on_a_gpu(run_with_deadline):
+    run_with_deadline(GIVEN_UP, "aabb", None, deadlines=DEADLINES_MS[1:], **PLAIN)
