@@ -145,8 +145,7 @@ int exchange_receive(struct rank_base *rank, uint64_t exchange)
 	return status ? fail_no_memory() : 0;
 }
 
-/* Delivers the whole items that a node has sent. A header that cannot be drops all that has come.
- */
+/* Delivers the whole items that a node has sent. An invalid header drops all that has come. */
 static void deliver_from(const struct control_qps *qps, uint32_t node, struct byte_queue *incoming)
 {
 	struct item_header header;
@@ -179,10 +178,13 @@ static void answer_senders(struct job *job, const struct remote_node *behind)
 		    (behind && !is_lost && deadline_now() < member->send_deadline))
 			continue;
 		if (behind)
-			status = fail(is_lost ? EPD_ERR_DAEMON_LOST : EPD_ERR_TIMEOUT,
-				      "the node of rank %u does not take the addresses of this "
-				      "rank's queues; see if its daemon runs, and its link is up",
-				      behind->qp.base.peer);
+			status = fail(
+				is_lost ? EPD_ERR_DAEMON_LOST : EPD_ERR_TIMEOUT,
+				"the node of rank %u does not take the addresses of this "
+				"rank's queues; see if its daemon runs, %s",
+				behind->qp.base.peer,
+				is_lost ? "and its link is up"
+					: "its link is up, and its --max-pinned is not reached");
 		member->send_deadline = 0;
 		client_reply_status(member->client, status);
 	}

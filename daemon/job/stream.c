@@ -4,6 +4,10 @@
 #include <sys/param.h>
 
 #include "daemon/job/control_qps.h"
+#include "proto/util/deadline.h"
+
+/* Each refusal is an event, so a try in every poll would push the tenant's other events out. */
+#define RETRY_NS NS_PER_S
 
 /* The offset of a field that this node writes in the other nodes' mailboxes. */
 #define OUR_FIELD(qps, field)                                                                      \
@@ -57,9 +61,12 @@ static bool take_chunk(struct control_qps *qps, uint32_t node)
 	uint64_t bytes = shared_load(&area->sent) - stream->taken;
 	uint8_t *copy;
 
-	if (!bytes || bytes > STREAM_CHUNK_BYTES ||
-	    byte_queue_grow(&stream->incoming, qps->charge.tenant, bytes, &copy))
+	if (!bytes || bytes > STREAM_CHUNK_BYTES || deadline_now() < stream->next_try)
 		return false;
+	if (byte_queue_grow(&stream->incoming, qps->charge.tenant, bytes, &copy)) {
+		stream->next_try = deadline_now() + RETRY_NS;
+		return false;
+	}
 	memcpy(copy, area->incoming, bytes);
 	stream->taken += bytes;
 	return true;

@@ -27,6 +27,7 @@ struct stream {
 	struct byte_queue incoming;
 	uint64_t taken;
 	uint64_t taken_told;
+	uint64_t next_try; /* to take a chunk that did not fit */
 };
 
 /* Advances both directions as far as they go now. Returns whether `incoming` has grown. */

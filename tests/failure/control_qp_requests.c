@@ -18,30 +18,51 @@ struct shape {
 
 static const struct shape sound = {2, {0, 1}, NODES};
 
-static int open_control_qps(struct raw_client *client, struct shape shape)
+static int open_and_get_ends(struct raw_client *client, struct shape shape,
+			     struct control_qp_addr ends[NODES])
 {
 	Wire__OpenControlQps request = WIRE__OPEN_CONTROL_QPS__INIT;
+	struct packet reply;
 
 	request.n_nodes = shape.n_ranks;
 	request.nodes = shape.nodes;
 	request.n_nics = shape.n_nodes;
 	request.nics = shape.nics;
 	request.own_node = shape.own_node;
-	return connection_call(&client->connection,
-			       &PACKET_OF(OPEN_CONTROL_QPS, open_control_qps, &request), -1,
-			       WIRE__PACKET__BODY_CONTROL_QPS_OPENED, NULL);
+	TRY(connection_call(&client->connection,
+			    &PACKET_OF(OPEN_CONTROL_QPS, open_control_qps, &request), -1,
+			    WIRE__PACKET__BODY_CONTROL_QPS_OPENED, &reply));
+	memcpy(ends, reply.message->control_qps_opened->ends.data, NODES * sizeof(*ends));
+	packet_release(&reply);
+	return 0;
 }
 
-/* To a queue that is not there, on the daemon's own port. */
-static int connect_control_qps(struct raw_client *client, size_t n_ends, size_t n_ports)
+static int open_control_qps(struct raw_client *client, struct shape shape)
 {
-	struct port_address ports[MAX_NUMBERS] = {[1] = client->connection.ports[0]};
-	struct control_qp_addr ends[MAX_NUMBERS] = {[1] = {.qpn = 1, .heartbeat_ms = UINT32_MAX}};
+	struct control_qp_addr ends[NODES];
+
+	return open_and_get_ends(client, shape, ends);
+}
+
+/* On the daemon's own port. */
+static int connect_to(struct raw_client *client, struct control_qp_addr *ends, size_t n_ends,
+		      size_t n_ports)
+{
+	struct port_address ports[MAX_NUMBERS] = {client->connection.ports[0],
+						  client->connection.ports[0]};
 	Wire__ConnectControlQps request = WIRE__CONNECT_CONTROL_QPS__INIT;
 
 	request.ends = (ProtobufCBinaryData){n_ends * sizeof(*ends), (uint8_t *)ends};
 	request.ports = (ProtobufCBinaryData){n_ports * sizeof(*ports), (uint8_t *)ports};
 	return raw_call(client, PACKET_OF(CONNECT_CONTROL_QPS, connect_control_qps, &request), -1);
+}
+
+/* To a queue that is not there. */
+static int connect_control_qps(struct raw_client *client, size_t n_ends, size_t n_ports)
+{
+	struct control_qp_addr ends[MAX_NUMBERS] = {[1] = {.qpn = 1, .heartbeat_ms = UINT32_MAX}};
+
+	return connect_to(client, ends, n_ends, n_ports);
 }
 
 static int start_control_qps(struct raw_client *client)
@@ -132,6 +153,61 @@ CASE(items_for_a_node_that_takes_none_are_limited)
 	for (size_t sent = 0; sent < OUTGOING_MAX_BYTES; sent += sizeof(item))
 		status = raw_call(&client, PACKET_OF(SEND_ITEMS, send_items, &request), -1);
 	CHECK_ANSWER(status, EPD_ERR_LIMIT, "at most 64 MiB");
+}
+
+/* Makes the two clients, each in a job of its own, the two nodes of one job. */
+static void connect_nodes(struct raw_client clients[NODES])
+{
+	struct control_qp_addr ends[NODES][NODES];
+
+	for (uint32_t node = 0; node < NODES; node++) {
+		raw_join(&clients[node], node, (uint8_t)node);
+		CHECK_DONE(open_and_get_ends(&clients[node],
+					     (struct shape){2, {0, 1}, NODES, .own_node = node},
+					     ends[node]));
+	}
+	for (uint32_t node = 0; node < NODES; node++) {
+		struct control_qp_addr towards[NODES] = {ends[0][1], ends[1][0]};
+
+		CHECK_DONE(connect_to(&clients[node], towards, NODES, NODES));
+	}
+}
+
+static uint64_t quota_refusals(struct raw_client *client)
+{
+	Wire__Empty nothing = WIRE__EMPTY__INIT;
+	struct packet reply;
+	uint64_t count = 0;
+
+	CHECK_DONE(connection_call(&client->connection,
+				   &PACKET_OF(GET_TOTALS, get_totals, &nothing), -1,
+				   WIRE__PACKET__BODY_TOTALS, &reply));
+	for (size_t i = 0; i < reply.message->totals->n_quota_refusals; i++)
+		count += reply.message->totals->quota_refusals[i]->count;
+	packet_release(&reply);
+	return count;
+}
+
+/* The daemon's --max-pinned has room for the item at its sender, but not also at its receiver. */
+CASE(an_item_over_the_receivers_quota)
+{
+	static uint32_t item[EXCHANGE_ITEM_MAX_BYTES / sizeof(uint32_t)] = {1};
+	Wire__SendItems request = WIRE__SEND_ITEMS__INIT;
+	uint64_t started = clock_now(), refusals;
+	struct raw_client clients[NODES];
+
+	connect_nodes(clients);
+	request.item_bytes = sizeof(item);
+	request.items = (ProtobufCBinaryData){sizeof(item), (uint8_t *)item};
+	CHECK_ANSWER(raw_call(&clients[0], PACKET_OF(SEND_ITEMS, send_items, &request), -1),
+		     EPD_ERR_TIMEOUT, "does not take");
+	AWAIT(quota_refusals(&clients[1]));
+	request.items.len = 0;
+	request.timeout_ms = 100;
+	CHECK_ANSWER(raw_call(&clients[0], PACKET_OF(SEND_ITEMS, send_items, &request), -1),
+		     EPD_ERR_TIMEOUT, "--max-pinned");
+	refusals = quota_refusals(&clients[1]);
+	CHECK(refusals <= 1 + (clock_now() - started) / NS_PER_S);
 }
 
 CASE(two_ranks_of_a_node_both_lead)

@@ -53,7 +53,8 @@ def test_they_are_freed_with_the_job(model, prefix, ending):
 @pytest.mark.parametrize("case", cases_in(Path(__file__).parent / "control_qp_requests.c"))
 def test_bad_requests(model, prefix, case):
     # The control QPs of these cases lead nowhere, and would wait long to pass on their last news.
-    daemon = model("proxy", ["--ack-timeout", 1]).daemons[0]
+    quota = ["--max-pinned", "10752K"] if case.endswith("quota") else []
+    daemon = model("proxy", ["--ack-timeout", 1, *quota]).daemons[0]
     before = daemon.idle_holdings()
     daemon.run("tests/failure-control-qps", case)
     daemon.await_holdings(before)
