@@ -61,12 +61,14 @@ struct daemon {
 	struct ambiguous_name *ambiguous_names;
 
 	/* For `epd --replace`: see server/handover.h. */
-	bool is_service;  /* it is the main process of a systemd unit */
-	bool is_replaced; /* it accepts no connection, and ends after its last client */
+	bool is_service;	 /* it is the main process of a systemd unit */
+	bool is_replaced;	 /* it accepts no connection, and ends after its last job */
+	uv_prepare_t idle_check; /* runs once it is replaced */
 	struct listener *listener;
 	struct ledger *ledger;
-	struct client *newcomer; /* has got a Handover, and has yet to commit */
-	struct successor *successor;
+	struct client *newcomer;     /* has got a Handover, and has yet to commit */
+	struct successor *successor; /* from a Commit on */
+	struct sd_pipe *sd_pipe;
 	LIST_HEAD(, predecessor) predecessors;
 };
 

@@ -9,9 +9,9 @@
 #include "daemon/job/rank.h"
 #include "daemon/job/sampler.h"
 #include "daemon/nic/nics.h"
+#include "daemon/server/handover.h"
 #include "daemon/server/predecessors.h"
 #include "daemon/server/session.h"
-#include "daemon/server/successor.h"
 #include "proto/util/clock.h"
 #include "proto/util/failure.h"
 
@@ -63,7 +63,7 @@ void daemon_close(struct daemon *daemon)
 	TAILQ_FOREACH (job, &daemon->jobs, list_entry)
 		job_cut_off(job);
 	sessions_free_all(daemon);
-	successor_close(daemon);
+	handover_close(daemon);
 	tenants_close_ledger(daemon);
 	predecessors_free(daemon);
 	sampler_close(daemon);

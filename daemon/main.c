@@ -68,7 +68,7 @@ static void on_stop_signal(uv_signal_t *handle, int number)
 	}
 	log_info("stopping on signal %d: new jobs are refused, and running ones have %g s", number,
 		 (double)grace_ns / NS_PER_S);
-	/* A replaced daemon stops by itself, and still admits a job whose ranks have connected. */
+	/* A replaced daemon stops by itself, and still admits a job whose ranks have arrived. */
 	if (!daemon->is_replaced)
 		daemon_drain(daemon);
 	signal_service(daemon, SIGTERM);
@@ -153,8 +153,7 @@ static int run(struct process *process)
 
 	if (!status)
 		status = daemon_open(&process->daemon, &process->options);
-	/* Before the signals are caught, so that they can end a wait for an old daemon that hangs.
-	 */
+	/* Before the signals are caught, so that they can end a wait for a hung old daemon. */
 	if (!status && takeover->link >= 0)
 		status = takeover_commit(takeover, &process->daemon, &process->listener);
 	takeover_deinit(takeover);

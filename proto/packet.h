@@ -33,7 +33,8 @@ enum {
 
 /*
  * A replaced daemon's answer to a request that is for the serving one. The client connects again,
- * at most MAX_RECONNECTS times. No public call returns it.
+ * at most MAX_RECONNECTS times. No public call returns it. A replaced daemon that ends also sends
+ * it, unasked, to its idle clients.
  */
 enum {
 	STATUS_REPLACED = -EREMCHG,

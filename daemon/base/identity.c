@@ -163,6 +163,14 @@ bool identity_shares_our_cgroup(const struct identity *identity, pid_t pid)
 	       shares_our_line(pid, "cgroup", "0::") && shares_our_line(pid, "cgroup", "1:");
 }
 
+bool process_is_alive(pid_t pid)
+{
+	char line[LINE_BYTES], state;
+
+	read_process_line(pid, "status", "State:", line);
+	return sscanf(line, "State: %c", &state) == 1 && state != 'Z' && state != 'X';
+}
+
 static bool is_in_group(int socket, uint64_t group)
 {
 	gid_t groups[MAX_GROUPS];

@@ -25,6 +25,9 @@ bool identity_is_administrator(const struct identity *identity);
 bool identity_is_privileged(const struct identity *identity, pid_t pid);
 /* Whether this is the daemon's user in the daemon's cgroup, and so in its systemd unit. */
 bool identity_shares_our_cgroup(const struct identity *identity, pid_t pid);
+/* As systemd judges it: not once its first thread has ended, though others may still hold its fds.
+ */
+bool process_is_alive(pid_t pid);
 
 /*
  * Returns NULL if the client on this socket may use path `direct`, and otherwise the reason. The

@@ -5,7 +5,8 @@
  *	Replace ------------------>  checks who asks; goes on serving
  *	        <------------------  Handover: ledger, listening socket, links to its predecessors
  *	opens its NICs
- *	Commit ------------------->  tells systemd the new pid; stops accepting
+ *	Commit ------------------->  tells systemd the new pid, and waits until it has read that
+ *	                             stops accepting
  *	        <------------------  done
  *	starts accepting             the connection becomes its link (successor.h)
  *
@@ -17,10 +18,13 @@
 
 #include "daemon/client/client.h"
 
-/* Each replies on success. */
+/* These three reply on success, now or later. */
 int handover_offer(struct client *client, const Wire__Sibling *newcomer);
 int handover_commit(struct client *client);
 /* Takes in a replaced daemon whose successor has ended. */
 int handover_attach(struct client *client, const Wire__Sibling *orphan);
+
+/* For a daemon that ends. The loop must run to its end. */
+void handover_close(struct daemon *daemon);
 
 #endif

@@ -36,21 +36,6 @@ static void close_handle(struct client *client, void *handle)
 	uv_close(handle, on_handle_closed);
 }
 
-/* Any client but a forwarded one may be a rank whose job has yet to start. */
-static void stop_if_replaced_and_idle(struct daemon *daemon)
-{
-	const struct client *client;
-
-	if (!daemon->is_replaced || daemon->phase == DAEMON_ENDING)
-		return;
-	LIST_FOREACH (client, &daemon->clients, list_entry)
-		if (!client->is_forwarded)
-			return;
-	log_info("stopping, as it has been replaced and has no job left");
-	daemon->phase = DAEMON_ENDING;
-	uv_stop(&daemon->loop);
-}
-
 static void session_free(struct client *client)
 {
 	struct daemon *daemon = client->daemon;
@@ -72,7 +57,6 @@ static void session_free(struct client *client)
 	deferred_close_socket(client->socket, &client->charge, fds_unread);
 	if (daemon->newcomer == client)
 		daemon->newcomer = NULL;
-	stop_if_replaced_and_idle(daemon);
 }
 
 /* Sends the client the status and failure_text(), and frees it. */

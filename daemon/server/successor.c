@@ -1,7 +1,10 @@
 #include "daemon/server/successor.h"
 
 #include <fcntl.h>
+#include <poll.h>
+#include <unistd.h>
 
+#include "daemon/base/event_log.h"
 #include "daemon/base/worker.h"
 #include "daemon/client/ledger.h"
 #include "daemon/config/options.h"
@@ -25,6 +28,7 @@ struct link {
 struct successor {
 	struct daemon *daemon;
 	struct link *link; /* NULL while no daemon is attached */
+	pid_t pid;	   /* of the daemon that sent Commit */
 	uv_timer_t retry;
 	int logged_status; /* of the tries since the link was lost */
 	bool is_closed;
@@ -91,7 +95,6 @@ static int link_new(struct successor *successor, int socket)
 		return status;
 	}
 	link->poll.data = successor->link = link;
-	uv_poll_start(&link->poll, UV_READABLE, on_link_event);
 	return 0;
 }
 
@@ -129,6 +132,7 @@ static int successor_attach(struct successor *successor)
 	TRY(link_new(successor, successor->fresh_link));
 	TRY(ledger_open(daemon, packet_fd(&successor->answer, HANDOVER_LEDGER),
 			successor->answer.message->handover->slot));
+	uv_poll_start(&successor->link->poll, UV_READABLE, on_link_event);
 	tenants_open_accounts(daemon);
 	renumber_jobs(daemon);
 	log_info("attached to the daemon that now serves %s", daemon->options->socket);
@@ -166,7 +170,7 @@ static void on_retry(uv_timer_t *timer)
 	task_start(&successor->task, successor->daemon, ask_to_attach, on_answer, successor);
 }
 
-int successor_open(struct daemon *daemon, int link)
+int successor_open(struct daemon *daemon, int link, pid_t pid)
 {
 	struct successor *successor = calloc(1, sizeof(*successor));
 	int status;
@@ -175,12 +179,36 @@ int successor_open(struct daemon *daemon, int link)
 		return fail_no_memory();
 	daemon->successor = successor;
 	successor->daemon = daemon;
+	successor->pid = pid;
 	uv_timer_init(&daemon->loop, &successor->retry);
 	successor->retry.data = successor;
 	status = link_new(successor, link);
 	if (status)
 		successor_close(daemon);
 	return status;
+}
+
+pid_t successor_living_pid(const struct daemon *daemon)
+{
+	const struct successor *successor = daemon->successor;
+
+	if (!successor || !successor->link || !process_is_alive(successor->pid) ||
+	    poll(&(struct pollfd){successor->link->socket, POLLRDHUP}, 1, 0) > 0)
+		return 0;
+	return successor->pid;
+}
+
+void successor_start(struct daemon *daemon)
+{
+	struct link *link = daemon->successor->link;
+	Wire__Empty nothing = WIRE__EMPTY__INIT;
+
+	event_log_add(daemon, &(struct event_attr){"replaced", LOG_LEVEL_INFO},
+		      "epd " EPD_VERSION ", pid %d, is replaced by pid %d, and ends after its jobs",
+		      getpid(), daemon->successor->pid);
+	/* If the successor has ended, on_link_event finds that. */
+	(void)packet_send(link->socket, &PACKET_OF(DONE, done, &nothing), NULL, 0);
+	uv_poll_start(&link->poll, UV_READABLE, on_link_event);
 }
 
 void successor_close(struct daemon *daemon)

@@ -7,8 +7,13 @@
 
 #include "daemon/daemon.h"
 
-/* Sets `daemon->successor`, which keeps a copy of `link`. */
-int successor_open(struct daemon *daemon, int link);
+/* Sets `daemon->successor`, which keeps a copy of `link`. The daemon `pid` has sent Commit on it.
+ */
+int successor_open(struct daemon *daemon, int link, pid_t pid);
+/* Returns the successor's pid, or 0 if there is none or it has ended. */
+pid_t successor_living_pid(const struct daemon *daemon);
+/* Answers the Commit, and starts to read the link. The successor may have ended meanwhile. */
+void successor_start(struct daemon *daemon);
 /* Accepts a daemon that has none. The loop must run to its end. */
 void successor_close(struct daemon *daemon);
 

@@ -73,27 +73,6 @@ static int adopt_welcome(struct connection *connection, const Wire__Welcome *wel
 	return 0;
 }
 
-/*
- * A daemon that refuses a connection sends the reason and closes it, and the close can be noticed
- * first. Returns that reason if it is still queued, and else `status`.
- */
-static int find_refusal(struct connection *connection, int status)
-{
-	char reason[FAILURE_TEXT_BYTES];
-	struct packet last;
-	int missing = 1, refusal;
-
-	snprintf(reason, sizeof(reason), "%s", failure_text());
-	/* Twice, since the first look may only collect the socket's error. */
-	for (int look = 0; look < 2 && missing; look++)
-		missing = packet_receive(connection->socket, PACKET_MAX_BYTES, &last);
-	if (missing)
-		return fail(status, "%s", reason);
-	refusal = packet_check_reply(last.message, WIRE__PACKET__BODY_WELCOME);
-	packet_release(&last);
-	return refusal ?: fail(status, "%s", reason);
-}
-
 static int say_hello(struct connection *connection, uint64_t predecessor)
 {
 	Wire__Hello hello = WIRE__HELLO__INIT;
@@ -107,7 +86,7 @@ static int say_hello(struct connection *connection, uint64_t predecessor)
 	status = connection_call(connection, &PACKET_OF(HELLO, hello, &hello), -1,
 				 WIRE__PACKET__BODY_WELCOME, &reply);
 	if (status)
-		return status == EPD_ERR_DAEMON_LOST ? find_refusal(connection, status) : status;
+		return status;
 	welcome = reply.message->welcome;
 	status = versions_check(&hello, welcome);
 	if (!status)
@@ -263,6 +242,30 @@ static int await_reply(struct connection *connection, struct packet *reply)
 	return status;
 }
 
+/*
+ * A daemon that refuses a connection, or ends because it has been replaced, says so and closes the
+ * connection, and the close can be noticed first. Returns that reason if it is still queued, or 0.
+ */
+static int find_refusal(const struct connection *connection)
+{
+	int refusal = 0;
+
+	/* Up to the second error, since the first may only be the socket's pending one. */
+	for (int errors = 0; errors < 2 && !refusal;) {
+		struct packet queued;
+
+		if (packet_receive(connection->socket, PACKET_MAX_BYTES, &queued)) {
+			errors++;
+			continue;
+		}
+		if (queued.message->body_case == WIRE__PACKET__BODY_FAILURE &&
+		    (!connection->n_ports || queued.message->failure->status == STATUS_REPLACED))
+			refusal = packet_check_reply(queued.message, WIRE__PACKET__BODY_WELCOME);
+		packet_release(&queued);
+	}
+	return refusal;
+}
+
 int connection_call(struct connection *connection, const Wire__Packet *request, int fd,
 		    Wire__Packet__BodyCase expected, struct packet *reply)
 {
@@ -277,6 +280,8 @@ int connection_call(struct connection *connection, const Wire__Packet *request, 
 	if (!status)
 		status = await_reply(connection, packet);
 	pthread_mutex_unlock(&connection->reading);
+	if (status == EPD_ERR_DAEMON_LOST && !connection->watched)
+		TRY(find_refusal(connection));
 	if (status == EPD_ERR_DAEMON_LOST)
 		return fail(status, "daemon lost: it closed the connection; see its log, and join "
 				    "again once it runs");

@@ -7,6 +7,7 @@
 #include "libclient/base/forks.h"
 #include "libclient/base/settings.h"
 #include "libclient/bootstrap/join_options.h"
+#include "libclient/bootstrap/restart.h"
 #include "proto/util/failure.h"
 
 /* An arrival only informs epctl, so a daemon that hangs must not hold the program up. */
@@ -32,11 +33,29 @@ int arrival_announce(struct connection *connection, const struct epd_join_option
 			       WIRE__PACKET__BODY_DONE, NULL);
 }
 
+static int arrival_new(const struct epd_join_options *options, struct epd_arrival **arrival)
+{
+	struct epd_arrival *fresh = malloc(sizeof(*fresh));
+	int status;
+
+	if (!fresh)
+		return fail_no_memory();
+	fresh->pid = forks_pid();
+	status = connection_open(&fresh->connection, options->socket, ARRIVAL_TIMEOUT_NS);
+	forks_guard(fresh->connection.socket);
+	if (!status)
+		status = arrival_announce(&fresh->connection, options);
+	if (status)
+		epd_arrival_close(fresh);
+	else
+		*arrival = fresh;
+	return status;
+}
+
 int epd_arrival_open(const char *name, int rank, int world, struct epd_arrival **arrival)
 {
 	struct epd_join_options given = epd_join_defaults(), options;
-	struct epd_arrival *fresh;
-	int status;
+	int status, tries = 0;
 
 	REQUIRE(arrival);
 	*arrival = NULL;
@@ -44,18 +63,9 @@ int epd_arrival_open(const char *name, int rank, int world, struct epd_arrival *
 	given.rank = rank;
 	given.world = world;
 	TRY(join_options_resolve(&given, &options));
-	fresh = malloc(sizeof(*fresh));
-	if (!fresh)
-		return fail_no_memory();
-	fresh->pid = forks_pid();
-	status = connection_open(&fresh->connection, options.socket, ARRIVAL_TIMEOUT_NS);
-	forks_guard(fresh->connection.socket);
-	if (!status)
-		status = arrival_announce(&fresh->connection, &options);
-	if (status)
-		epd_arrival_close(fresh);
-	else
-		*arrival = fresh;
+	do
+		status = arrival_new(&options, arrival);
+	while (restart_is_due(&status, &tries));
 	return status;
 }
 

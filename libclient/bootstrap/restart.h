@@ -1,8 +1,9 @@
 /*
  * While a daemon is being replaced, some ranks of a job may reach the old one and some the new. A
  * join or a meeting then returns STATUS_REPLACED on the ranks that must connect again, and starts
- * over. The old daemon says so itself if the ranks meet through it. Otherwise all ranks find it in
- * the first step, before any has entered the job at its daemon.
+ * over. The old daemon says so itself if the ranks meet through it, or if it ends before a rank has
+ * announced its arrival. Ranks that meet elsewhere all find it in the first step, before any has
+ * entered the job at its daemon.
  */
 #ifndef EPD_CLIENT_BOOTSTRAP_RESTART_H
 #define EPD_CLIENT_BOOTSTRAP_RESTART_H

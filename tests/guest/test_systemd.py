@@ -5,6 +5,8 @@ These share one boot, and the last of them removes the package.
 
 import json
 import shlex
+import sys
+from pathlib import Path
 
 import pytest
 from guest import network
@@ -154,6 +156,31 @@ def test_jobs_check_their_data_through_two_upgrades(node, package, start_job):
     assert main_pid(node) == pids["third"]
     assert not [entry for entry in journal(node) if "not our child" in str(entry["MESSAGE"])]
     assert "max-queues = 5000" in node.run("cat", SETTINGS).stdout
+
+
+def test_a_job_outlives_a_new_daemon_that_is_killed_at_its_commit(node, start_job):
+    def hold_commit(action):
+        script = Path(__file__).with_name("hold_commit.py")
+        return int(node.run(sys.executable, "-S", script, old, action).stdout)
+
+    job, old = start_job("held"), main_pid(node)
+    hold_commit("kill-new")
+    node.wait_until(lambda: unit(node, "NFileDescriptorStore") == ["1"], "the old daemon's pipe")
+    fed = unit(node, "WatchdogTimestampMonotonic")
+    node.wait_until(lambda: unit(node, "WatchdogTimestampMonotonic") != fed, "the watchdog")
+    assert main_pid(node) == ask(node, "status")["pid"] == old
+
+    new = hold_commit("stop-old")
+    node.wait_until(lambda: main_pid(node) == new, "systemd to take the new daemon")
+    assert unit(node, "NFileDescriptorStore") == ["0"]
+    node.start(f"kill -KILL {new}; while [ -e /proc/{new} ]; do sleep 0.1; done").wait()
+    node.start(f"kill -CONT {old}").wait()
+    node.wait_until(lambda: ask(node, "status")["replaced"], "the old daemon to attach")
+    assert main_pid(node) == ask(node, "status")["pid"] != old
+    await_rounds(node, job)
+    node.run("touch", "/run/stop-held")
+    job.wait()
+    await_end(node, old)
 
 
 def test_a_job_outlives_a_failed_upgrade_and_a_crash_but_not_a_stop(node, package, start_job):

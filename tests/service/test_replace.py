@@ -15,6 +15,7 @@ from epctl.scripted import verdict_with
 from rigs.nic_model.daemon import nodes_on
 from rigs.nic_model.machine import Machine, infiniband, on_hosts
 from rigs.scripted.rank import PEER_DEAD, launch_job, spread_over
+from service.manager import is_alive
 
 from support.rig import HANG_SECONDS, SOURCE, Prefix, held_address, process_group, wait_until
 
@@ -40,6 +41,12 @@ def start_job(cleanup):
         return launch_job(daemon, cleanup, world, EPD_JOB=name, EPD_PATH="soft").join()
 
     return start
+
+
+def control_socket():
+    made = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    made.settimeout(HANG_SECONDS)
+    return made
 
 
 def placement(daemon):
@@ -137,6 +144,51 @@ def test_a_node_whose_ranks_have_all_connected_keeps_them(start_daemon, plain, c
     assert placement(new) == [("forming", old.process.pid)]
     job.do("leave")
     assert ends_cleanly(old)
+
+
+def test_an_idle_epctl_neither_keeps_an_old_daemon_nor_loses_its_next_request(
+    daemon, replace, start_job
+):
+    job = start_job(daemon, "old", world=1)
+    with daemon.spawn("bin/epctl", "events", "--follow", "--json") as follower:
+        events = map(json.loads, follower.stdout)
+        next(event for event in events if event["job"] == "old")
+        follower.send_signal(signal.SIGSTOP)
+        new = replace(daemon)
+        job.do("leave")
+        assert ends_cleanly(daemon)
+        start_job(new, "new", world=1)
+        follower.send_signal(signal.SIGCONT)
+        assert any(event["job"] == "new" for event in events)
+
+
+@pytest.mark.parametrize("bootstrap", ["daemon", "tcp"])
+def test_a_rank_that_has_only_connected_starts_over_on_the_new_daemon(
+    daemon, replace, cleanup, folder, bootstrap
+):
+    """A relay holds back rank 0's Welcome, so that the rank is idle while the old daemon ends."""
+    relay, to_daemon = (cleanup.enter_context(control_socket()) for _ in range(2))
+    path = folder / "relay.sock"
+    relay.bind(str(path))
+    relay.listen()
+    variables = {"EPD_BOOTSTRAP": held_address(cleanup)} if bootstrap == "tcp" else {}
+    job = launch_job(daemon, cleanup, 2, EPD_SOCKET=path, EPD_PATH="soft", **variables)
+    job[0].send("join")
+    with relay.accept()[0] as to_rank:
+        to_daemon.connect(str(daemon.socket))
+        to_daemon.send(to_rank.recv(4096))
+        welcome = to_daemon.recv(4096)
+        new = replace(daemon)
+        assert ends_cleanly(daemon)
+        path.unlink()
+        path.symlink_to(new.socket)
+        job[0].process.send_signal(signal.SIGSTOP)
+        to_rank.send(welcome)
+        to_rank.send(to_daemon.recv(4096))
+    job[0].process.send_signal(signal.SIGCONT)
+    finish_forming(job)
+    job.check_data_moves()
+    assert [pid for _, pid in placement(new)] == [new.process.pid]
 
 
 @pytest.mark.parametrize("upgrades", [4, pytest.param(200, marks=pytest.mark.long)])
@@ -364,7 +416,7 @@ def test_a_replaced_daemon_keeps_its_jobs_for_its_grace_time(
 def test_the_number_of_daemons_is_limited(start_daemon, plain, replace, cleanup):
     newest, holders = start_daemon(plain, "--hello-timeout", 1000), []
     for _ in range(MAX_DAEMONS - 1):
-        holders.append(cleanup.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)))
+        holders.append(cleanup.enter_context(control_socket()))
         holders[-1].connect(str(newest.socket))
         newest = replace(newest, "--hello-timeout", 1000)
     assert "16 daemons run already" in try_to_replace(plain, newest.socket)
@@ -394,10 +446,9 @@ MISMATCH = "version mismatch: the client has protocol 2 and layout 2, and the da
 def test_a_daemon_of_another_version_is_left_alone(prefix, folder, replies, words):
     """The replies are those that such daemons give."""
     path = folder / "epd.sock"
-    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listening:
+    with control_socket() as listening:
         listening.bind(str(path))
         listening.listen()
-        listening.settimeout(HANG_SECONDS)
         inode = path.stat().st_ino
         flags = ["--replace", "--socket", path]
         with prefix.spawn("bin/epd", *flags) as new, listening.accept()[0] as connection:
@@ -458,7 +509,7 @@ def test_a_service_is_replaced_by_a_reload_once_its_program_has_changed(
     old = start_daemon(Prefix(folder), "--grace", 1000, variables=variables)
     old.prefix = plain
     job = start_job(old, "job")
-    pid = old.process.pid
+    pid = manager.main_pid = old.process.pid
     assert reload(pid) == pid
     for major in "89":
         install(major + version[1:])
@@ -479,3 +530,62 @@ def test_a_service_is_replaced_by_a_reload_once_its_program_has_changed(
     job.do("leave")
     assert ends_cleanly(old)
     wait_until(lambda: not old.socket.exists(), "the new daemon to stop")
+
+
+@pytest.fixture
+def service(start_daemon, prefix, manager):
+    """A daemon that is its unit's main process."""
+    variables = manager.variables | {"WATCHDOG_USEC": 400_000}
+    daemon = start_daemon(prefix, "--grace", 1000, variables=variables)
+    manager.main_pid = daemon.process.pid
+    return daemon
+
+
+def kill_and_wait(pid):
+    os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: not is_alive(pid), "the new daemon to end")
+
+
+def test_a_service_serves_on_if_systemd_finds_the_new_daemon_dead(
+    service, manager, replace, start_job
+):
+    assert "\nFileDescriptorStoreMax=1\n" in (SOURCE / "systemd/epd.service.in").read_text()
+    job = start_job(service, "job")
+    for attempt in range(2):
+        manager.do_before("MAINPID", lambda pid: kill_and_wait(int(pid)))
+        try_to_replace(service.prefix, service.socket, expect=-signal.SIGKILL)
+        manager.hear("FDSTORE=1")
+        manager.hear("WATCHDOG=1")
+        start_job(service, f"next{attempt}", world=1).do("leave")
+    assert placement(service) == [("job", manager.main_pid)] == [("job", service.process.pid)]
+    assert replace(service).process.pid == manager.main_pid
+    job.check_data_moves()
+    job.do("leave")
+    assert ends_cleanly(service)
+
+
+def test_a_service_stops_serving_if_the_new_daemon_dies_as_the_main_process(
+    service, manager, replace, start_job
+):
+    job = start_job(service, "job")
+    manager.do_before("BARRIER", lambda _: kill_and_wait(manager.main_pid))
+    try_to_replace(service.prefix, service.socket, expect=-signal.SIGKILL)
+    wait_until(lambda: "waits for the next" in service.log(), "the old daemon to stop serving")
+    restarted = replace(service)
+    wait_until(lambda: placement(restarted) == [("job", service.process.pid)], "the old job")
+    job.check_data_moves()
+
+
+def test_a_service_that_is_stopped_during_the_commit_leaves_no_daemon(service, manager, start_job):
+    def stop(_):
+        manager.is_stopping = True
+        service.process.terminate()
+        wait_until(lambda: service.ask("status")["stopping"], "the stop")
+
+    job = start_job(service, "job", world=1)
+    manager.do_before("MAINPID", stop)
+    with service.spawn("bin/epd", "--replace", "--backend", "soft") as new:
+        manager.hear("FDSTORE=1")
+        job.do("leave")
+        log = new.communicate(timeout=HANG_SECONDS)[1]
+    assert ends_cleanly(service) and new.returncode == 1 and "cannot replace" in log

@@ -1,7 +1,11 @@
 """Tenants while one daemon replaces another."""
 
+import errno
+
 import pytest
 from trust.tenants import ALICE, DAEMON_USER, Tenant, as_user, in_new_namespaces, usable
+
+from support.rig import HANG_SECONDS
 
 
 def test_a_tenants_quota_is_shared_between_the_daemons(start_daemon, prefix, me, stranger):
@@ -38,6 +42,19 @@ def test_a_tenant_sees_and_evicts_only_its_own_jobs_on_an_old_daemon(
     stranger.epctl(new, "evict", "id:1", expect=4)
     stranger.epctl(new, "evict", "id:2")
     assert [job["id"] for job in me.ask(new, "jobs")] == [1]
+
+
+def test_an_old_daemon_waits_for_a_meeting_but_not_for_idle_connections(start_daemon, prefix, me):
+    old = start_daemon(prefix)
+    greeted, has_left, meets = me.client(old), me.rank(old), me.client(old)
+    meets.do("gather", 1, 8)
+    start_daemon(prefix, replaces=old)
+    has_left.do("leave")
+    meets.do("gather", 1, 8)
+    meets.kill()
+    assert old.process.wait(HANG_SECONDS) == 0
+    for idle in (greeted, has_left):
+        idle.ask("join", 0, 1, 2, 4096).check(-errno.EREMCHG, "replaced")
 
 
 def why_not_replaced(replacer, daemon):
