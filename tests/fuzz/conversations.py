@@ -8,7 +8,7 @@ from support.rig import SOURCE
 
 SEND, SEND_ADDRESSED, SEND_SPILLED, SCRIBBLE, HANG_UP, SHUT_DOWN, WAIT, DRAIN, STOP = range(9)
 ADMINISTRATOR, USER, USER_IN_CONTAINER, OTHER_USER, UNSEEN = range(5)
-SEALED, PIPE = 0, 4
+SEALED, PIPE, OWN_SOCKET = 0, 4, 6
 HURRIES = 1
 PORT_BYTES, CONTROL_QP_ADDR_BYTES, QUEUE_END_BYTES = 64, 16, 8
 REPORT_GIVEN_AT, FIRST_FAULT_AT = 8, 64
@@ -38,8 +38,9 @@ def zeros(count):
     return '"' + r"\0" * count + '"'
 
 
-def hello(client, identity=ADMINISTRATOR):
-    return send(client, "hello {protocol_version: 3 layout_version: 3}", identity=identity)
+def hello(client, identity=ADMINISTRATOR, predecessor=0):
+    versions = "protocol_version: 3 layout_version: 3"
+    return send(client, f"hello {{{versions} predecessor: {predecessor}}}", identity=identity)
 
 
 def join(client, rank, secret="a", heap="", fd=SEALED, **options):
@@ -139,6 +140,40 @@ def on_any_backend():
     }
 
 
+def handovers():
+    """Client 1 is the other daemon. After its Commit or Attach, its connection is the link."""
+    sibling = '{handover_version: 1 version: "0.2.0" node: 7 pid: 1}'
+    offer = [hello(1), send(1, f"replace {sibling}")]
+    commit = send(1, "commit {}")
+    attach = [hello(1), send(1, f"attach {sibling}")]
+    forwarded = send(1, "forwarded {is_administrator: true}", fd=OWN_SOCKET)
+    return {
+        "replaced": [
+            *member(0, USER),
+            hello(2),
+            *offer,
+            commit,
+            forwarded,
+            send(0, "add_region {length: 4096}", fd=SEALED),
+            step(HANG_UP, 1),
+            send(0, "leave {}"),
+            step(WAIT),
+        ],
+        "replaced-while-forming": [hello(0), gather(0), *offer, commit],
+        "offer-given-up": [*member(0), *offer, step(HANG_UP, 1), *offer, step(DRAIN)],
+        "attached": [
+            *attach,
+            *member(0),
+            hello(2, USER, predecessor=7),
+            step(HANG_UP, 2),
+            hello(2),
+            send(2, f"replace {sibling}"),
+            step(HANG_UP, 1),
+            send(2, "commit {}"),
+        ],
+    }
+
+
 def on_soft():
     """Where a queue's number is known beforehand."""
     dump = send(0, 'get_ring {job: 1 nic: "soft" qpn: 256 slots: 2}')
@@ -181,7 +216,7 @@ def on_mlx5():
 
 
 def conversations(backend):
-    steps = on_any_backend()
+    steps = on_any_backend() | handovers()
     steps |= on_a_nic() if backend != "soft" else on_soft()
     steps |= on_mlx5() if backend == "mlx5" else {}
     return {name: b"".join(each) for name, each in steps.items()}

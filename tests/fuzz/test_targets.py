@@ -86,6 +86,7 @@ def test_conversations_are_valid_and_draw_every_reply(target, backend):
     due = {"welcome", "gathered", "joined", "nics_opened", "heaps", "region_added"}
     due |= {"set_created", "set_connected", "listing", "daemon_status", "nudge", "done"}
     due |= {"items", "events", "totals", "config"}
+    due |= {"handover", "forwarded", "failure: the daemon is being replaced again and again"}
     due |= {"ring"} if backend == "soft" else {"control_qps_opened", "probes_opened", "probes_sent"}
     assert set(each.trace(each.seeds()).splitlines()) == due
 

@@ -109,6 +109,8 @@ static void check_reply(const struct caller *caller, const Wire__Packet *reply)
 		for (size_t i = 0; i < reply->listing->n_jobs; i++)
 			CHECK(reply->listing->jobs[i]->uid == caller->identity.uid);
 	if (reply->body_case == WIRE__PACKET__BODY_CONFIG ||
+	    reply->body_case == WIRE__PACKET__BODY_HANDOVER ||
+	    reply->body_case == WIRE__PACKET__BODY_FORWARDED ||
 	    (reply->body_case == WIRE__PACKET__BODY_TOTALS && reply->totals->of_all_tenants))
 		CHECK(identity_is_administrator(&caller->identity));
 }
@@ -122,7 +124,8 @@ static void replace(Wire__Packet **kept, Wire__Packet *message)
 
 static void keep(struct caller *caller, struct packet *reply)
 {
-	if (reply->n_fds) {
+	/* The daemons trust what each other writes in the ledger, so no input scribbles on it. */
+	if (reply->n_fds && reply->message->body_case != WIRE__PACKET__BODY_HANDOVER) {
 		fd_close(&caller->received);
 		caller->received = dup(reply->fds[reply->n_fds - 1]);
 	}

@@ -3,10 +3,12 @@
  * and once the clients have gone nothing may be left. TEST_FUZZ_BACKEND is for the NIC model.
  */
 #include <poll.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #include "daemon/job/rank.h"
 #include "daemon/lifecycle.h"
+#include "daemon/server/listener.h"
 #include "proto/util/clock.h"
 #include "tests/fuzz/control/caller.h"
 #include "tests/fuzz/control/files.h"
@@ -75,10 +77,10 @@ static void act(struct daemon *daemon, struct caller *callers, const struct step
 	}
 }
 
-/* False if the daemon is to stop under its clients. */
+/* False if the daemon is to stop under its clients. A replaced one may do so by itself. */
 static bool converse(struct daemon *daemon, struct caller *callers, struct input input)
 {
-	while (input.size) {
+	while (input.size && daemon->phase != DAEMON_ENDING) {
 		struct step step = step_read(&input);
 
 		if (step.header.action % N_ACTIONS == ACTION_STOP)
@@ -90,7 +92,7 @@ static bool converse(struct daemon *daemon, struct caller *callers, struct input
 		for (int i = 0; i < N_CALLERS && !(step.header.flags & STEP_LEAVES_UNREAD); i++)
 			caller_read(&callers[i]);
 	}
-	return true;
+	return !daemon->is_replaced;
 }
 
 static void hang_up_all(struct caller *callers)
@@ -110,29 +112,39 @@ static void check_empty(const struct daemon *daemon)
 static void run_daemon(struct input input)
 {
 	struct caller callers[N_CALLERS] = {CALLER_INIT, CALLER_INIT, CALLER_INIT};
+	int never_readable = eventfd(0, 0); /* only a daemon with a listener can be replaced */
+	struct listener listener;
 	struct daemon daemon;
 
 	CHECK(!daemon_open(&daemon, &options));
+	CHECK(!listener_inherit(&listener, &daemon, never_readable));
+	fd_close(&never_readable);
 	if (converse(&daemon, callers, input)) {
 		hang_up_all(callers);
+		listener_close(daemon.listener);
 		/* A NIC's monitor keeps the loop alive, so there a leak shows as a time-out. */
 		while (!LIST_EMPTY(&daemon.tenants) && uv_loop_alive(&daemon.loop))
 			turn_loop(&daemon, TICK_MS);
 		check_empty(&daemon);
 		CHECK(!daemon.nics[0]->ranks);
 	}
+	listener_close(daemon.listener);
 	daemon_close(&daemon);
 	check_empty(&daemon);
 	hang_up_all(callers);
 }
 
-/* The quotas are low enough for an input to reach, and keep each input small. */
+/*
+ * The quotas are low enough for an input to reach, and keep each input small. A replaced daemon
+ * whose link closes connects to the socket, which must be no real daemon's.
+ */
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
 	char *backend = getenv("TEST_FUZZ_BACKEND") ?: "soft";
 	char *flags[] = {"epd",
 			 "--backend",
 			 backend,
+			 "--socket=/nonexistent/epd.sock",
 			 "--max-connections=3",
 			 "--max-queues=64",
 			 "--max-pinned=16M",
