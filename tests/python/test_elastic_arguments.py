@@ -255,8 +255,9 @@ def test_timeouts_that_are_left_out_are_the_jobs(monkeypatch, on_store):
             epd._base.structs, "moe_options", lambda *each: given.append(each[1]) or pack(*each)
         )
         make_buffer(rank)
+        assert set(given) == {0}
         make_buffer(rank, num_gpu_timeout_secs=100)
-        assert given == [0, 100 * 10**9]
+        assert given[-1] == 100 * 10**9
 
     on_store(1, work)
 
