@@ -171,21 +171,27 @@ static bool goes_by_node(const struct coll_call *call, enum coll_pattern pattern
 	       !coll->asked_for_one_block && is_inline_by_node(call, pattern, longest);
 }
 
-static int exchange(struct coll_call *call, enum coll_pattern pattern, uint64_t longest,
-		    struct epd_coll_side send, struct epd_coll_side recv)
+static int exchange_by_node(struct coll_call *call, enum coll_pattern pattern, uint64_t longest,
+			    struct epd_coll_exchange exchange)
 {
 	const struct epd_coll *coll = call->coll;
-	struct epd_coll_exchange made = {.send = send, recv, pattern >= COLL_REDUCE};
 	struct coll_node_args args = {.layout = coll->layout};
 	uint32_t blocks = most_blocks(call);
 
-	if (!goes_by_node(call, pattern, longest))
-		return exchange_directly(call, longest, made);
 	args.plan = plan_of(call, pattern, longest, &blocks);
-	args.kernel = kernel_args(call, blocks, made);
+	args.kernel = kernel_args(call, blocks, exchange);
 	args.kernel.exchange.params.flags |= EPD_COLL_BY_NODE;
-	return launch(call, made.sums ? coll->kernels.node_reduce : coll->kernels.node_move, blocks,
-		      coll->threads, &args, sizeof(args));
+	return launch(call, exchange.sums ? coll->kernels.node_reduce : coll->kernels.node_move,
+		      blocks, coll->threads, &args, sizeof(args));
+}
+
+static int exchange(struct coll_call *call, enum coll_pattern pattern, uint64_t longest,
+		    struct epd_coll_side send, struct epd_coll_side recv)
+{
+	struct epd_coll_exchange made = {.send = send, recv, pattern >= COLL_REDUCE};
+
+	return goes_by_node(call, pattern, longest) ? exchange_by_node(call, pattern, longest, made)
+						    : exchange_directly(call, longest, made);
 }
 
 /* A side on which every peer has the same bytes. */
