@@ -24,8 +24,13 @@ EPD_DEVICE_COLD int post_batch(const struct test_args *args, struct epd_batch ba
 /* Every thread notes its status. It does not wait for the puts. */
 EPD_KERNEL(post_batches, struct test_args)
 {
-	args.notes[NOTE_FIRST + unit_number(EPD_THREAD)] =
-		(uint64_t)post_batch(&args, args.batches[batch_number(&args)]);
+	/*
+	 * The note is found first. Otherwise clang 22 for AMD takes threadIdx.x from the branches
+	 * of batch_number, and leaves its register unset in that of EPD_BLOCK.
+	 */
+	uint64_t *note = &args.notes[NOTE_FIRST + unit_number(EPD_THREAD)];
+
+	*note = (uint64_t)post_batch(&args, args.batches[batch_number(&args)]);
 }
 
 EPD_KERNEL(quiet, struct test_args)
