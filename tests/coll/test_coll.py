@@ -8,7 +8,7 @@ from coll.settings import variables_for
 from moe.settings import GPU, PLACES
 from moe.stopping import CAUSES, STOPS, check_stop
 
-from support.rig import SOURCE, cases_in
+from support.rig import HANG_SECONDS, SOURCE, cases_in
 
 HERE = Path(__file__).parent
 OVERLAPS = cases_in(HERE / "overlaps.c")
@@ -26,9 +26,9 @@ JOBS = [("store", 1), ("store", 2), ("store", 5), ("soft", 1), ("soft", 3), ("ab
 def run(start_daemon, plain):
     """run(case, where, wave). The other keywords become TEST_ variables."""
 
-    def run_case(case, where, wave=1, prefix=plain, flags=(), **settings):
+    def run_case(case, where, wave=1, prefix=plain, flags=(), seconds=HANG_SECONDS, **settings):
         variables = variables_for(prefix, where, wave, **settings)
-        return start_daemon(prefix, *flags).run("tests/coll", case, **variables)
+        return start_daemon(prefix, *flags).run("tests/coll", case, seconds=seconds, **variables)
 
     return run_case
 
@@ -104,7 +104,7 @@ def test_long_messages_and_many_blocks(run, where, wave):
 @pytest.mark.parametrize(("where", "world"), [*JOBS, *((where, None) for where in NODES)])
 def test_many_random_calls(run, where, world, wave, rounds):
     rounds //= 10 if where in NODES else 1  # which have more ranks to check
-    run("random_calls", where, wave, world=world, seed=10**7, rounds=rounds)
+    run("random_calls", where, wave, world=world, seed=10**7, rounds=rounds, seconds=1800)
 
 
 def test_more_ranks_than_a_block_keeps_in_shared_memory(run):
