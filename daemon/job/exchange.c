@@ -165,28 +165,36 @@ static void deliver_from(const struct control_qps *qps, uint32_t node, struct by
 	}
 }
 
+static bool is_lost(const struct remote_node *remote)
+{
+	return remote->is_silent || remote->qp.has_failed;
+}
+
+/* Ranks can do without a QP that an outage has failed. One that never worked shows a dead route. */
+static int fail_for_node(const struct remote_node *behind)
+{
+	if (behind->qp.has_failed && behind->qp.has_worked)
+		return fail(EPD_ERR_COMPLETION, "the control QP to the node of rank %u has failed",
+			    behind->qp.base.peer);
+	return fail(is_lost(behind) ? EPD_ERR_DAEMON_LOST : EPD_ERR_TIMEOUT,
+		    "the node of rank %u does not take the addresses of this rank's queues; see if "
+		    "its daemon runs, %s",
+		    behind->qp.base.peer,
+		    is_lost(behind) ? "and its link is up"
+				    : "its link is up, and its --max-pinned is not reached");
+}
+
 /* `behind` is a node that has yet to take items, or NULL. */
 static void answer_senders(struct job *job, const struct remote_node *behind)
 {
-	bool is_lost = behind && (behind->is_silent || behind->qp.has_failed);
 	struct rank_base *member;
 
 	LIST_FOREACH (member, &job->members, list_entry) {
-		int status = 0;
-
 		if (!member->send_deadline ||
-		    (behind && !is_lost && deadline_now() < member->send_deadline))
+		    (behind && !is_lost(behind) && deadline_now() < member->send_deadline))
 			continue;
-		if (behind)
-			status = fail(
-				is_lost ? EPD_ERR_DAEMON_LOST : EPD_ERR_TIMEOUT,
-				"the node of rank %u does not take the addresses of this "
-				"rank's queues; see if its daemon runs, %s",
-				behind->qp.base.peer,
-				is_lost ? "and its link is up"
-					: "its link is up, and its --max-pinned is not reached");
 		member->send_deadline = 0;
-		client_reply_status(member->client, status);
+		client_reply_status(member->client, behind ? fail_for_node(behind) : 0);
 	}
 }
 
@@ -207,9 +215,11 @@ void exchange_poll(struct job *job)
 		}
 		if (stream_poll(qps, node))
 			deliver_from(qps, node, &remote->stream.incoming);
-		if (remote->stream.outgoing.size &&
-		    (!behind || remote->is_silent || remote->qp.has_failed))
+		if (remote->stream.outgoing.size && (!behind || is_lost(remote)))
 			behind = remote;
+		/* A failed QP sends nothing more, and its senders are told so below. */
+		if (remote->qp.has_failed)
+			byte_queue_clear(&remote->stream.outgoing);
 	}
 	answer_senders(job, behind);
 }

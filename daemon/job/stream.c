@@ -42,6 +42,8 @@ static void send_some(struct control_qps *qps, uint32_t node)
 	struct remote_node *remote = &qps->to[node];
 	struct stream *stream = &remote->stream;
 
+	if (remote->qp.has_failed)
+		return;
 	if (stream->chunk_bytes &&
 	    shared_load(&mailbox_stream_area(&qps->mailbox, node)->taken) == stream->sent) {
 		byte_queue_drop(&stream->outgoing, stream->chunk_bytes);

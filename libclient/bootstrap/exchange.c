@@ -76,3 +76,44 @@ int exchange_receive(struct exchange *exchange)
 	packet_release(&reply);
 	return status;
 }
+
+/* `row` has a slot for each target. A slot's first word is 0 if it is empty. */
+static int gather_rows(struct exchange *exchange, uint8_t *row, uint8_t *rows)
+{
+	struct bootstrap *bootstrap = exchange->bootstrap;
+	size_t bytes = exchange->item_bytes, world = (size_t)bootstrap->world;
+
+	for (size_t i = 0; i < exchange->count; i++) {
+		const uint32_t *item = exchange_item(exchange, i);
+
+		*(uint32_t *)memcpy(row + *item * bytes, item, bytes) = true;
+	}
+	TRY(bootstrap_gather(bootstrap, row, rows, world * bytes));
+	exchange->count = 0;
+	for (uint32_t source = 0; source < world; source++) {
+		const uint8_t *slot = rows + (source * world + (size_t)bootstrap->rank) * bytes;
+
+		if (*(const uint32_t *)slot)
+			*(uint32_t *)memcpy(row + exchange->count++ * bytes, slot, bytes) = source;
+	}
+	return 0;
+}
+
+int exchange_gather(struct exchange *exchange)
+{
+	size_t world = (size_t)exchange->bootstrap->world;
+	uint8_t *row = calloc(world, exchange->item_bytes);
+	uint8_t *rows = calloc(world * world, exchange->item_bytes);
+	struct step_args step = {STEP_QUEUES, row && rows ? 0 : fail_no_memory(),
+				 .params = {{"the bytes of an item", exchange->item_bytes}}};
+	int status = bootstrap_agree(exchange->bootstrap, &step);
+
+	if (!status && row && rows)
+		status = gather_rows(exchange, row, rows);
+	free(rows);
+	free(exchange->items);
+	exchange->items = row;
+	if (status)
+		exchange->count = 0;
+	return status;
+}

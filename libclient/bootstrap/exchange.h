@@ -36,8 +36,14 @@ static inline void *exchange_item(const struct exchange *exchange, size_t index)
 
 /* Returns a new item, which is zeroed but for its target. */
 void *exchange_add(struct exchange *exchange, int target);
+/* Returns EPD_ERR_COMPLETION if an outage has failed a control QP, which is for good. */
 int exchange_send(const struct exchange *exchange);
 /* Replaces the items by those that this rank was sent, in no particular order. */
 int exchange_receive(struct exchange *exchange);
+/*
+ * Collective. As exchange_receive, but needs no control QP: every rank gets all ranks' items by
+ * all-gather, and keeps its own. A rank has at most one item for each target.
+ */
+int exchange_gather(struct exchange *exchange);
 
 #endif

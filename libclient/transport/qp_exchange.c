@@ -22,6 +22,7 @@ enum {
 enum {
 	PAYLOAD_OFFER,
 	PAYLOAD_HAS_OTHER_OFFERS,
+	PAYLOAD_LACKS_CONTROL_QP,
 };
 
 struct item {
@@ -71,10 +72,15 @@ static bool gets_item(const struct qp_exchange *state, int rank)
 	return position != NOT_A_PEER && (position != PEER_WITHOUT_QUEUE || state->has_peer_sets);
 }
 
-static int send_items(struct qp_exchange *state, peering_fn *fill)
+/*
+ * Sets the payload of the step that follows. An outage that has failed the job's queues has also
+ * failed its control QPs, and new contexts are how it goes on. So the items are then gathered.
+ */
+static int send_items(struct qp_exchange *state, peering_fn *fill, uint64_t *payload)
 {
 	const struct paths *paths = state->set->paths;
 	size_t ends = (1 + (size_t)paths->has_split_pairs) * state->set->count, count = 0;
+	int status;
 
 	for (int rank = 0; rank < paths->world; rank++)
 		count += gets_item(state, rank);
@@ -85,16 +91,21 @@ static int send_items(struct qp_exchange *state, peering_fn *fill)
 		state->items[rank] =
 			gets_item(state, rank) ? exchange_add(&state->exchange, rank) : NULL;
 	for_each_peering(state, fill);
-	return exchange_send(&state->exchange);
+	status = exchange_send(&state->exchange);
+	payload[PAYLOAD_LACKS_CONTROL_QP] = status == EPD_ERR_COMPLETION;
+	return status == EPD_ERR_COMPLETION ? 0 : status;
 }
 
+/* Collective. It may take steps, after which the payloads of the one before are gone. */
 static int receive_items(struct qp_exchange *state, peering_fn *take)
 {
 	const struct paths *paths = state->set->paths;
 
 	if (paths->atomics_by_store && !state->has_peer_sets)
 		return 0;
-	TRY(exchange_receive(&state->exchange));
+	TRY(bootstrap_any(state->exchange.bootstrap, PAYLOAD_LACKS_CONTROL_QP)
+		    ? exchange_gather(&state->exchange)
+		    : exchange_receive(&state->exchange));
 	for (int rank = 0; rank < paths->world; rank++)
 		state->items[rank] = NULL;
 	for (size_t i = 0; i < state->exchange.count; i++) {
@@ -184,11 +195,12 @@ static void take_answer(const struct peering *peering)
 static int negotiate_eces(struct qp_exchange *state, int *own_status)
 {
 	struct epd_contexts *set = state->set;
-	int status = *own_status ?: qp_groups_connect(set->qp_groups, set->id, true);
+	struct step_args step = {STEP_QUEUES,
+				 *own_status ?: qp_groups_connect(set->qp_groups, set->id, true)};
 
-	if (!status)
-		status = send_items(state, put_answer);
-	TRY(bootstrap_agree(set->transport->bootstrap, &(struct step_args){STEP_QUEUES, status}));
+	if (!step.status)
+		step.status = send_items(state, put_answer, step.payload);
+	TRY(bootstrap_agree(set->transport->bootstrap, &step));
 	*own_status = receive_items(state, take_answer);
 	return 0;
 }
@@ -197,13 +209,16 @@ static int exchange_ends(struct qp_exchange *state, int *own_status)
 {
 	struct bootstrap *bootstrap = state->set->transport->bootstrap;
 	struct step_args step = {STEP_QUEUES, *own_status};
+	bool negotiates;
 
 	if (!step.status)
-		step.status = state->items ? send_items(state, put_ends) : fail_no_memory();
+		step.status =
+			state->items ? send_items(state, put_ends, step.payload) : fail_no_memory();
 	summarise_offers(state->set, step.payload);
 	TRY(bootstrap_agree(bootstrap, &step) ?: step.status);
+	negotiates = offers_differ(bootstrap);
 	*own_status = receive_items(state, take_ends);
-	return offers_differ(bootstrap) ? negotiate_eces(state, own_status) : 0;
+	return negotiates ? negotiate_eces(state, own_status) : 0;
 }
 
 int qp_exchange_run(struct epd_contexts *set, bool has_peer_sets, int *own_status)

@@ -4,6 +4,7 @@ import errno
 import signal
 
 import pytest
+from mlx5.test_connecting import with_eces
 from mlx5.test_fabrics import two_fabrics
 from rigs.nic_model.machine import on_hosts
 from rigs.scripted.rank import spread_over
@@ -57,6 +58,26 @@ def test_a_node_that_takes_no_addresses_is_named(start_nodes, job_on):
     waiter, stopped = job.receive()
     waiter.check(-errno.ECONNRESET, "the node of rank 1 does not take the addresses")
     assert stopped.status
+
+
+@pytest.mark.parametrize("eces", [(6, 6, 6), (3, 5, 6)], ids=["one exchange", "two"])
+def test_new_contexts_need_no_control_qp(start_nodes, job_on, prefix, eces):
+    daemons = start_nodes(with_eces(*eces), prefix=prefix)
+    job = job_on(daemons, TEST_NO_ATOMICS=1).join()
+    before = [{qp["qpn"] for qp in each.lent_qps()} for each in daemons]
+    for qp in daemons[1].machine.qps():
+        if qp["state"] == "RTS" and qp["qpn"] not in before[1]:
+            daemons[1].machine.tell("fatal", "mlx5_0", qp["qpn"])
+    for _ in range(2):
+        job.do("contexts")
+    daemons[1].await_log("the control QP to rank 0's node has failed")
+    fresh = [
+        [qp for qp in each.lent_qps() if qp["qpn"] not in old]
+        for each, old in zip(daemons, before, strict=True)
+    ]
+    ends = sorted((qp["qpn"], qp["peer_qpn"], qp["ece"]) for qps in fresh for qp in qps)
+    assert len(ends) >= 2 * 3 * 2
+    assert ends == sorted((theirs, ours, ece) for ours, theirs, ece in ends)
 
 
 def test_a_rank_creates_its_qps_on_all_nics_at_once(start_nodes, job_on):

@@ -65,5 +65,6 @@ void control_qp_reap(struct control_qp *queue)
 		queue->in_flight--;
 		queue->completed++;
 		queue->has_failed |= completions[i].status != IBV_WC_SUCCESS;
+		queue->has_worked |= completions[i].status == IBV_WC_SUCCESS;
 	}
 }

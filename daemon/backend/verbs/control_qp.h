@@ -9,6 +9,7 @@ struct control_qp {
 	uint64_t completed;
 	uint32_t in_flight;
 	bool has_failed;
+	bool has_worked; /* some write has succeeded */
 };
 
 /* Both may block. `peer` names the other end in errors. A zeroed QP may be destroyed. */
