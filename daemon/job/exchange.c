@@ -217,8 +217,8 @@ void exchange_poll(struct job *job)
 			deliver_from(qps, node, &remote->stream.incoming);
 		if (remote->stream.outgoing.size && (!behind || is_lost(remote)))
 			behind = remote;
-		/* A failed QP sends nothing more, and its senders are told so below. */
-		if (remote->qp.has_failed)
+		/* After an outage the ranks gather these items instead, as they are told below. */
+		if (remote->qp.has_failed && remote->qp.has_worked)
 			byte_queue_clear(&remote->stream.outgoing);
 	}
 	answer_senders(job, behind);
