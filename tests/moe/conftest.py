@@ -5,6 +5,9 @@ import re
 import pytest
 from moe.settings import DEADLINES_MS, variables_for
 
+# A case says so itself, or it finds a timeout that names another rank than the one that was due.
+LATE_BYSTANDER = "innocent|the fault is 'deadline passed'"
+
 
 @pytest.fixture
 def run_case(start_daemon, plain):
@@ -25,8 +28,7 @@ def run_with_deadline(run_case):
     def run(case, where, wave=1, deadlines=DEADLINES_MS, **settings):
         for deadline in deadlines:
             result = run_case(case, where, wave, expect=None, deadline_ms=deadline, **settings)
-            # A late innocent rank can also show in whom a timeout names.
-            if result.returncode == 0 or not re.search("innocent|deadline passed", result.stderr):
+            if result.returncode == 0 or not re.search(LATE_BYSTANDER, result.stderr):
                 break
         assert result.returncode == 0, result.stderr
 
