@@ -171,9 +171,14 @@ static bool is_lost(const struct remote_node *remote)
 }
 
 /* Ranks can do without a QP that an outage has failed. One that never worked shows a dead route. */
+static bool has_failed_in_outage(const struct remote_node *remote)
+{
+	return remote->qp.has_failed && remote->qp.has_worked;
+}
+
 static int fail_for_node(const struct remote_node *behind)
 {
-	if (behind->qp.has_failed && behind->qp.has_worked)
+	if (has_failed_in_outage(behind))
 		return fail(EPD_ERR_COMPLETION, "the control QP to the node of rank %u has failed",
 			    behind->qp.base.peer);
 	return fail(is_lost(behind) ? EPD_ERR_DAEMON_LOST : EPD_ERR_TIMEOUT,
@@ -218,7 +223,7 @@ void exchange_poll(struct job *job)
 		if (remote->stream.outgoing.size && (!behind || is_lost(remote)))
 			behind = remote;
 		/* After an outage the ranks gather these items instead, as they are told below. */
-		if (remote->qp.has_failed && remote->qp.has_worked)
+		if (has_failed_in_outage(remote))
 			byte_queue_clear(&remote->stream.outgoing);
 	}
 	answer_senders(job, behind);

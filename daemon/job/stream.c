@@ -42,6 +42,7 @@ static void send_some(struct control_qps *qps, uint32_t node)
 	struct remote_node *remote = &qps->to[node];
 	struct stream *stream = &remote->stream;
 
+	/* `outgoing` may have been cleared, and then no longer holds the chunk. */
 	if (remote->qp.has_failed)
 		return;
 	if (stream->chunk_bytes &&
